@@ -1,0 +1,1 @@
+"""Samples → steps → windows → scores → drift → alarm, on arrays. No sockets, files or clocks."""

@@ -1,0 +1,61 @@
+"""What the monitor says about each step."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kpcamon_agent.core.arrays import Bools, Floats, Ints
+
+STATES = ("warming_up", "scoring", "stale", "off")
+WARMING_UP, SCORING, STALE, OFF = range(4)
+STATISTICS = ("t2", "spe", "drift")
+UNKNOWN_MODE = "unknown"
+
+
+class Blame(NamedTuple):
+    sensor: str
+    column: str  # the sensor's name, with the state or waveform feature where it has several
+    ratio: float
+    value: float
+    expected: float
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """Arrays whose first two axes are (T, B). Numbers are finite where `state` is SCORING, and void elsewhere.
+
+    `alarm`, `state`, `time` and `window` hold everywhere: going stale is not a recovery.
+    """
+
+    time: Floats
+    state: Ints
+    window: Bools  # a window ended on this step; between hops the latest window's numbers repeat
+    statistics: Floats  # (T, B, 3), in the order of STATISTICS
+    over: Bools  # (T, B, 3): a window that is over that statistic's limit
+    alarm: Bools
+    severity: Floats  # distance from healthy, 1 at the limit; it keeps rising with the fault
+    drift_rate: Floats  # change of drift per second
+    time_to_limit: Floats  # seconds until drift meets its limit; NaN unless it is rising steadily
+    components: Floats  # (T, B, up to 3): leading kernel coordinates
+    estimated: Bools  # (T, B, S): sensors that are lost; while scoring, estimated from the others
+    blame: Floats  # (T, B, C): each column's share of the deviation, summing to 1
+    value: Floats  # (T, B, C)
+    expected: Floats  # (T, B, C): what the other columns say that this one should read
+    prediction: Floats | None  # (T, B, 3): estimate, low, high
+    mode: Ints | None  # index into the model's `mode_names`
+    columns: tuple[tuple[str, str], ...]  # (sensor, column) names
+
+    def blamed(self, step: int, stream: int, most: int = 3) -> list[Blame]:
+        """The sensors most to blame, worst first, each by its worst column."""
+        ratios = self.blame[step, stream]
+        found: dict[str, Blame] = {}
+        for column in np.argsort(-ratios, kind="stable").tolist():
+            sensor, name = self.columns[column]
+            if sensor not in found:
+                if len(found) == most or not ratios[column] > 0:
+                    break
+                at = step, stream, column
+                numbers = float(ratios[column]), float(self.value[at]), float(self.expected[at])
+                found[sensor] = Blame(sensor, name, *numbers)
+        return list(found.values())

@@ -1,0 +1,79 @@
+"""What a sensor is, and how one reading becomes numbers, alike in a file and on the wire."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from kpcamon_agent.core.arrays import Part
+from kpcamon_agent.core.waveform import MAX_SAMPLES, MIN_SAMPLES, Waveform
+
+# A column is NaN where nothing was said, and the last value may hold. It is BAD where the source said
+# that it has no value (a status word, bad quality, a death message), which ends the hold.
+BAD = math.inf
+# Beyond this a number is a device's "no value" marker (the largest float32 is 3.4e38), not a measurement.
+LARGEST = 1e30
+SWITCH_WORDS = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
+
+
+def to_number(value: object) -> float:
+    """A reading as a number: NaN for null, NaN or empty text, and BAD for anything else that is none."""
+    if value is None:
+        return math.nan
+    try:
+        number = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        word = str(value).strip().lower() if isinstance(value, str) else "?"
+        return SWITCH_WORDS.get(word, BAD) if word else math.nan
+    return BAD if abs(number) > LARGEST else number
+
+
+def to_state(value: object) -> str:
+    """The one spelling of a state: letter case, outer blanks and `2` against `2.0` make no difference."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).strip().casefold()
+
+
+class Sensor(Part, frozen=True):
+    """A number (one column), a text state (one-hot, plus a column for unseen states) or a waveform."""
+
+    name: str
+    hold: float = 0.0  # seconds for which a value stands when no newer one comes
+    low: float = 0.0  # training range of the first column
+    high: float = 0.0
+    states: tuple[str, ...] = ()
+    waveform: Waveform | None = None
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        if self.waveform:
+            return tuple(f"{self.name} {feature}" for feature in self.waveform.names)
+        if self.states:
+            return tuple(f"{self.name} is {state}" for state in (*self.states, "an unseen state"))
+        return (self.name,)
+
+    def encode(self, value: object) -> Sequence[float]:
+        """One number for each of `columns`."""
+        width = len(self.columns)
+        if self.waveform and isinstance(value, list | np.ndarray):
+            return self._encode_burst(self.waveform, value)
+        number = to_number(value)
+        if width == 1 or math.isnan(number) or value == BAD:
+            return [number] * width
+        if self.waveform or isinstance(value, list | dict):
+            return [BAD] * width
+        state = to_state(value)
+        hot = self.states.index(state) if state in self.states else width - 1
+        return [float(column == hot) for column in range(width)]
+
+    def _encode_burst(self, waveform: Waveform, burst: object) -> Sequence[float]:
+        try:
+            samples = np.asarray(burst, dtype=np.float64)
+        except (TypeError, ValueError, OverflowError):
+            return [BAD] * len(self.columns)
+        fits = samples.ndim == 1 and MIN_SAMPLES <= len(samples) <= MAX_SAMPLES
+        if not fits or not np.abs(samples).max() <= LARGEST:
+            return [BAD] * len(self.columns)
+        return waveform.features(samples)

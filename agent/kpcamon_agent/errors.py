@@ -1,0 +1,27 @@
+"""Faults that the user can mend, and how a command reports them."""
+
+import sys
+from collections.abc import Callable
+
+# The systemd unit does not restart on this status, so a bad config cannot loop.
+EXIT_BAD_INPUT = 2
+
+
+class InputError(ValueError):
+    """Bad input. The message is one line that names the file, the place and the remedy."""
+
+
+def exit_status(program: str, command: Callable[[], int | None]) -> int:
+    """Run a command; a fault that the user can mend becomes one line on stderr."""
+    try:
+        return command() or 0
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        return 141
+    except InputError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    print(f"{program}: {' '.join(message.splitlines())}", file=sys.stderr)
+    return EXIT_BAD_INPUT

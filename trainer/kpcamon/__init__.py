@@ -1,0 +1,1 @@
+"""The workstation half of kpcamon: learn a machine from its history."""
