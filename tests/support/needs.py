@@ -1,0 +1,24 @@
+"""Programs and data that some tests need, and that a developer's machine may lack."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def program(name):
+    found = shutil.which(name, path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+    if not found:
+        give_up = pytest.fail if os.environ.get("KPCAMON_NO_SKIPS") else pytest.skip
+        give_up(f"{name} is not installed")
+    return found
+
+
+def public_data(name):
+    folder = Path(os.environ.get("KPCAMON_DATA", ROOT.parent / "shared" / "data")) / name
+    if not folder.is_dir():
+        pytest.skip(f"the public data set {name} is not under KPCAMON_DATA; see docs/detection.md")
+    return folder
