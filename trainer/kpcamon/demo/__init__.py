@@ -1,0 +1,1 @@
+"""`kpcamon demo`: the whole path from history to alarm, on a simulated pump."""
