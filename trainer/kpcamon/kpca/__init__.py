@@ -1,0 +1,1 @@
+"""Fitting kernel PCA. Only `transformer` imports scikit-learn, which takes a second to load."""
