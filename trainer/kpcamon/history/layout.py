@@ -1,0 +1,48 @@
+"""What the user can say about history files, where the files do not say it themselves."""
+
+import argparse
+from typing import Literal
+
+import msgspec
+
+from kpcamon_agent.core.waveform import Waveform
+from kpcamon_agent.yamlfile import Duration
+
+
+class Layout(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """Every field is optional. Letter case and outer blanks in a column's name make no difference."""
+
+    time: str | None = None
+    ignore: list[str] = []
+    run: str | None = None
+    target: str | None = None
+    label: str | None = None
+    timezone: str = "UTC"
+    date_order: Literal["day-first", "month-first"] | None = None
+    period: Duration | None = None  # between the rows of a file with no time column; 1 s if not given
+    waveforms: dict[str, Waveform] = {}
+    decimal: Literal["point", "comma"] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    tag: list[str] = []
+    value: str | None = None
+    quality: str | None = None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options of every command that reads history. Each is None unless given.
+
+    A command that has a use for --period, --target or --label adds them itself.
+    """
+    add = parser.add_argument_group("reading history").add_argument
+    add("--time", metavar="COL", help="the time column (default: found by its name and its values)")
+    add("--ignore", metavar="COL", action="append", help="a column or tag that is no sensor; repeatable")
+    add("--run", metavar="COL", help="a column that separates independent runs or units")
+    add("--timezone", metavar="ZONE", help="of times that name none, such as Europe/Berlin (default: UTC)")
+    add("--date-order", choices=["day-first", "month-first"], help="settles dates such as 01/02/2026")
+    add("--decimal", choices=["point", "comma"], help="settles numbers such as 1,234")
+    add("--encoding", metavar="NAME", help="of text files, such as cp1251 (default: detected)")
+    add("--sheet", metavar="NAME", help="the sheet to read in a workbook")
+    add("--tag", metavar="COL", action="append", help="long files: the column of sensor names; repeatable")
+    add("--value", metavar="COL", help="long files: the column of readings")
+    add("--quality", metavar="COL", help="long files: the column that says whether a reading is good")
