@@ -53,7 +53,7 @@ class Kernel(Part, frozen=True):
     def bend(self, inner: Floats) -> Floats:
         """Apply the kernel's outer function (exp, a power or tanh) in place."""
         if self.kind == "rbf":
-            np.maximum(inner, LOWEST_EXPONENT, out=inner)
+            inner.clip(LOWEST_EXPONENT, 0.0, out=inner)
             np.exp(inner, out=inner)
         elif self.kind == "sigmoid":
             np.tanh(inner, out=inner)

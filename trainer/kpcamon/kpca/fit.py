@@ -1,17 +1,31 @@
 """Fitting a Projection: exactly, through Nyström anchors, or through random Fourier features."""
 
 import math
-from collections.abc import Callable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, lapack
 
 from kpcamon.kpca.anchors import choose_anchors
-from kpcamon.kpca.spectrum import Wanted, leading
+from kpcamon.kpca.spectrum import Wanted, leading, times
+from kpcamon.kpca.width import sample
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.kernel import FourierBasis, Kernel, KernelBasis, chunks
+from kpcamon_agent.core.kernel import Basis, FourierBasis, Kernel, KernelBasis, chunks
 from kpcamon_agent.core.projection import Method, Projection
+
+# Under this ratio of its least to its greatest eigenvalue, the anchors' kernel matrix is ill conditioned.
+ILL_CONDITIONED = 1e-8
+# As a share of the trace: just above what rounding can do to an eigenvalue.
+JITTER = 1e-14
+
+
+class _Fit(NamedTuple):
+    """What a method finds; see Projection."""
+
+    coefficients: Floats
+    basis_means: Floats
+    mean_weights: Floats
+    variances: Floats
 
 
 def fit_projection(
@@ -27,50 +41,151 @@ def fit_projection(
     anchors: Floats | None = None,
     floor: float = 1e-8,
 ) -> Projection:
+    """Kernel PCA of finite rows x (n, D).
+
+    `components` is a count or, as a float, a share of the variance. Fewer come back, even none, where
+    the rest have a variance under `floor` times the mean self-kernel: T² divides by the variance, and
+    under the default floor its rounding error would pass 1e-9.
+
+    "auto" is exact up to `n_anchors` rows and Nyström beyond, so a model never holds more rows than that.
+    Nyström uses `anchors` if given, and else keeps the best of `tries` draws.
+    """
     x = np.asarray(x, dtype=np.float64)
+    share = components if isinstance(components, float) else None
+    if x.ndim != 2 or not x.size:
+        raise ValueError(f"kernel PCA needs a table of rows and features, not the shape {x.shape}")
+    if components <= 0 or (share or 0) > 1:
+        raise ValueError(f"components is {components}, not a count or a share above 0 and up to 1")
     if method == "auto":
         method = "exact" if anchors is None and len(x) <= n_anchors else "nystroem"
-    share = components if isinstance(components, float) else None
-    count = min(len(x) if share else int(components), max_components or len(x))
     own = kernel.diagonal(x)
+    count = min(len(x) if share else int(components), max_components or len(x))
     wanted = Wanted(count, share, floor * float(np.abs(own).mean()))
+    mean_own = float(own.mean())
+
     if method == "exact":
-        basis = x.copy()
-        k = kernel.matrix(x, x)
-        means = k.mean(axis=0)
-        weights = np.full(len(x), 1 / len(x))
-        total = own.mean() - means.mean()
-        variances, vectors = leading((k - means - means[:, None] + means.mean()) / len(x), wanted, total)
-        coefficients = (vectors - vectors.mean(axis=0)) / np.sqrt(variances * len(x))
-    elif method == "random_features":
-        basis = np.random.default_rng(seed).normal(
-            0, math.sqrt(2 * kernel.gamma), (n_anchors // 2, x.shape[1])
-        )
-        means, covariance = _moments(x, FourierBasis(basis), 2 * len(basis))
-        weights, total = means, 1 - means @ means
-        variances, coefficients = leading(covariance, wanted, total)
+        anchors = x.copy()
+        fit = _exact(x, kernel, wanted, mean_own)
+    elif method == "nystroem":
+        anchors = np.array(choose_anchors(x, kernel, n_anchors, seed, tries) if anchors is None else anchors)
+        fit = _nystroem(x, kernel, anchors, wanted, mean_own)
     else:
-        basis = choose_anchors(x, kernel, n_anchors, seed, tries) if anchors is None else anchors
-        values, vectors = eigh(kernel.matrix(basis, basis))
-        keep = values > 1e-12 * values[-1]
-        root = vectors[:, keep] / np.sqrt(values[keep])
-        features = KernelBasis(kernel, basis)
-        means = sum(features(x[rows]).sum(axis=0) for rows in chunks(len(x), len(basis))) / len(x)
-        centre, covariance = _moments(x, lambda rows: features(rows) @ root, root.shape[1])
-        weights, total = root @ centre, own.mean() - centre @ centre
+        shape = (max(1, n_anchors // 2), x.shape[1])
+        anchors = np.random.default_rng(seed).normal(0.0, math.sqrt(2 * kernel.gamma), shape)
+        fit = _random_features(x, FourierBasis(anchors), wanted)
+    # An indefinite kernel's negative eigenvalues can take its trace under the sum of the positive ones.
+    total = max(mean_own - float(fit.basis_means @ fit.mean_weights), float(fit.variances.sum()))
+    return Projection(kernel, method, anchors, *fit, total)
+
+
+def approximation_error(projection: Projection, x: Floats) -> float:
+    """The relative error (Frobenius norm) of the centred kernel matrix that the method works with.
+
+    It is measured on up to 1,000 rows of x, and is 0 for the exact method.
+    """
+    if projection.method == "exact":
+        return 0.0
+    rows = sample(x, 1000, seed=1)
+    kernel, features, signs = projection.kernel, projection.basis(rows), 1.0
+    if projection.method == "nystroem":
+        root, signs, _ = _inverse_root(kernel, projection.basis(projection.anchors))
+        features = features @ root
+    true = kernel.matrix(rows, rows)
+    true -= true.mean(axis=0)
+    true -= true.mean(axis=1, keepdims=True)
+    features -= features.mean(axis=0)
+    size = np.linalg.norm(true)
+    return float(np.linalg.norm(true - (features * signs) @ features.T) / size) if size else 0.0
+
+
+def _exact(x: Floats, kernel: Kernel, wanted: Wanted, mean_own: float) -> _Fit:
+    n = len(x)
+    matrix = _lower_triangle(x, kernel)
+    weights = np.full(n, 1 / n)
+    means = times(matrix, weights)
+    total = n * (mean_own - float(means.mean()))
+    values, vectors = leading(matrix, wanted._replace(floor=n * wanted.floor), total, centre=True)
+    vectors -= vectors.mean(axis=0)  # 0 already, but for rounding, and Projection relies on it
+    return _Fit(_signed(vectors / np.sqrt(values), vectors), means, weights, values / n)
+
+
+def _lower_triangle(x: Floats, kernel: Kernel) -> Floats:
+    """The kernel matrix, with little more than its lower triangle computed."""
+    basis = KernelBasis(kernel, x)
+    lifted = basis.lift(x)
+    matrix = np.zeros((len(x), len(x)))
+    for rows in chunks(len(x), len(x)):
+        panel = matrix[rows, : rows.stop]
+        kernel.bend(np.matmul(lifted[rows], basis.weights[: rows.stop].T, out=panel))
+    return matrix
+
+
+def _nystroem(x: Floats, kernel: Kernel, anchors: Floats, wanted: Wanted, mean_own: float) -> _Fit:
+    """PCA of the features k(x, anchors) K^(-1/2) (Williams and Seeger, 2001)."""
+    basis = KernelBasis(kernel, anchors)
+    root, signs, sound = _inverse_root(kernel, basis(anchors))
+    if sound:  # apply the root once, to the sums: a third of the work, but it squares the condition number
+        means, covariance = _moments(x, basis)
+        covariance = root.T @ covariance @ root
+    else:
+        means, covariance = _moments(x, basis, root)
+    centre = means @ root
+    total = mean_own - float(centre @ (signs * centre))
+    if kernel.definite:
         variances, vectors = leading(covariance, wanted, total)
-        coefficients = root @ vectors
-    total = max(float(total), float(variances.sum()))
-    return Projection(
-        kernel, method, basis, np.ascontiguousarray(coefficients), means, weights, variances, total
-    )
+    else:
+        # The kernel matrix is Z S Zᵀ with signs S. For ZᵀZ = F Fᵀ it has the eigenvalues of Fᵀ S F.
+        spread, axes = eigh(covariance)
+        factor = axes * np.sqrt(np.maximum(spread, 0.0))
+        signed = signs[:, None] * factor
+        variances, vectors = leading(factor.T @ signed, wanted, total)
+        vectors = signed @ vectors / np.sqrt(variances)
+    return _Fit(_oriented(root @ vectors, x, basis, means), means, root @ (signs * centre), variances)
 
 
-def _moments(x: Floats, features: Callable[[Floats], Floats], size: int) -> tuple[Floats, Floats]:
-    total, products = np.zeros(size), np.zeros((size, size))
-    for rows in chunks(len(x), size):
-        z = features(x[rows])
-        total += z.sum(axis=0)
-        products += z.T @ z
-    mean = total / len(x)
-    return mean, products / len(x) - np.outer(mean, mean)
+def _inverse_root(kernel: Kernel, matrix: Floats) -> tuple[Floats, Floats, bool]:
+    """R and signs S such that R S Rᵀ inverts the anchors' kernel matrix, and if that is well conditioned."""
+    jitter = JITTER * (float(np.abs(matrix.diagonal()).sum()) or 1.0)
+    if not kernel.definite:
+        values, vectors = eigh(matrix, driver="evd")
+        return vectors / np.sqrt(np.abs(values) + 100 * jitter), np.sign(values), False
+    identity = np.eye(len(matrix))
+    factor, failed = lapack.dpotrf(matrix + jitter * identity)
+    while failed:
+        jitter *= 10
+        factor, failed = lapack.dpotrf(matrix + jitter * identity)
+    condition, _ = lapack.dpocon(factor, np.abs(matrix).sum(axis=0).max())
+    return lapack.dtrtri(factor)[0], np.ones(len(matrix)), condition > ILL_CONDITIONED
+
+
+def _random_features(x: Floats, basis: FourierBasis, wanted: Wanted) -> _Fit:
+    means, covariance = _moments(x, basis)
+    variances, vectors = leading(covariance, wanted, float(covariance.trace()))
+    return _Fit(_oriented(vectors, x, basis, means), means, means, variances)
+
+
+def _moments(x: Floats, basis: Basis, root: Floats | None = None) -> tuple[Floats, Floats]:
+    """The mean of the basis values, and their covariance (after `@ root`, if given), a chunk at a time."""
+    shift = basis(sample(x, 64, seed=0)).mean(axis=0)  # near the mean, so that little cancels at the end
+    sums, products = np.zeros(basis.size), np.zeros((basis.size, basis.size))
+    for rows in chunks(len(x), basis.size, cells=2**20):
+        values = basis(x[rows])
+        values -= shift
+        sums += np.ones(len(values)) @ values
+        if root is not None:
+            values = values @ root
+        products += values.T @ values  # NumPy sees the symmetry and computes one triangle
+    offset = sums / len(x) if root is None else sums / len(x) @ root
+    return shift + sums / len(x), products / len(x) - np.outer(offset, offset)
+
+
+def _oriented(coefficients: Floats, x: Floats, basis: Basis, means: Floats) -> Floats:
+    """Signs by rows that do not depend on the seed, so that another seed draws the same picture."""
+    rows = x[:: math.ceil(len(x) / max(1024, basis.size))]
+    return _signed(coefficients, (basis(rows) - means) @ coefficients)
+
+
+def _signed(coefficients: Floats, scores: Floats) -> Floats:
+    """Turn each component so that its largest score is positive, as scikit-learn does."""
+    flipped = -scores.min(axis=0) > scores.max(axis=0)
+    return np.ascontiguousarray(np.where(flipped, -coefficients, coefficients))
