@@ -1,0 +1,43 @@
+# Each target sets up .venv with what it needs. Pick an interpreter with `make PYTHON=python3.12 demo`.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench configs clean
+
+demo: $(VENV)/has-train
+	$(BIN)/kpcamon demo $(ARGS)
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+lint: $(VENV)/has-lint $(VENV)/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Remakes the alert rules and the dashboard for Grafana from their sources.
+configs: $(VENV)/has-train
+	$(BIN)/python scripts/grafana_alerts.py > configs/grafana/provisioning/alerting/kpcamon.yml
+	$(BIN)/python scripts/grafana_dashboard.py > configs/grafana/dashboards/kpcamon.json
+
+clean:
+	rm -rf $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+# Debian and Ubuntu keep ensurepip in a package of its own.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	  echo "kpcamon needs Python 3.11 or newer, but '$(PYTHON) --version' says: $$($(PYTHON) --version 2>&1)." \
+	       "Name another, as in: make PYTHON=python3.12 $(MAKECMDGOALS)" >&2; exit 1; }
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { \
+	  echo "This Python cannot make a virtual environment. On Debian or Ubuntu: sudo apt install python3-venv" >&2; \
+	  exit 1; }
+	$(PYTHON) -m venv $(VENV)

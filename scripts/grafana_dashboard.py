@@ -1,0 +1,280 @@
+"""Print the Grafana dashboard. `make configs` runs this."""
+
+import json
+from typing import Any
+
+Json = dict[str, Any]
+
+SOURCE = {"type": "prometheus", "uid": "${datasource}"}
+# Names may come from MQTT topics. Grafana escapes them for the regex but not for a "string", so they
+# stand in raw strings, and the variables leave out any name with a backtick.
+GATEWAY = "{instance=~`${gateway:regex}`}"
+AGENTS = '{job=~"kpcamon.*", instance=~`${gateway:regex}`}'
+ASSET = "{instance=~`${gateway:regex}`, asset=~`${asset:regex}`}"
+STATUSES = [
+    ("Healthy", "green"),
+    ("Off", "text"),
+    ("Warming up", "blue"),
+    ("Stale", "orange"),
+    ("Agent down", "purple"),
+    ("Alarm", "red"),
+]
+
+
+def status(of: str) -> str:
+    """An index into STATUSES. An asset whose agent is down stays listed for a day and is not healthy."""
+    states = " or ".join(
+        f'(kpcamon_state{of[:-1]}, state="{state}"}} == 1) * {code}'
+        for code, state in enumerate(("scoring", "off", "warming_up", "stale"))
+    )
+    down = f"last_over_time(kpcamon_alarm{of}[1d]) * 0 + 4 and on (job, instance) up == 0"
+    return f"max by (instance, asset) ({states} or ({down}) or (kpcamon_alarm{of} == 1) * 5)"
+
+
+def or_else(expr: str, label: str, text: str) -> str:
+    """Say in words why an asset has no such series; "No data" then always means a fault in the pipeline."""
+    filler = f'label_replace(kpcamon_alarm{ASSET} * NaN, "{label}", "{text}", "", "")'
+    return f"{expr} or on (instance, asset) {filler}"
+
+
+def named(*values: tuple[str, str]) -> list[Json]:
+    options = {str(code): {"text": text, "color": color} for code, (text, color) in enumerate(values)}
+    return [{"type": "value", "options": options}]
+
+
+def when_nan(text: str) -> list[Json]:
+    return [{"type": "special", "options": {"match": "null+nan", "result": {"text": text, "color": "text"}}}]
+
+
+def from_one(color: str, below: str = "green") -> Json:
+    steps = [{"color": below, "value": None}, {"color": color, "value": 1}]
+    return {"color": {"mode": "thresholds"}, "thresholds": {"mode": "absolute", "steps": steps}}
+
+
+def override(matcher: str, field: str, properties: Json) -> Json:
+    listed = [{"id": key, "value": value} for key, value in properties.items()]
+    return {"matcher": {"id": matcher, "options": field}, "properties": listed}
+
+
+def panel(kind: str, title: str, size: tuple[int, int], queries: dict[str, str], **defaults: Any) -> Json:
+    """`queries` maps each legend to its PromQL. Stats and tables show the present, never an old value."""
+    instant = kind in ("stat", "table")
+    targets = [
+        {"refId": chr(ord("A") + i), "expr": expr, "legendFormat": legend, "instant": instant}
+        | {"range": not instant, "format": "table" if kind == "table" else "time_series"}
+        for i, (legend, expr) in enumerate(queries.items())
+    ]
+    return {
+        "type": kind,
+        "title": title,
+        "datasource": SOURCE,
+        "gridPos": {"w": size[0], "h": size[1]},
+        "targets": targets,
+        "fieldConfig": {"defaults": defaults, "overrides": []},
+    }
+
+
+def stat(title: str, expr: str, label: str = "", **defaults: Any) -> Json:
+    """One number, or the value of one label."""
+    made = panel(
+        "stat", title, (4, 3), {f"{{{{{label or 'asset'}}}}}": expr}, **from_one("text", "text") | defaults
+    )
+    reduce = {"calcs": ["last"], "values": False}
+    return made | {"options": {"textMode": "name" if label else "value", "reduceOptions": reduce}}
+
+
+def chart(title: str, description: str, queries: dict[str, str], **defaults: Any) -> Json:
+    made = panel("timeseries", title, (8, 7), queries, **defaults)
+    dashed = {"custom.lineStyle": {"fill": "dash", "dash": [10, 10]}}
+    made["fieldConfig"]["overrides"] = [
+        override("byName", "limit", dashed | {"color": {"mode": "fixed", "fixedColor": "red"}}),
+        override("byRegexp", "/^(low|high|.* expected)$/", dashed),
+    ]
+    return made | {"description": description}
+
+
+def against_limit(title: str, name: str, description: str) -> Json:
+    return chart(
+        title, description, {title: f"kpcamon_{name}{ASSET}", "limit": f"kpcamon_{name}_limit{ASSET}"}
+    )
+
+
+def row(title: str, **more: str) -> Json:
+    return {
+        "type": "row",
+        "title": title,
+        "collapsed": False,
+        "panels": [],
+        "gridPos": {"w": 24, "h": 1},
+        **more,
+    }
+
+
+def fleet_table() -> Json:
+    top = f"topk by (instance, asset) (1, kpcamon_contribution_ratio{GATEWAY})"
+    alarmed = f"{top} and on (instance, asset) kpcamon_alarm == 1"
+    columns = {
+        "Status": status(GATEWAY),
+        "Severity": f"max by (instance, asset) (kpcamon_severity{GATEWAY})",
+        "Drift / limit": f"max by (instance, asset) (kpcamon_drift{GATEWAY} / kpcamon_drift_limit)",
+        "Share of blame": f"max by (instance, asset, sensor) ({alarmed}) "
+        f"or on (instance, asset) max by (instance, asset) (kpcamon_alarm{GATEWAY}) * NaN",
+    }
+    names = {f"Value #{chr(ord('A') + i)}": name for i, name in enumerate(columns)}
+    names |= {"instance": "Gateway", "asset": "Asset", "sensor": "Most to blame"}
+    order = {name: i for i, name in enumerate(["asset", "instance", *list(names)[:3], "sensor", "Value #D"])}
+    link = "/d/kpcamon?var-asset=${__value.raw:percentencode}&${datasource:queryparam}&${__url_time_range}"
+    made = panel("table", "Assets", (24, 9), columns, decimals=2)
+    coloured = {"custom.cellOptions": {"type": "color-text"}}
+    made["fieldConfig"]["overrides"] = [
+        override("byName", "Asset", {"links": [{"title": "Show its charts", "url": link}]}),
+        override("byName", "Status", coloured | {"mappings": named(*STATUSES)}),
+        override("byName", "Severity", coloured | from_one("red")),
+        override("byName", "Drift / limit", coloured | from_one("orange")),
+        override(
+            "byName", "Share of blame", {"unit": "percentunit", "decimals": 0, "mappings": when_nan("-")}
+        ),
+    ]
+    organize = {"excludeByName": {"Time": True}, "renameByName": names, "indexByName": order}
+    return made | {
+        "options": {"sortBy": [{"displayName": "Status", "desc": True}]},
+        "transformations": [{"id": "merge", "options": {}}, {"id": "organize", "options": organize}],
+    }
+
+
+def fleet() -> list[Json]:
+    counts = [
+        stat(text, f"count({status(GATEWAY)} == {code}) or vector(0)", **from_one(color, "text"))
+        for code, (text, color) in enumerate(STATUSES)
+    ]
+    return [row("Fleet"), *reversed(counts), fleet_table()]
+
+
+def asset() -> list[Json]:
+    def in_alarm(expr: str) -> str:
+        return f"({expr} and on (instance, asset) kpcamon_alarm == 1)"
+
+    blame = f"kpcamon_contribution_ratio{ASSET}"
+    prediction = or_else(f'label_replace(kpcamon_prediction{ASSET}, "is", "estimate", "", "")', "is", "none")
+    for bound in ("low", "high"):
+        prediction += f' or label_replace(kpcamon_prediction_{bound}{ASSET}, "is", "{bound}", "", "")'
+    timeline = panel("state-timeline", "Status over time", (24, 3), {"{{asset}}": status(ASSET)})
+    timeline["fieldConfig"]["defaults"] = {"mappings": named(*STATUSES)}
+    return [
+        row("Asset $asset", repeat="asset"),
+        stat("Status", status(ASSET), mappings=named(*STATUSES)),
+        stat("Severity", f"kpcamon_severity{ASSET}", decimals=2, noValue="Not scoring", **from_one("red")),
+        stat("Most to blame", or_else(in_alarm(f"topk(1, {blame})"), "sensor", "No alarm"), "sensor"),
+        stat("Fault mode", or_else(in_alarm(f"kpcamon_mode{ASSET}"), "mode", "None named"), "mode"),
+        stat(
+            "Time to drift limit",
+            f"kpcamon_drift_time_to_limit_seconds{ASSET} or kpcamon_alarm{ASSET} * NaN",
+            unit="s",
+            mappings=when_nan("No estimate"),
+        ),
+        stat(
+            "Lost sensors", or_else(f"kpcamon_sensor_estimated{ASSET}", "sensor", "None estimated"), "sensor"
+        ),
+        timeline | {"options": {"legend": {"showLegend": False}}},
+        against_limit("T²", "t2", "How far the machine is from the middle of its healthy operating range."),
+        against_limit("SPE", "spe", "How far the sensors are from the relations that they keep in health."),
+        against_limit("Drift", "drift", "How far the smoothed path has moved from the healthy reference."),
+        chart(
+            "Severity",
+            "Distance from healthy. Unlike T² and SPE, it keeps rising with the size of a fault.",
+            {"Severity": f"kpcamon_severity{ASSET}", "limit": f"kpcamon_t2_limit{ASSET} * 0 + 1"},
+        ),
+        chart("Blame", "The sensors with most of the deviation.", {"{{sensor}}": blame}, unit="percentunit"),
+        chart(
+            "Read and expected",
+            "For the sensors most to blame: the reading, and what the other sensors say it should be.",
+            {
+                "{{sensor}}": f"kpcamon_sensor_value{ASSET}",
+                "{{sensor}} expected": f"kpcamon_sensor_expected{ASSET}",
+            },
+        ),
+        chart(
+            "Prediction", "Remaining life or a soft sensor, if trained with --target.", {"{{is}}": prediction}
+        ),
+        chart("Trajectory", "The leading kernel components.", {"{{component}}": f"kpcamon_score{ASSET}"}),
+        chart(
+            "Windows over the limit",
+            "Counted by the agent, so that nothing between two scrapes is missed.",
+            {
+                "{{statistic}}": f"rate(kpcamon_windows_over_limit_total{ASSET}[$__rate_interval])"
+                " / ignoring (statistic) group_left rate(kpcamon_windows_total[$__rate_interval])"
+            },
+            unit="percentunit",
+        ),
+    ]
+
+
+def agents() -> list[Json]:
+    checks = {
+        "{{instance}} up": f"up{AGENTS}",
+        "{{instance}} broker": f"kpcamon_mqtt_connected{AGENTS}",
+        "{{instance}} config": f"kpcamon_config_last_reload_successful{AGENTS}",
+    }
+    dropped = f"rate(kpcamon_messages_dropped_total{AGENTS}[$__rate_interval])"
+    traffic = {
+        "{{instance}} received": f"rate(kpcamon_messages_total{AGENTS}[$__rate_interval])",
+        "dropped: {{reason}}": f"sum by (reason) ({dropped})",
+    }
+    cpu = f"rate(process_cpu_seconds_total{AGENTS}[$__rate_interval])"
+    return [
+        row("Agents"),
+        panel(
+            "state-timeline", "Health", (24, 6), checks, mappings=named(("Failed", "red"), ("OK", "green"))
+        ),
+        chart("Messages", "Received and dropped, per second.", traffic),
+        chart(
+            "Memory", "Resident.", {"{{instance}}": f"process_resident_memory_bytes{AGENTS}"}, unit="bytes"
+        ),
+        chart("CPU", "Share of one core.", {"{{instance}}": cpu}, unit="percentunit"),
+    ]
+
+
+def laid_out(panels: list[Json]) -> list[Json]:
+    """Number the panels and place them left to right on Grafana's grid, which is 24 wide."""
+    x = y = 0
+    for number, each in enumerate(panels, 1):
+        each["id"] = number
+        each["gridPos"] |= {"x": x, "y": y}
+        x = (x + each["gridPos"]["w"]) % 24
+        y += 0 if x else each["gridPos"]["h"]
+    return panels
+
+
+def variable(name: str, query: str, **more: Any) -> Json:
+    choices = {"query": query, "regex": "/^[^`]+$/", "refresh": 2, "sort": 1, "multi": True}
+    return {"type": "query", "name": name, "label": name.title(), "datasource": SOURCE} | choices | more
+
+
+def render() -> str:
+    chosen = {"text": "kpcamon", "value": "kpcamon-prometheus"}
+    variables = [
+        {"type": "datasource", "name": "datasource", "query": "prometheus", "current": chosen},
+        variable(
+            "gateway",
+            'label_values(up{job=~"kpcamon.*"}, instance)',
+            includeAll=True,
+            current={"text": "All", "value": "$__all"},
+        ),
+        variable("asset", f"label_values(kpcamon_alarm{GATEWAY}, asset)"),
+    ]
+    dashboard = {
+        "uid": "kpcamon",
+        "title": "kpcamon",
+        "tags": ["kpcamon"],
+        "schemaVersion": 39,
+        "graphTooltip": 1,
+        "refresh": "30s",
+        "time": {"from": "now-6h", "to": "now"},
+        "templating": {"list": variables},
+        "panels": laid_out(fleet() + asset() + agents()),
+    }
+    return json.dumps(dashboard, indent=2) + "\n"
+
+
+if __name__ == "__main__":
+    print(render(), end="")
