@@ -1,0 +1,1 @@
+"""MQTT messages → samples. No sockets and no clocks: `router.Router` is the way in."""

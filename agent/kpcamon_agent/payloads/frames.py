@@ -1,0 +1,51 @@
+"""What every decoder gives, and the reasons for which a message gives nothing."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+REASONS = (
+    "malformed",
+    "too_large",
+    "too_deep",
+    "empty",
+    "unknown_topic",
+    "other_machine",
+    "no_value",
+    "bad_time",
+    "retained",
+    "ambiguous",
+    "bad_name",
+    "too_many_assets",
+    "protocol",
+    "waiting_for_birth",
+    "historical",
+    "duplicate",
+    "internal_error",
+)
+MAX_RECORDS = 10_000  # in one message
+BARE = ""  # the name of a value that comes with none
+
+
+class Unusable(Exception):
+    """Raised with one of REASONS and a line for the log. Text from the wire goes in through `excerpt`."""
+
+
+class Frame(NamedTuple):
+    """Values that one machine gave for one moment."""
+
+    time: float | None  # None if the payload has no time, NaN if it has one that cannot be read
+    fields: dict[str, Any]
+    labels: tuple[Mapping[str, Any], ...] = ()  # where `where` and `asset_from` look, nearest first
+    source: object = None  # differs between machines that share a topic
+    scope: str = ""  # put before a field's name, gives its full name
+
+
+def excerpt(text: object) -> str:
+    """Text from the wire, short and with its control characters escaped."""
+    shown = repr(text[:80] if isinstance(text, str | bytes) else text)
+    return shown if len(shown) <= 80 else f"{shown[:77]}..."
+
+
+def check_count(records: int) -> None:
+    if records > MAX_RECORDS:
+        raise Unusable("too_large", f"more than {MAX_RECORDS:,} records in one message")

@@ -1,0 +1,204 @@
+"""An MQTT message → samples for the assets that it is about."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from kpcamon_agent.config import Config
+from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.payloads.directory import Directory, Match
+from kpcamon_agent.payloads.feed import Feed, says_something
+from kpcamon_agent.payloads.frames import REASONS, Frame, Unusable, excerpt
+from kpcamon_agent.payloads.roster import Machine, Roster
+from kpcamon_agent.payloads.shortcuts import Sample, WholeObject, shortcut_for
+from kpcamon_agent.payloads.subscription import Tap
+from kpcamon_agent.payloads.topics import MAX_TOPIC, SPARKPLUG
+
+if TYPE_CHECKING:
+    from kpcamon_agent.payloads.sparkplug import Sparkplug
+
+__all__ = ["REASONS", "Reading", "Router", "Sample"]
+
+# A machine left out for one of these is reported even if the message served other machines.
+_NEVER_SILENT = ("ambiguous", "bad_name", "too_many_assets")
+_NO_VALUE = "no value for any of the model's sensors; `kpcamon-agent probe` shows what it holds"
+
+
+class Reading(NamedTuple):
+    machine: Machine
+    time: float | None
+    values: dict[str, Any]  # by sensor, after map, scale and offset
+
+
+class Router:
+    """`sensors[i]` are the model's sensors for `config.assets[i]`; with None, `read` takes every name.
+
+    A message that gives nothing calls `drop(reason, detail)` exactly once. `now` is the wall clock.
+    """
+
+    def __init__(
+        self, config: Config, sensors: Sequence[Sequence[Sensor] | None], drop: Callable[[str, str], None]
+    ) -> None:
+        self._drop, self._limits = drop, config.limits
+        self._max_bytes = config.limits.max_payload_bytes
+        self._feeds = [Feed(i, *pair) for i, pair in enumerate(zip(config.assets, sensors, strict=True))]
+        self._directory = Directory(self._feeds)
+        self._roster = Roster(config)
+        self._shortcuts: dict[str, WholeObject | None] = {}
+        self._topics_per_machine = 2 * max(len(feed.first_column) for feed in self._feeds) + 8
+        self.filters = self._directory.filters()
+        self.outgoing: list[tuple[str, bytes]] = []
+        self._sparkplug: Sparkplug | None = None
+        if any(asset.format == "sparkplug" for asset in config.assets):
+            from kpcamon_agent.payloads import sparkplug
+
+            self._sparkplug = sparkplug.Sparkplug(
+                watched=lambda topic: bool(self._directory.sparkplug(topic)),
+                may_ask=self._directory.allows_rebirth,
+                outgoing=lambda *message: self.outgoing.append(message),
+            )
+
+    def holds(self, entry: int) -> dict[str, float]:
+        """Seconds for which each sensor's value stands, where the config or the format says."""
+        return self._feeds[entry].holds()
+
+    def inherit(self, old: "Router") -> None:
+        """Take over Sparkplug births and the names that traffic gave, from the router before a reload."""
+        if self._sparkplug and old._sparkplug:
+            self._sparkplug.inherit(old._sparkplug)
+        moved = {
+            was.entry: feed.entry
+            for was in old._feeds
+            if not was.asset.name
+            for feed in self._feeds
+            if feed.asset == was.asset
+        }
+        for name, machine in old._roster.machines.items():
+            if machine.entry in moved and name not in self._roster.machines:
+                with suppress(Unusable):
+                    self._roster.admit(moved[machine.entry], name)
+
+    def route(self, topic: str, payload: bytes, retained: bool, now: float) -> list[Sample]:
+        """Samples in time order. Their values are finite, NaN for nothing said, or BAD."""
+        shortcut = self._shortcuts.get(topic)
+        if shortcut is not None and not retained and len(payload) <= self._max_bytes:
+            samples = shortcut.take(payload, now)
+            if samples:
+                return samples
+        try:
+            readings = self.read(topic, payload, retained, now)
+            if readings and topic not in self._shortcuts:
+                self._learn_shortcut(topic, readings[0].machine)
+            return [
+                (machine.entry, machine.name, time, *self._feeds[machine.entry].encode(values))
+                for machine, time, values in readings
+            ]
+        except Exception as error:  # a fault in one decoder must not blind every other asset
+            self._drop("internal_error", f"{excerpt(topic)}: {excerpt(error)}")
+            return []
+
+    def read(self, topic: str, payload: bytes, retained: bool, now: float) -> list[Reading]:
+        """What `route` gives, but by sensor name and before text and waveforms become columns."""
+        readings: list[Reading] = []
+        problems: list[Unusable] = []
+        frames = self._frames(topic, payload, retained, now, problems)
+        for match, frame in frames:
+            fields = match.subscription.fields(frame)
+            for tap in match.subscription.taps_for(frame, fields):
+                try:
+                    readings.append(self._reading(tap, match.asset, frame, fields, retained, now))
+                except Unusable as problem:
+                    problems.append(problem.with_traceback(None))
+        if problems or not readings:
+            self._report(topic, problems, frames, used=bool(readings))
+        if len(readings) > 1:
+            readings.sort(key=lambda reading: math.inf if reading.time is None else reading.time)
+        return readings
+
+    def _frames(
+        self, topic: str, payload: bytes, retained: bool, now: float, problems: list[Unusable]
+    ) -> list[tuple[Match, Frame]]:
+        if len(payload) > self._max_bytes:
+            problems.append(Unusable("too_large", f"{len(payload):,} bytes is past limits.max_payload_bytes"))
+            return []
+        if not payload:
+            problems.append(Unusable("empty", "an empty message, as when a retained one is cleared"))
+            return []
+        found: list[tuple[Match, Frame]] = []
+        matches = self._directory.matches(topic)
+        for match in matches:
+            try:
+                # "Now" means nothing in a retained message, whose age is unknown.
+                frames = match.subscription.frames(payload, match.sensor, math.nan if retained else now)
+                found += [(match, frame) for frame in frames]
+            except Unusable as problem:
+                problems.append(problem.with_traceback(None))
+        if self._sparkplug and topic.startswith(SPARKPLUG) and len(topic) <= MAX_TOPIC:
+            try:
+                about, why = self._sparkplug.receive(topic, payload, now)
+                found += [
+                    (match, frame) for home, frame in about for match in self._directory.sparkplug(home)
+                ]
+                problems += [why] if why else []
+            except Unusable as problem:
+                problems.append(problem.with_traceback(None))
+        elif not matches:
+            problems.append(Unusable("unknown_topic", "no asset reads this topic"))
+        return found
+
+    def _reading(
+        self, tap: Tap, name: str | None, frame: Frame, fields: dict[str, Any], retained: bool, now: float
+    ) -> Reading:
+        feed, asset = tap.feed, tap.feed.asset
+        name = name or tap.machine(frame)
+        values = tap.values(frame, fields, name)
+        if not says_something(values):
+            raise Unusable("no_value", _NO_VALUE)
+        if not (name or asset.name):
+            raise Unusable("no_value", f"no {asset.asset_from!r} in the payload to name the asset by")
+        time = frame.time
+        untimed = time is None or time != time
+        if retained and untimed and not asset.accept_retained:
+            raise Unusable("retained", "retained and with no time, so of unknown age; see accept_retained")
+
+        name = asset.name or f"{asset.name_prefix}{name}"
+        machine = self._roster.find(feed.entry, name)
+        if machine is None:
+            if not feed.has_measurement(values):
+                raise Unusable("no_value", "a new asset starts with its first good value")
+            machine = self._roster.admit(feed.entry, name)
+        if frame.source is not None and not asset.where:
+            machine.require_one_source(values, (frame.scope, frame.source))
+        if not untimed:
+            machine.time = time
+        elif time is not None and machine.time and abs(now - machine.time) > self._limits.max_clock_skew:
+            # Amid a backlog, a jump to the arrival time would make all the rest of it late.
+            raise Unusable("bad_time", "its time is neither an epoch nor ISO 8601")
+        return Reading(machine, None if untimed else time, values)
+
+    def _report(
+        self, topic: str, problems: list[Unusable], frames: list[tuple[Match, Frame]], used: bool
+    ) -> None:
+        grave = [problem.args for problem in problems if problem.args[0] in _NEVER_SILENT]
+        if used and not grave:
+            return
+        if problems:
+            reason, detail = (
+                grave[0] if grave else min((p.args for p in problems), key=lambda p: p[0] == "no_value")
+            )
+        elif any(match.subscription.chooses for match, _ in frames):
+            reason, detail = "other_machine", "it fits no asset's `where`"
+        else:
+            reason, detail = "no_value", _NO_VALUE
+        self._drop(reason, f"{excerpt(topic)}: {detail}")
+
+    def _learn_shortcut(self, topic: str, machine: Machine) -> None:
+        # A wildcard can bring new topics without end.
+        if len(self._shortcuts) >= self._topics_per_machine * len(self._roster.machines):
+            self._shortcuts.clear()
+        matches = self._directory.matches(topic)
+        alone = len(matches) == 1 and not topic.startswith(SPARKPLUG)
+        self._shortcuts[topic] = (
+            shortcut_for(matches[0].subscription, matches[0].sensor, machine) if alone else None
+        )

@@ -1,0 +1,1 @@
+"""Commands that listen to the broker beside the service."""
