@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.kernel import LOWEST_EXPONENT, Kernel
+from kpcamon_agent.core.kernel import LOWEST_EXPONENT, Kernel, middle
 from kpcamon_agent.core.projection import Projection
 
 ANCHORS = "projection.anchors"
@@ -46,10 +46,11 @@ def projection_graph(projection: Projection, mean: Floats, whitener: Floats) -> 
     node = _Builder({"whitening.mean": mean, "whitening.matrix": whitener, **arrays})
 
     x = node("MatMul", node("Sub", "features", "whitening.mean"), "whitening.matrix")
+    own: str | float  # the self-kernel
     if projection.method == "random_features":
         basis, own = _fourier(node, x, len(projection.anchors)), 1.0
     elif projection.kernel.kind == "rbf":
-        basis, own = _rbf(node, x, projection.kernel), 1.0
+        basis, own = _rbf(node, x, projection), 1.0
     else:
         basis = _bend(node, node("Gemm", x, ANCHORS, transB=1), projection.kernel)
         own = _bend(node, node.squared_lengths(x), projection.kernel)
@@ -70,12 +71,13 @@ def _batch_of(name: str, *shape: int) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, onnx.TensorProto.DOUBLE, ["batch", *shape])
 
 
-def _rbf(node: _Builder, x: str, kernel: Kernel) -> str:
-    origin = node("ReduceMean", ANCHORS, axes=[0])
+def _rbf(node: _Builder, x: str, projection: Projection) -> str:
+    origin = node.constant(middle(projection.anchors))
     x, anchors = node("Sub", x, origin), node("Sub", ANCHORS, origin)
     lengths = node("Add", node.squared_lengths(x, keepdims=True), node.squared_lengths(anchors))
     distances = node("Gemm", x, anchors, lengths, alpha=-2.0, transB=1)
-    return node("Exp", node("Clip", node("Mul", distances, -kernel.gamma), LOWEST_EXPONENT, 0.0))
+    exponents = node("Mul", distances, -projection.kernel.gamma)
+    return node("Exp", node("Clip", exponents, LOWEST_EXPONENT, 0.0))
 
 
 def _bend(node: _Builder, products: str, kernel: Kernel) -> str:

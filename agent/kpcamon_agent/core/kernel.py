@@ -14,6 +14,7 @@ Kind = Literal["rbf", "linear", "polynomial", "sigmoid"]
 LOWEST_EXPONENT = -200.0
 # A polynomial kernel saturates here, so that T², which squares it, stays finite.
 HIGHEST_POWER = 1e100
+LEAST_CHUNK = 128
 
 
 class Kernel(Part, frozen=True):
@@ -80,8 +81,7 @@ class KernelBasis:
         self.weights = np.zeros((self.size, width + 2))
         slopes = self.weights[:, :width]
         if kernel.kind == "rbf":
-            # Distances do not depend on the origin, but the rounding of |x|² - 2x·y + |y|² does.
-            self.origin = anchors.mean(axis=0)
+            self.origin = middle(anchors)
             np.subtract(anchors, self.origin, out=slopes)
             self.weights[:, -2] = -kernel.gamma * np.vecdot(slopes, slopes)
             self.weights[:, -1] = -kernel.gamma
@@ -117,13 +117,25 @@ class FourierBasis:
 
     def __call__(self, x: Floats) -> Floats:
         angles = x @ self.frequencies.T
-        return np.concatenate([np.sin(angles), np.cos(angles)], axis=1) * self.scale
+        features: Floats = np.concatenate([np.sin(angles), np.cos(angles)], axis=1)
+        features *= self.scale
+        return features
 
 
 Basis = KernelBasis | FourierBasis
 
 
+def middle(rows: Floats) -> Floats:
+    """A point amid the rows, which a wild one cannot drag away.
+
+    Distances do not depend on the origin, but the rounding of |x|² - 2x·y + |y|² does.
+    """
+    few = np.sort(rows[:: 1 + len(rows) // 32], axis=0)
+    point: Floats = few[len(few) // 2].copy()
+    return point
+
+
 def chunks(rows: int, width: int, cells: int = 2**16) -> list[slice]:
     """Slices of rows whose (rows, width) arrays fit in cache, yet are tall enough for a fast product."""
-    height = max(128, cells // width)
+    height = max(LEAST_CHUNK, cells // width)
     return [slice(start, start + height) for start in range(0, rows, height)]

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from kpcamon_agent.core.arrays import Floats, Part, require_shape
-from kpcamon_agent.core.kernel import Basis, FourierBasis, Kernel, KernelBasis, chunks
+from kpcamon_agent.core.kernel import LEAST_CHUNK, Basis, FourierBasis, Kernel, KernelBasis, chunks
 
 Method = Literal["exact", "nystroem", "random_features"]
 
@@ -80,13 +80,14 @@ class Projection(Part, frozen=True):
         read = self._read_out(x)
         scores = read[:, :-1]
         t2, kept = self._sums @ np.square(scores).T
-        spe = self.kernel.diagonal(x) + read[:, -1] - kept
+        spe = read[:, -1] - kept
+        spe += 1.0 if self.kernel.kind == "rbf" else self.kernel.diagonal(x)
         return scores, t2, np.maximum(spe, 0.0, out=spe)
 
     def _read_out(self, x: Floats) -> Floats:
         """The scores, and in a last column the part of SPE that is linear in the basis."""
         matrix, offset = self._affine
-        if len(x) <= 128:
+        if len(x) <= LEAST_CHUNK:
             read = self.basis(x) @ matrix
         else:
             read = np.empty((len(x), len(offset)))

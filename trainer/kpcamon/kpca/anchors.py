@@ -34,10 +34,10 @@ def _pool(x: Floats, size: int, rng: np.random.Generator) -> Ints:
     """Candidates: a plain sample, and rows from the whole history that lie far from that sample."""
     if len(x) <= size:
         return np.arange(len(x))
-    pool = rng.choice(len(x), size - size // 8, replace=False)
+    pool = rng.choice(len(x), size - size // 4, replace=False)
     scouts = KernelBasis(Kernel("rbf"), x[pool[:ROUND]])  # with γ = 1 the inner product is -|x-y|²
     nearest = [(scouts.weights @ scouts.lift(x[rows]).T).max(axis=0) for rows in chunks(len(x), x.shape[1])]
-    return np.union1d(pool, _weighted(np.concatenate(nearest) ** 4, size // 8, rng))
+    return np.union1d(pool, _weighted(np.concatenate(nearest) ** 4, size // 4, rng))
 
 
 def _weighted(weights: Floats, count: int, rng: np.random.Generator) -> Ints:

@@ -4,19 +4,15 @@ import math
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh, lapack
+from scipy.linalg import eigh
 
 from kpcamon.kpca.anchors import choose_anchors
+from kpcamon.kpca.root import inverse_root
 from kpcamon.kpca.spectrum import Wanted, leading, times
 from kpcamon.kpca.width import sample
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.kernel import Basis, FourierBasis, Kernel, KernelBasis, chunks
 from kpcamon_agent.core.projection import Method, Projection
-
-# Under this ratio of its least to its greatest eigenvalue, the anchors' kernel matrix is ill conditioned.
-ILL_CONDITIONED = 1e-8
-# As a share of the trace: just above what rounding can do to an eigenvalue.
-JITTER = 1e-14
 
 
 class _Fit(NamedTuple):
@@ -86,11 +82,12 @@ def approximation_error(projection: Projection, x: Floats) -> float:
     if projection.method == "exact":
         return 0.0
     rows = sample(x, 1000, seed=1)
-    kernel, features, signs = projection.kernel, projection.basis(rows), 1.0
-    if projection.method == "nystroem":
-        root, signs, _ = _inverse_root(kernel, projection.basis(projection.anchors))
+    basis = projection.basis
+    features, signs = basis(rows), np.ones(basis.size)
+    if isinstance(basis, KernelBasis):
+        root, signs, _ = inverse_root(basis, projection.anchors, x)
         features = features @ root
-    true = kernel.matrix(rows, rows)
+    true = projection.kernel.matrix(rows, rows)
     true -= true.mean(axis=0)
     true -= true.mean(axis=1, keepdims=True)
     features -= features.mean(axis=0)
@@ -123,7 +120,8 @@ def _lower_triangle(x: Floats, kernel: Kernel) -> Floats:
 def _nystroem(x: Floats, kernel: Kernel, anchors: Floats, wanted: Wanted, mean_own: float) -> _Fit:
     """PCA of the features k(x, anchors) K^(-1/2) (Williams and Seeger, 2001)."""
     basis = KernelBasis(kernel, anchors)
-    root, signs, sound = _inverse_root(kernel, basis(anchors))
+    # Where every row is an anchor, none lies outside their span to be magnified, and less jitter will do.
+    root, signs, sound = inverse_root(basis, anchors, x, wanted.floor if len(anchors) < len(x) else 0.0)
     if sound:  # apply the root once, to the sums: a third of the work, but it squares the condition number
         means, covariance = _moments(x, basis)
         covariance = root.T @ covariance @ root
@@ -143,21 +141,6 @@ def _nystroem(x: Floats, kernel: Kernel, anchors: Floats, wanted: Wanted, mean_o
     return _Fit(_oriented(root @ vectors, x, basis, means), means, root @ (signs * centre), variances)
 
 
-def _inverse_root(kernel: Kernel, matrix: Floats) -> tuple[Floats, Floats, bool]:
-    """R and signs S such that R S Rᵀ inverts the anchors' kernel matrix, and if that is well conditioned."""
-    jitter = JITTER * (float(np.abs(matrix.diagonal()).sum()) or 1.0)
-    if not kernel.definite:
-        values, vectors = eigh(matrix, driver="evd")
-        return vectors / np.sqrt(np.abs(values) + 100 * jitter), np.sign(values), False
-    identity = np.eye(len(matrix))
-    factor, failed = lapack.dpotrf(matrix + jitter * identity)
-    while failed:
-        jitter *= 10
-        factor, failed = lapack.dpotrf(matrix + jitter * identity)
-    condition, _ = lapack.dpocon(factor, np.abs(matrix).sum(axis=0).max())
-    return lapack.dtrtri(factor)[0], np.ones(len(matrix)), condition > ILL_CONDITIONED
-
-
 def _random_features(x: Floats, basis: FourierBasis, wanted: Wanted) -> _Fit:
     means, covariance = _moments(x, basis)
     variances, vectors = leading(covariance, wanted, float(covariance.trace()))
@@ -167,7 +150,8 @@ def _random_features(x: Floats, basis: FourierBasis, wanted: Wanted) -> _Fit:
 def _moments(x: Floats, basis: Basis, root: Floats | None = None) -> tuple[Floats, Floats]:
     """The mean of the basis values, and their covariance (after `@ root`, if given), a chunk at a time."""
     shift = basis(sample(x, 64, seed=0)).mean(axis=0)  # near the mean, so that little cancels at the end
-    sums, products = np.zeros(basis.size), np.zeros((basis.size, basis.size))
+    size = basis.size if root is None else root.shape[1]
+    sums, products = np.zeros(basis.size), np.zeros((size, size))
     for rows in chunks(len(x), basis.size, cells=2**20):
         values = basis(x[rows])
         values -= shift

@@ -13,21 +13,23 @@ from scipy.linalg import blas, eigh, eigh_tridiagonal
 from kpcamon_agent.core.arrays import Floats
 
 # An eigenpair is found once |A v - λ v| is under this share of λ, or is lost in rounding.
-TOLERANCE = 1e-10
+TOLERANCE = 1e-9
 ROUNDING = 1e-15
-PROBE_STEPS = 7
+PROBE_STEPS = 12
+
+Tridiagonal = tuple[list[float], list[float]]
 
 
 class Wanted(NamedTuple):
-    """Which components to keep: up to `count`, until they hold `share` of the total, none under `floor`."""
+    """Which components to keep: up to `most`, until they hold `share` of the total, none under `floor`."""
 
-    count: int
+    most: int
     share: float | None
     floor: float
 
     def among(self, values: Floats, total: float) -> int:
         """How many of these falling eigenvalues are wanted."""
-        keep = min(self.count, int((values > self.floor).sum()))
+        keep = min(self.most, int((values > self.floor).sum()))
         if self.share is None:
             return keep
         return min(keep, int(np.searchsorted(np.cumsum(values[:keep]), self.share * total)) + 1)
@@ -45,7 +47,7 @@ def leading(matrix: Floats, wanted: Wanted, total: float, centre: bool = False) 
     The matrix may be overwritten.
     """
     n = len(matrix)
-    few = wanted.count <= n // 6 or (wanted.share is not None and n > 1000)
+    few = wanted.most <= n // 5 or (wanted.share is not None and n > 1000)
     if n > 200 and few and (found := _partial(matrix, wanted, total, centre)):
         return found
     if centre:
@@ -61,36 +63,47 @@ def _partial(matrix: Floats, wanted: Wanted, total: float, centre: bool) -> tupl
     """Lanczos without restarts, which needs the fewest products. None where the dense solver must do."""
     n = len(matrix)
     rng = np.random.default_rng(0)
-    limit = n // 2
+    limit = 2 * n // 3  # by then the dense solver would have been faster
     basis = np.empty((limit + PROBE_STEPS + 2, n))  # only the rows that get used take memory
     first = int(centre)
     basis[:first] = n**-0.5  # to stay orthogonal to the constant vector is to centre the matrix
-    check = 8 if wanted.share else wanted.count + 1
+    check = 8 if wanted.share else wanted.most + 1
     for diagonal, beside in islice(_lanczos(matrix, basis, first, rng), limit):
         steps = len(diagonal)
         if steps < check:
             continue
-        check = steps + 2 + steps // 16
+        check = steps + 1 + min(2 + steps // 12, 1500 * steps**2 // n**2)  # as often as is cheap
         values, small = eigh_tridiagonal(diagonal, beside[:-1], check_finite=False)
         values, small = values[::-1], small[:, ::-1]
         keep = wanted.among(values, total)
         noise = max(ROUNDING * np.abs(values).max(), 1e-3 * TOLERANCE * wanted.floor)
         if keep == steps or (beside[-1] * np.abs(small[-1, :keep]) > TOLERANCE * values[:keep] + noise).any():
             continue
-        # One starting vector finds a repeated eigenvalue once only, and symmetric data has those. So look
-        # from a second one for anything that is left and should have been kept.
-        *_, (diagonal, beside) = islice(_lanczos(matrix, basis, first + steps, rng), PROBE_STEPS)
-        left = eigh_tridiagonal(diagonal, beside[:-1], eigvals_only=True)[-1]
-        complete = keep == wanted.count or values[keep] > wanted.floor
-        if left > (values[keep - 1] * (1 + TOLERANCE) if complete else wanted.floor):
+        complete = keep == wanted.most or values[keep] > wanted.floor
+        least = values[keep - 1] * (1 + TOLERANCE) if complete else wanted.floor
+        if _any_above(least, _lanczos(matrix, basis, first + steps, rng), n):
             return None
         return values[:keep].copy(), blas.dgemm(1.0, basis[first : first + steps].T, small[:, :keep])
     return None
 
 
-def _lanczos(
-    matrix: Floats, basis: Floats, first: int, rng: np.random.Generator
-) -> Iterator[tuple[list[float], list[float]]]:
+def _any_above(least: float, probe: Iterator[Tridiagonal], n: int) -> bool:
+    """Whether a second Lanczos run, outside the space of the first, meets an eigenvalue above `least`.
+
+    One run finds a repeated eigenvalue only once, and symmetric data has those. The run's polynomial at
+    `least` changes sign if there is one (Sturm). While it does not, its growth bounds the part that such an
+    eigenvector can have in the random start, which would be about 1/√n.
+    """
+    before, now = 0.0, 1.0
+    for diagonal, beside in islice(probe, PROBE_STEPS):
+        grown = (least - diagonal[-1]) * now - before
+        if grown < 0 or grown >= 1000 * n**0.5 * beside[-1]:
+            return grown < 0
+        before, now = beside[-1] * now, grown / beside[-1]
+    return False
+
+
+def _lanczos(matrix: Floats, basis: Floats, first: int, rng: np.random.Generator) -> Iterator[Tridiagonal]:
     """Extend the orthonormal rows basis[:first], yielding the tridiagonal matrix after each new row."""
     diagonal: list[float] = []
     beside: list[float] = []

@@ -2,7 +2,7 @@
 
 import math
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -15,6 +15,7 @@ from kpcamon.kpca.fit import approximation_error, fit_projection
 from kpcamon.kpca.width import diagnose, median_distance, rbf
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.kernel import Kernel
+from kpcamon_agent.core.projection import Method
 
 # The kernel matrix of this many rows takes 800 MB.
 MOST_EXACT_ROWS = 10_000
@@ -58,6 +59,10 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     projection_ : the fitted Projection
     """
 
+    method_: Method
+    linear_mean_: Any
+    linear_axes_: Floats | None
+
     _parameter_constraints: ClassVar[dict[str, list[object]]] = {
         "n_components": [_COUNT, _SHARE, None],
         "kernel": [StrOptions({"rbf", "linear", "poly", "polynomial", "sigmoid"})],
@@ -76,7 +81,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         *,
         kernel: str = "rbf",
         gamma: float | None = None,
-        method: str = "auto",
+        method: Method | Literal["auto"] = "auto",
         n_anchors: int = 512,
         degree: int = 3,
         coef0: float = 1.0,
@@ -100,8 +105,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             raise ValueError(f"method='random_features' needs kernel='rbf', not {self.kernel!r}")
         x = validate_data(self, X, dtype=np.float64)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        by_size = "exact" if len(x) <= MOST_EXACT_ROWS else "nystroem"
-        self.method_: Any = by_size if self.method == "auto" else self.method
+        by_size: Method = "exact" if len(x) <= MOST_EXACT_ROWS else "nystroem"
+        self.method_ = by_size if self.method == "auto" else self.method
         self.linear_mean_, self.linear_axes_ = self._fit_linear(x, seed)
         x = self._reduced(x)
         asked = self.n_components or len(x)

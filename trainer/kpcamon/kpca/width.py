@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.kernel import Kernel
+from kpcamon_agent.core.kernel import Kernel, middle
 
 SAMPLE_ROWS = 500
 
@@ -51,7 +51,7 @@ def diagnose(kernel: Kernel, x: Floats) -> str | None:
 
 def _squared_distances(x: Floats) -> Floats:
     """Between all rows, with what is only rounding set to 0."""
-    moved = x - x.mean(axis=0)
+    moved = x - middle(x)
     lengths = np.vecdot(moved, moved)
     both = lengths[:, None] + lengths
     squares: Floats = both - 2 * (moved @ moved.T)
