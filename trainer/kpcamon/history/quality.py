@@ -1,6 +1,15 @@
 """What reading found wrong or odd in a history. It travels in the model and is shown in the report."""
 
+from collections.abc import Iterable
+from datetime import timedelta
+
 import msgspec
+import numpy as np
+
+from kpcamon_agent.core.arrays import Floats
+
+GAP_STEPS = 5
+SHOWN = 8
 
 
 class Dropped(msgspec.Struct, frozen=True):
@@ -19,7 +28,43 @@ class Quality(msgspec.Struct, kw_only=True):
     dropped: list[Dropped] = []
     notes: list[str] = []
 
+    def add_run(self, times: Floats) -> None:
+        """A gap is five times a long step: the 90th percentile, so that irregular data is not all gaps."""
+        self.rows += len(times)
+        steps = np.diff(times)
+        if len(steps):
+            gaps = steps[steps > GAP_STEPS * np.quantile(steps, 0.9, method="lower")]
+            self.gaps += len(gaps)
+            self.gap_seconds += float(gaps.sum())
+            self.longest_gap = float(gaps.max(initial=self.longest_gap))
+
 
 def describe(quality: Quality) -> list[str]:
-    """The summary as lines of text."""
-    return [f"{quality.rows:,} rows", *quality.notes]
+    """The summary as lines of text. Of a long list it shows the worst few."""
+    lines = [f"Rows: {quality.rows:,}"]
+    if quality.duplicates:
+        lines.append(f"Duplicates: {quality.duplicates:,} merged into rows of the same time")
+    if quality.gaps:
+        total, longest = (timedelta(seconds=round(s)) for s in (quality.gap_seconds, quality.longest_gap))
+        lines.append(f"Gaps: {quality.gaps:,}, lasting {total} in all and {longest} at most")
+    if quality.missing:
+        worst = sorted(quality.missing.items(), key=lambda item: -item[1])
+        lines.append(f"Missing: {_few(f'{name} {100 * share:.3g}%' for name, share in worst)}")
+    words: dict[str, dict[str, int]] = {}
+    for name, counts in quality.status_words.items():
+        for word, count in counts.items():
+            words.setdefault(word, {})[name] = count
+    for word in sorted(words, key=lambda word: -sum(words[word].values()))[:SHOWN]:
+        lines.append(
+            f"Status {word!r}, read as missing: {sum(words[word].values()):,} in {_few(words[word])}"
+        )
+    reasons: dict[str, list[str]] = {}
+    for dropped in quality.dropped:
+        reasons.setdefault(dropped.reason, []).append(dropped.name)
+    lines += [f"Dropped {_few(names)}: {reason}" for reason, names in reasons.items()]
+    return lines + quality.notes
+
+
+def _few(items: Iterable[str]) -> str:
+    listed = list(items)
+    return ", ".join(listed[:SHOWN]) + (f" and {len(listed) - SHOWN} more" if len(listed) > SHOWN else "")

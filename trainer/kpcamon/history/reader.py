@@ -1,74 +1,188 @@
-"""Open history files and data frames."""
+"""Open history files and data frames.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+source → Table (cells) → Series (columns with a role and a clock) → Strands (sorted, by run) → Chunks
+"""
 
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
 import numpy as np
-import polars as pl
 
+from kpcamon.history import names, runs, units, zones
+from kpcamon.history.chunks import Chunk, History, Plan, Run
+from kpcamon.history.dates import AmbiguousDates
+from kpcamon.history.discovery import Tally, discover
 from kpcamon.history.layout import Layout
-from kpcamon.history.quality import Quality
-from kpcamon_agent.core.arrays import Floats
+from kpcamon.history.quality import Dropped, Quality
+from kpcamon.history.series import Series, holds_names, split_table
+from kpcamon.history.sources import read_source
+from kpcamon.history.table import Table
+from kpcamon.history.values import Encoder
 from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.errors import InputError
 
+__all__ = ["Chunk", "History", "Run", "open_history"]
 
-class Run(NamedTuple):
-    name: str
-    times: Floats
-
-
-class Chunk(NamedTuple):
-    run: int
-    times: Floats
-    values: Floats
-    target: Floats | None
-    labels: Any
-
-
-@dataclass
-class History:
-    sensors: tuple[Sensor, ...]
-    rows: int
-    timed: bool
-    runs: list[Run]
-    absent: tuple[str, ...]
-    quality: Quality
-    _whole: list[Chunk]
-
-    def chunks(self, rows: int = 65536) -> Iterator[Chunk]:
-        for run, *arrays in self._whole:
-            for start in range(0, len(arrays[0]), rows):
-                yield Chunk(run, *(a if a is None else a[start : start + rows] for a in arrays))
+TALLY_ROWS = 65536
 
 
 def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Sensor] | None = None) -> History:
-    runs, whole, timed, absent = [], [], False, ()
-    for source in sources:
-        if isinstance(source, str | Path):
-            with Path(source).open("rb") as file:
-                separator = ";" if b";" in file.readline() else ","
-            table = pl.read_csv(source, separator=separator, try_parse_dates=True, infer_schema_length=5000)
+    """Read paths and pandas or polars frames. Sensors are discovered, unless those of a model are given."""
+    if not sources:
+        raise InputError("no history was given; name at least one file")
+    zones.fixed_offset(layout.timezone)  # a misspelt zone is refused before the files are read
+    tables = [read_source(source, i, layout, holds_names(layout)) for i, source in enumerate(sources)]
+    where = tables[0].name + (f" and {len(tables) - 1} more" if len(tables) > 1 else "")
+    quality = Quality()
+    by_table = _split(tables, layout, quality.dropped)
+    bundles = runs.join([runs.bundle(series, layout) for series in by_table])
+    series = [one for some in by_table for one in some]
+    timed = _all_or_none_timed(series)
+
+    spelling = {names.key(name): name for one in reversed(series) for name in one.columns}
+    _check_names(where, layout, spelling, tables)
+    if sensors is None:
+        roles = {names.key(name) for name in (*layout.ignore, layout.target, layout.label) if name}
+        keys = [key for one in series for key in map(names.key, one.columns) if key not in roles]
+        tallies = _tally(series, keys)
+        sensors = _discover(where, {spelling[key]: tally for key, tally in tallies.items()}, layout, quality)
+    else:
+        tallies = _tally(series, [names.key(sensor.name) for sensor in sensors])
+        quality.dropped.clear()
+    ignored = set(map(names.key, layout.ignore))
+    absent = tuple(s.name for s in sensors if names.key(s.name) not in spelling.keys() - ignored)
+    if len(absent) == len(sensors):
+        close = names.suggestion(absent[:20], spelling.values())
+        raise InputError(f"{where}: it has none of the model's sensors ({names.listing(absent, 4)}); {close}")
+
+    for sensor in sensors:
+        _review(where, sensor, tallies[names.key(sensor.name)], quality)
+    found = [Run(bundle.name(len(tables) > 1), bundle.times()) for bundle in bundles]
+    for run, bundle in zip(found, bundles, strict=True):
+        quality.add_run(run.times)
+        quality.duplicates += sum(
+            int(np.sum(np.diff(s.times) == 0)) for s in bundle.strands if s.series.counted
+        )
+    quality.dropped = list(dict.fromkeys(quality.dropped))
+    quality.notes[:0] = _notes(by_table, layout)
+    plans = _plans(series, sensors, absent, layout)
+    return History(tuple(sensors), timed, found, absent, quality, [b.strands for b in bundles], plans)
+
+
+def _split(tables: list[Table], layout: Layout, dropped: list[Dropped]) -> list[list[Series]]:
+    """Files of one history write dates one way, so the file for the 13th settles that for the 12th."""
+    series: dict[Table, list[Series]] = {}
+    unsettled: dict[Table, AmbiguousDates] = {}
+    for table in tables:
+        try:
+            series[table] = split_table(table, layout, dropped)
+        except AmbiguousDates as error:
+            unsettled[table] = error
+    orders = {one.clock.order for some in series.values() for one in some if one.clock and one.clock.order}
+    for table, refusal in unsettled.items():
+        if len(orders) != 1:
+            raise refusal
+        series[table] = split_table(table, msgspec.structs.replace(layout, date_order=min(orders)), dropped)
+    return [series[table] for table in tables]
+
+
+def _all_or_none_timed(series: list[Series]) -> bool:
+    example = {bool(one.clock): one.table.name for one in series}
+    if len(example) == 2:
+        raise InputError(f"{example[False]}: it has no time column, and {example[True]} has; add one")
+    return True in example
+
+
+def _check_names(where: str, layout: Layout, spelling: dict[str, str], tables: list[Table]) -> None:
+    """These options may name a column or a tag, and one that only some of the files have."""
+    known = spelling | {names.key(column.name): column.name for table in tables for column in table.columns}
+    asked = [("--target", layout.target), ("--label", layout.label)]
+    asked += [("--ignore", name) for name in layout.ignore] + [
+        ("waveforms", name) for name in layout.waveforms
+    ]
+    for option, name in asked:
+        if name and names.key(name) not in known:
+            raise names.no_such_column(where, option, name, known.values())
+
+
+def _tally(series: list[Series], keys: list[str]) -> dict[str, Tally]:
+    tallies = {key: Tally() for key in keys}
+    for one in series:
+        columns = [
+            (tallies[key], c) for name, c in one.columns.items() if (key := names.key(name)) in tallies
+        ]
+        for start in range(0, one.height, TALLY_ROWS):
+            for tally, column in columns:
+                tally.add(column, one.timed_rows(start, start + TALLY_ROWS))
+    return tallies
+
+
+def _discover(where: str, tallies: dict[str, Tally], layout: Layout, quality: Quality) -> list[Sensor]:
+    waveforms = {names.key(name): waveform for name, waveform in layout.waveforms.items()}
+    sensors = []
+    for name, tally in tallies.items():
+        found = discover(name, tally, waveforms.get(names.key(name)))
+        if isinstance(found, Sensor):
+            sensors.append(found)
         else:
-            table = source if isinstance(source, pl.DataFrame) else pl.from_pandas(source, include_index=True)
-        time = layout.time or next((n for n, kind in table.schema.items() if kind == pl.Datetime), None)
-        timed = time is not None
-        roles = {time, layout.run, layout.target, layout.label, *layout.ignore}
-        sensors = sensors or [Sensor(n) for n, k in table.schema.items() if k.is_numeric() and n not in roles]
-        absent = tuple(sensor.name for sensor in sensors if sensor.name not in table.columns)
-        table = table.with_columns(pl.lit(None, pl.Float64).alias(name) for name in absent)
-        for part in table.partition_by(layout.run) if layout.run else [table]:
-            times = np.arange(len(part)) * float(layout.period or 1)
-            if time:
-                part = part.sort(time)
-                scale = 1e6 if part[time].dtype == pl.Datetime else 1
-                column = part[time].dt.epoch("us") if scale > 1 else part[time]
-                times = column.to_numpy() / scale
-            values = part.select(pl.col(s.name).cast(pl.Float64) for s in sensors).to_numpy(order="c")
-            target = part[layout.target].cast(pl.Float64).to_numpy() if layout.target else None
-            labels = part[layout.label].cast(pl.String).fill_null("").to_numpy() if layout.label else None
-            whole.append(Chunk(len(runs), times, values, target, labels))
-            runs.append(Run(str(len(runs)), times))
-    rows = sum(len(run.times) for run in runs)
-    return History(tuple(sensors or ()), rows, timed, runs, absent, Quality(rows=rows), whole)
+            quality.dropped.append(Dropped(name, found))
+    if not sensors:
+        why = "".join(f"; {dropped.name!r}: {dropped.reason}" for dropped in quality.dropped[:3])
+        raise InputError(f"{where}: no column holds a sensor's readings{why}")
+    return sensors
+
+
+def _review(where: str, sensor: Sensor, tally: Tally, quality: Quality) -> None:
+    written = sorted({*map(units.spelling, tally.units)})
+    if written and len(sensor.columns) == 1:
+        if tally.bare or (len(written) > 1 and not units.of(sensor)):
+            plain = " and with no unit" * bool(tally.bare)
+            raise InputError(
+                f"{where}: {sensor.name!r} has readings in {', '.join(written)}{plain}, and the unit to "
+                "use is not clear; export it as plain numbers"
+            )
+        quality.notes.append(f"{sensor.name} is read in {units.of(sensor) or written[0]}")
+    if share := 1 - tally.filled(sensor) / max(tally.cells, 1):
+        quality.missing[sensor.name] = share
+    if words := tally.status_words(sensor):
+        quality.status_words[sensor.name] = words
+
+
+def _notes(by_table: list[list[Series]], layout: Layout) -> list[str]:
+    """What holds for many files is said once. Folders are left out, since notes travel in the model."""
+    notes = []
+    for series in filter(None, by_table):
+        if clock := series[0].clock:
+            zone = f"in {layout.timezone}" * bool(clock.on_wall.any())
+            how = ", ".join(filter(None, [clock.meaning, clock.order, zone]))
+            notes.append(f"time is {names.listing(c.name for c in clock.columns)}" + f" ({how})" * bool(how))
+        else:
+            notes.append(f"no time column, so rows are {layout.period or 1:g} s apart")
+        notes += series[0].table.notes
+    return [note[0].upper() + note[1:] for note in dict.fromkeys(notes)][:20]
+
+
+def _plans(
+    series: list[Series], sensors: Sequence[Sensor], absent: tuple[str, ...], layout: Layout
+) -> dict[Series, Plan]:
+    firsts = itertools.accumulate((len(sensor.columns) for sensor in sensors), initial=0)
+    places = {
+        names.key(s.name): (first, s)
+        for first, s in zip(firsts, sensors, strict=False)
+        if s.name not in absent
+    }
+    plans = {}
+    for one in series:
+        columns = {names.key(name): column for name, column in one.columns.items()}
+        used = sorted(
+            ((*places[key], column) for key, column in columns.items() if key in places), key=lambda u: u[0]
+        )
+        target, label = (columns.get(names.key(name or "")) for name in (layout.target, layout.label))
+        plans[one] = Plan(
+            [(first, Encoder(sensor, one, column)) for first, sensor, column in used],
+            Encoder(Sensor(target.name), one, target) if target else None,
+            label,
+        )
+    return plans

@@ -1,0 +1,166 @@
+"""Text cells → numbers and words, block by block, so that a file is never held as text."""
+
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import polars as pl
+
+from kpcamon.history import units
+from kpcamon.history.table import Column, column_name
+
+_SIGN = r"[-+−–(]?"
+_EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
+_UNIT = r" ?(?:[\p{L}°%][^\s.,:;]{0,11}|deg [CF])"
+_DIGITS = {
+    "point": r"(?:[1-9][0-9]{0,2}(?:[, '’][0-9]{3})+|[0-9]+)(?:\.[0-9]*)?|\.[0-9]+",
+    "comma": r"(?:[1-9][0-9]{0,2}(?:[. '’][0-9]{3})+|[0-9]+)(?:,[0-9]*)?|,[0-9]+",
+}
+_NUMBER = {
+    mark: rf"^(?<sign>{_SIGN})(?<digits>(?:{digits}){_EXPONENT})(?<after>[-)]?)(?<unit>{_UNIT})?$"
+    for mark, digits in _DIGITS.items()
+}
+# A thousand and more under one decimal mark, and a little over one under the other.
+_EITHER = rf"^{_SIGN}[1-9][0-9]{{0,2}}[.,][0-9]{{3}}(?:[^0-9.,eE]|$)"
+_OTHER = {"point": "comma", "comma": "point"}
+_ASK = "say which is the decimal mark with --decimal point or --decimal comma"
+
+
+def read_columns(
+    header: Sequence[str],
+    blocks: Iterable[pl.DataFrame],
+    verbatim: Callable[[str], bool],
+    decimal: str | None,
+    usual_mark: str | None,
+) -> list[Column]:
+    """Read blocks of text cells. Columns whose name is `verbatim` hold names, even if they look like numbers.
+
+    A column's decimal mark is `decimal` if given, else the one that its own cells prove, else the one
+    that most other columns prove, else the `usual_mark` of the format.
+    """
+    readers = [_Reader(name, verbatim(name), decimal) for name in header]
+    for block in blocks:
+        for reader, cells in zip(readers, block, strict=True):
+            if not reader.mark and not reader.verbatim:
+                reader.mark = _proven_mark(cells)
+        votes = Counter(reader.mark for reader in readers if reader.mark)
+        for reader, cells in zip(readers, block, strict=True):
+            reader.mark = reader.mark or max(votes, key=votes.__getitem__, default=None)
+            reader.add(cells, usual_mark)
+    return [reader.column(position) for position, reader in enumerate(readers)]
+
+
+def _proven_mark(cells: pl.Series) -> str | None:
+    """The mark of the first cell that is a number under one mark only. That is nearly always an early one."""
+    for some in (cells.head(16), cells):
+        marked = _plain(some.filter(some.str.contains("[.,]")))
+        if marked.is_empty():
+            continue
+        point, comma = (marked.str.contains(_NUMBER[mark]).to_numpy() for mark in ("point", "comma"))
+        if (point != comma).any():
+            return "point" if point[(point != comma).argmax()] else "comma"
+    return None
+
+
+def _plain(text: pl.Series) -> pl.Series:
+    return text.str.normalize("NFKC").str.strip_chars()
+
+
+class _Reader:
+    def __init__(self, name: str, verbatim: bool, mark: str | None) -> None:
+        self.name, self.verbatim, self.mark = name, verbatim, mark
+        self.doubt: str | None = None
+        # These grow in place, where a list of pieces would need the column twice over to be joined.
+        self.numbers = array("d")
+        self.codes: list[tuple[int, np.ndarray, int]] = []  # first row, codes, first word
+        self.words = pl.Series([""])
+        self.units: set[str] = set()
+
+    def add(self, cells: pl.Series, usual_mark: str | None) -> None:
+        if not self.mark and not self.verbatim:
+            self._settle_mark(cells, usual_mark)
+        numbers = self._quick_numbers(cells)
+        if numbers.null_count() == cells.null_count():
+            values = numbers.to_numpy()
+        else:
+            values = numbers.to_numpy(writable=True)
+            self._add_rest(cells, (numbers.is_null() & cells.is_not_null()).arg_true().to_numpy(), values)
+        self.numbers.frombytes(values.data.cast("B"))
+
+    def _settle_mark(self, cells: pl.Series, usual_mark: str | None) -> None:
+        """Nothing in the file proves a mark. A column of nothing but 12.345 was written to three places."""
+        text = _plain(cells.drop_nulls())
+        either = text.filter(text.str.contains(_EITHER))
+        either = either.filter(either.str.contains(_NUMBER["point"]))
+        if either.is_empty():
+            return
+        self.mark = "comma" if "," in either[0] else "point"
+        has_whole = text.str.contains(r"^-?[1-9][0-9]{0,2}$").any()
+        if usual_mark == "point" == self.mark:
+            return
+        if has_whole or (self.mark == "comma" and usual_mark != "comma"):
+            self.doubt = f"has {either[0]!r}, which can be read in two ways; {_ASK}"
+
+    def _quick_numbers(self, cells: pl.Series) -> pl.Series:
+        if self.verbatim:
+            return cells.clear(len(cells)).cast(pl.Float64)
+        if self.mark == "comma":  # a point is left for the slow path to judge
+            cells = cells.str.replace(".", "_", literal=True).str.replace(",", ".", literal=True)
+        numbers = cells.cast(pl.Float64, strict=False)
+        if numbers.null_count() > cells.null_count() + len(cells) // 2:  # perhaps padded
+            return cells.str.strip_chars().cast(pl.Float64, strict=False)
+        return numbers
+
+    def _add_rest(self, cells: pl.Series, rows: np.ndarray, values: np.ndarray) -> None:
+        """Cells that are no plain numbers. Each distinct one is looked at once."""
+        rest = cells.gather(rows)
+        distinct = rest.unique(maintain_order=True)
+        index = rest.replace_strict(distinct, pl.Series(np.arange(len(distinct)))).to_numpy()
+        words = distinct.str.strip_chars(" \t\r\n\0\xa0\u3000").str.normalize("NFC")
+        if not self.verbatim:
+            numbers, words = self._spelled_numbers(words)
+            values[rows] = numbers[index]
+        kept = words.filter(words != "").unique(maintain_order=True)
+        if len(kept):
+            code = words.replace_strict(kept, pl.Series(np.arange(len(kept)) + 1), default=0).to_numpy()
+            codes = np.zeros(len(cells), np.min_scalar_type(len(kept)))
+            codes[rows] = code[index]
+            self.codes.append((len(self.numbers), codes, len(self.words) - 1))
+            self.words.append(kept)
+
+    def _spelled_numbers(self, words: pl.Series) -> tuple[np.ndarray, pl.Series]:
+        """Numbers with thousands marks, another minus or a unit, and what is left of each word."""
+        mark, text = self.mark or "point", _plain(words)
+        numbers = np.full(len(words), np.nan)
+        fits = text.str.contains(_NUMBER[mark])
+        contrary = text.filter(~fits & text.str.contains(_NUMBER[_OTHER[mark]]))
+        if len(contrary):
+            self.doubt = f"has {contrary[0]!r} among numbers with a decimal {mark}; use one mark throughout"
+        if not fits.any():
+            return numbers, words
+        digits, unit = pl.col("digits"), pl.col("unit").fill_null("")
+        negative = pl.col("sign").is_in(["-", "−", "–", "("]) | (pl.col("after") == "-")
+        thousands = "[, '’]" if mark == "point" else "[. '’]"
+        size = digits.str.replace_all(thousands, "").str.replace(",", ".", literal=True).cast(pl.Float64)
+        found = (
+            text.filter(fits)
+            .str.extract_groups(_NUMBER[mark])
+            .struct.unnest()
+            .select(number=pl.when(negative).then(-size).otherwise(size), unit=unit, row=fits.arg_true())
+        )
+        # The word of a state such as "2 running" always follows the same number, and a unit does not.
+        for suffix, count in found.group_by("unit").len().iter_rows():
+            if not suffix or units.is_unit(suffix) or (count >= 5 and suffix.startswith(" ")):
+                self.units.add(suffix)
+        found = found.filter(pl.col("unit").is_in(list(self.units)))
+        numbers[found["row"].to_numpy()] = found["number"].to_numpy()
+        return numbers, words.clone().scatter(found["row"], found["unit"])
+
+    def column(self, position: int) -> Column:
+        codes = np.zeros(len(self.numbers), np.min_scalar_type(len(self.words))) if self.codes else None
+        for start, some, first_word in self.codes:
+            assert codes is not None
+            codes[start : start + len(some)] = np.where(some, some.astype(np.int64) + first_word, 0)
+        name, named = column_name(self.name, position)
+        return Column(name, np.frombuffer(self.numbers), codes, self.words, named=named, doubt=self.doubt)

@@ -1,0 +1,102 @@
+"""A history, ready to be read run by run in chunks of rows."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kpcamon.history.quality import Quality
+from kpcamon.history.runs import Strand
+from kpcamon.history.series import Series
+from kpcamon.history.table import Column
+from kpcamon.history.values import Encoder, merge_equal_times
+from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.sensors import Sensor
+
+TILE_ROWS = 1024
+
+
+class Run(NamedTuple):
+    name: str
+    times: Floats  # of every row, rising
+
+
+class Chunk(NamedTuple):
+    run: int
+    times: Floats  # (n,)
+    values: Floats  # (n, C): NaN for an empty cell, BAD for a status word or bad quality
+    target: Floats | None  # (n,): NaN where there is none
+    labels: NDArray[np.object_] | None  # (n,) of str: "" where there is none
+
+
+class Plan(NamedTuple):
+    """What one series gives to a chunk."""
+
+    encoders: list[tuple[int, Encoder]]  # each with its first column in `values`
+    target: Encoder | None
+    label: Column | None
+
+
+@dataclass
+class History:
+    sensors: tuple[Sensor, ...]
+    timed: bool  # if not, a row's time is its number in its run × the period
+    runs: list[Run]
+    absent: tuple[str, ...]  # sensors that were asked for and that no file has
+    quality: Quality
+    _strands: list[list[Strand]]
+    _plans: dict[Series, Plan]
+
+    @property
+    def rows(self) -> int:
+        return self.quality.rows
+
+    def chunks(self, rows: int = 65536) -> Iterator[Chunk]:
+        """Run by run, in time order. Every call starts again, and every chunk has arrays of its own."""
+        width = sum(len(sensor.columns) for sensor in self.sensors)
+        targeted = any(plan.target for plan in self._plans.values())
+        labelled = any(plan.label for plan in self._plans.values())
+        for number, (run, strands) in enumerate(zip(self.runs, self._strands, strict=True)):
+            for start in range(0, len(run.times), rows):
+                times = run.times[start : start + rows].copy()
+                target = np.full(len(times), np.nan) if targeted else None
+                labels = np.full(len(times), "", object) if labelled else None
+                chunk = Chunk(number, times, np.full((len(times), width), np.nan), target, labels)
+                for strand in strands:
+                    _fill(chunk, strand, self._plans[strand.series])
+                yield chunk
+
+
+def _fill(chunk: Chunk, strand: Strand, plan: Plan) -> None:
+    start = int(np.searchsorted(strand.times, chunk.times[0]))
+    stop = int(np.searchsorted(strand.times, chunk.times[-1], side="right"))
+    if start == stop:
+        return
+    times, rows = strand.times[start:stop], strand.select(start, stop)
+    aligned = np.array_equal(times, chunk.times)
+    if plan.encoders:
+        columns = [first + i for first, encoder in plan.encoders for i in range(encoder.width)]
+        pieces = [encoder(rows) for _, encoder in plan.encoders]
+        if aligned and len(columns) == chunk.values.shape[1]:
+            _side_by_side(pieces, chunk.values)
+        else:
+            at, values = merge_equal_times(times, _side_by_side(pieces, np.empty((len(times), len(columns)))))
+            chunk.values[np.searchsorted(chunk.times, at)[:, None], columns] = values
+    if plan.target and chunk.target is not None:
+        at, values = merge_equal_times(times, plan.target(rows))
+        known = np.isfinite(values[:, 0])
+        chunk.target[np.searchsorted(chunk.times, at[known])] = values[known, 0]
+    if plan.label and chunk.labels is not None:
+        texts, index = plan.label.spelled(rows)
+        labels = np.array(texts, object)[index]
+        chunk.labels[np.searchsorted(chunk.times, times[labels != ""])] = labels[labels != ""]
+
+
+def _side_by_side(pieces: list[Floats], out: Floats) -> Floats:
+    """Columns → rows, a tile at a time, which keeps the writes in the cache."""
+    for start, stop in itertools.pairwise(range(0, len(out) + TILE_ROWS, TILE_ROWS)):
+        np.concatenate([piece[start:stop] for piece in pieces], axis=1, out=out[start:stop])
+    return out

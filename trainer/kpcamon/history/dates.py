@@ -1,0 +1,157 @@
+"""Dates and clock times as people write them → seconds."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.errors import InputError
+
+DAY = 86_400
+
+_MONTHS = (
+    "jan|ene|gen|jän",
+    "feb|fév|fev",
+    "mar|mär|mrz|mrt",
+    "apr|avr|abr",
+    "may|mai|mei|mag|maj",
+    "jun|juin|giu",
+    "jul|juil|lug",
+    "aug|aoû|ago",
+    "sep|set",
+    "oct|okt|ott|out",
+    "nov",
+    "dec|dez|déc|dic",
+)
+# Abbreviations that mean one offset everywhere, in hours. CST, IST and BST do not.
+_ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
+_ZONES |= {"mez": 1, "mesz": 2, "jst": 9, "est": -5, "edt": -4, "mdt": -6, "pdt": -7}
+
+_PART = r"[0-9]{1,4}|\p{L}{3,10}"
+_DATE = rf"(?<a>{_PART})[-/., 年]+(?<b>{_PART})[-/., 月]+(?<c>[0-9]{{1,4}})[.日]?"
+_CLOCK = (
+    r"(?<hour>[0-9]{1,5})[-:.](?<minute>[0-5][0-9])(?:[-:.](?<second>[0-5][0-9]|60)(?:[.,:](?<fraction>[0-9]+))?)?"
+    r" ?(?:(?<half>[ap])\.?m\.?)? ?(?<zone>[a-z]{1,5})?"
+    r" ?(?:(?<sign>[-+])(?<hours>[01]?[0-9]):?(?<minutes>[0-5][0-9])?)?(?: utc| ?\[.*\]| \(.*\))?"
+)
+_STAMP = rf"^(?:{_DATE}(?:[t _.,-]+|$))?(?:{_CLOCK})?$"
+_REWRITES = (
+    (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
+    (r"^([a-z]{3} +\d+) (\d+:\S+(?: [a-z]+)?) (\d{4})$", "$1 $3 $2"),  # C's ctime
+    (r"^((?:19|20)\d\d)(\d\d)(\d\d)[t _-]?(\d\d):?(\d\d):?(\d\d)", "$1-$2-$3 $4:$5:$6"),
+    (r"^((?:19|20)\d\d)(\d\d)(\d\d)(?:[t _-]?(\d\d):?(\d\d))?$", "$1-$2-$3 $4:$5"),
+    (r" :$", ""),
+)
+
+
+class AmbiguousDates(InputError):
+    """Another file of the same history may settle it."""
+
+
+class Stamps(NamedTuple):
+    """For each text, NaN where it has no such part."""
+
+    day: Floats  # midnight, in seconds since 1970 on the writer's clock
+    clock: Floats  # seconds since midnight
+    offset: Floats  # seconds ahead of UTC
+    order: str | None = None  # of day and month, where these dates proved it
+
+
+def share_of_stamps(text: pl.Series) -> tuple[float, float]:
+    """The shares of texts that have the shape of a date, and of a clock time."""
+    fields = _fields(text)
+    with_colon = fields["hour"].is_not_null() & (fields["c"].is_not_null() | fields["text"].str.contains(":"))
+    return fields["c"].is_not_null().sum() / len(text), with_colon.sum() / len(text)
+
+
+def parse(where: str, text: pl.Series, order: str | None, zone_given: bool) -> Stamps:
+    """`where` names the file and column. `zone_given` lets unknown zone abbreviations stand for that zone."""
+    if stamps := _parse_iso(text):
+        return stamps
+    fields = _fields(text)
+    day, proven = _days(where, fields.filter(pl.col("c").is_not_null()).unique(["a", "b", "c"]), order)
+    hour, minute, second, hours, minutes = (
+        pl.col(name).cast(pl.Int64) for name in ("hour", "minute", "second", "hours", "minutes")
+    )
+    hour = pl.when(pl.col("half").is_null()).then(hour).otherwise(hour % 12 + 12 * (pl.col("half") == "p"))
+    fraction = ("0." + pl.col("fraction")).cast(pl.Float64).fill_null(0)
+    clock = hour * 3600 + minute * 60 + second.fill_null(0) + fraction
+    written = (hours * 3600 + minutes.fill_null(0) * 60) * pl.when(pl.col("sign") == "-").then(-1).otherwise(
+        1
+    )
+    offset = written.fill_null(pl.col("zone").replace_strict(_ZONES, default=None) * 3600)
+    fields = fields.join(day, on=["a", "b", "c"], how="left", maintain_order="left")
+    fields = fields.with_columns(clock=clock, offset=offset)
+    unknown = fields.filter(pl.col("zone").is_not_null() & pl.col("offset").is_null())
+    if len(unknown) and not zone_given:
+        raise InputError(
+            f"{where} has {unknown['text'][0]!r}, whose zone is not clear; name it with --timezone"
+        )
+    sound = pl.col("c").is_null() | (pl.col("day").is_not_null() & (pl.col("clock").fill_null(0) <= DAY))
+    parts = fields.select(pl.when(sound).then(name).cast(pl.Float64) for name in ("day", "clock", "offset"))
+    return Stamps(parts["day"].to_numpy(), parts["clock"].to_numpy(), parts["offset"].to_numpy(), proven)
+
+
+def _parse_iso(text: pl.Series) -> Stamps | None:
+    """The commonest spelling, several times faster. The first text is the empty one that every column has."""
+    if not text[1:].str.contains(r"^[12][0-9]{3}-[0-9-]{5}[T ][0-9:]{8}(?:\.[0-9]+)?(?:Z|\+00:00)?$").all():
+        return None
+    plain = text.str.replace("T", " ", literal=True).str.strip_suffix("Z").str.strip_suffix("+00:00")
+    times = plain.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False, cache=False)
+    if times.null_count() > 1:
+        return None
+    micros = times.dt.epoch("us").to_numpy()
+    day = np.floor(micros / (DAY * 1e6)) * DAY
+    utc = (text.str.len_bytes() > plain.str.len_bytes()).to_numpy()
+    return Stamps(day, (micros - day * 1e6) / 1e6, np.where(utc, 0.0, np.nan))
+
+
+def _fields(text: pl.Series) -> pl.DataFrame:
+    plain = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(" {2,}", " ")
+    for pattern, replacement in _REWRITES:
+        plain = plain.str.replace(pattern, replacement)
+    return plain.str.extract_groups(_STAMP).struct.unnest().with_columns(text=text)
+
+
+def _days(where: str, dates: pl.DataFrame, order: str | None) -> tuple[pl.DataFrame, str | None]:
+    """Each distinct (a, b, c) with its midnight, and the order of day and month if they prove one."""
+    a, b, c = (pl.col(name).cast(pl.Int64, strict=False) for name in "abc")
+    year_first = pl.col("a").str.contains("^[0-9]{4}$")
+    unclear = dates.filter(~year_first & a.is_not_null() & b.is_not_null()).sort("text")
+    proven = _order(where, unclear.select("text", a, b, c), order) if len(unclear) else None
+    month_first = ~year_first & (a.is_null() | (b.is_not_null() & ((proven or order) == "month-first")))
+    year = pl.when(year_first).then(a).when(c < 70).then(c + 2000).when(c < 100).then(c + 1900).otherwise(c)
+    month = pl.when(month_first).then(_month("a")).otherwise(_month("b"))
+    day = pl.when(year_first).then(c).when(month_first).then(b).otherwise(a)
+    date = pl.format("{}-{}-{}", year, month, day).str.to_date("%Y-%m-%d", strict=False)
+    return dates.select("a", "b", "c", day=date.dt.epoch("s")), proven
+
+
+def _month(name: str) -> pl.Expr:
+    named = (pl.when(pl.col(name).str.contains(f"^(?:{word})")).then(i + 1) for i, word in enumerate(_MONTHS))
+    return pl.coalesce(pl.col(name).cast(pl.Int64, strict=False), *named)
+
+
+def _order(where: str, dates: pl.DataFrame, given: str | None) -> str | None:
+    a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
+    proofs = {"day-first": dates.filter(a > 12, b <= 12), "month-first": dates.filter(b > 12, a <= 12)}
+    proof = {order: rows["text"][0] for order, rows in proofs.items() if len(rows)}
+    if dates.select((c.max() < 100) & (c.n_unique() > a.n_unique()) & (c.n_unique() > 2)).item():
+        raise InputError(
+            f"{where} has {dates['text'][0]!r}, whose year is not clear; export four-digit years"
+        )
+    if len(proof) == 2:
+        raise InputError(
+            f"{where} has both {' and '.join(map(repr, proof.values()))}; write all dates one way"
+        )
+    if given and proof and given not in proof:
+        raise InputError(
+            f"{where} has {next(iter(proof.values()))!r}, which is not {given}; check --date-order"
+        )
+    if not given and not proof and len(either := dates.filter(a != b, a <= 12)):
+        raise AmbiguousDates(
+            f"{where} has dates such as {either['text'][0]!r}, which could be day-first or month-first; "
+            "say which with --date-order day-first or --date-order month-first"
+        )
+    return next(iter(proof), None)

@@ -1,0 +1,145 @@
+"""CSV and its relatives → a header and blocks of text cells."""
+
+import codecs
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+
+import polars as pl
+
+from kpcamon.history.header import HEAD_ROWS, Header, find_header, is_number, is_time
+from kpcamon.history.table import check_width
+from kpcamon_agent.errors import InputError
+
+MAX_ROW_BYTES = 64 << 20
+# With more to choose from, a short header's "°C" is too often taken for Korean or Arabic.
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252", "cp1251", "cp932", "gb18030"]
+SEPARATORS = "\t;|, "
+
+
+def read_delimited(
+    where: str, raw: Iterator[bytes], encoding: str | None
+) -> tuple[Header, Iterator[pl.DataFrame], str]:
+    """The header, the rows below it (with one spare column, to catch long rows), and the separator."""
+    blocks = _whole_rows(where, _as_utf8(where, raw, encoding))
+    first = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
+    if first.count(0, 0, 4096) > min(len(first), 4096) // 4 or re.search(rb"[\x01-\x08]", first[:4096]):
+        raise InputError(f"{where}: not a table; save it as CSV, Parquet or xlsx")
+    hint = re.match(rb'"?sep=([\t -~])"?[,;\t]*\n', first, re.IGNORECASE)
+    lines = first[hint.end() if hint else 0 :].split(b"\n", HEAD_ROWS)
+    head = [_outline(line) for line in lines[:HEAD_ROWS]]
+    separator = hint[1].decode() if hint else max(SEPARATORS, key=lambda s: _values(where, head, s))
+    rows, ends = _split(where, head, separator)
+    check_width(where, max(map(len, rows), default=0))
+    header = find_header(where, rows)
+    body = b"\n".join(lines[ends[header.above] :])
+    width = len(header.names) + 1
+    cells = (_parse(where, block, separator, width) for block in itertools.chain([body], blocks))
+    return header, cells, separator
+
+
+def _as_utf8(where: str, raw: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
+    """The text with \\n for line ends. ASCII needs no decoding, and most history is nothing else."""
+    decoder = None
+    for block in raw:
+        if decoder is None and (encoding or not block.isascii() or b"\0" in block[:4]):
+            try:
+                decoder = codecs.getincrementaldecoder(encoding or _encoding(block))("replace")
+                "".encode(encoding or "ascii")
+            except LookupError:
+                raise InputError(f"{where}: {encoding!r} is no encoding; try utf-8 or cp1252") from None
+        text = decoder.decode(block).encode(errors="replace") if decoder else block
+        # A \r\n that is cut in two makes an empty row, and those are skipped.
+        yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+
+
+def _encoding(block: bytes) -> str:
+    """Judged by the first line that is not ASCII, so a header reads the same whatever is below it."""
+    import chardet
+
+    line = next(line for line in block.splitlines() if not line.isascii() or b"\0" in line[:4])
+    return chardet.detect(line, include_encodings=ENCODINGS)["encoding"] or "utf-8"
+
+
+def _whole_rows(where: str, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Cut at line ends, but not at one inside quotes."""
+    held = b""
+    for block, following in itertools.pairwise(itertools.chain(blocks, [None])):
+        held += block or b""
+        end = held.rfind(b"\n") + 1 if following is not None else len(held)
+        if following is not None and _is_quoted(held):
+            odd = held.count(b'"', 0, end) % 2
+            while odd and end:
+                start = held.rfind(b"\n", 0, end - 1) + 1
+                odd, end = (odd + held.count(b'"', start, end)) % 2, start
+        if end:
+            yield held[:end]
+            held = held[end:]
+        if len(held) > MAX_ROW_BYTES:
+            limit = f"{MAX_ROW_BYTES >> 20} MiB"
+            raise InputError(f"{where}: a row is longer than {limit}; look for a quote that is never closed")
+
+
+def _is_quoted(block: bytes) -> bool:
+    """A quote opens a cell somewhere. Otherwise any that there are mean inches."""
+    first = block.find(b'"')
+    return first == 0 or (first > 0 and bool(re.compile(rb'[\n\t;|, ]"').search(block, first - 1)))
+
+
+def _outline(line: bytes) -> str:
+    """A line of the head, without the bulk of its waveforms or the # that numpy puts before a header."""
+    text = line.decode(errors="replace").removeprefix("# ").replace("\0", "")
+    return re.sub(r"\[[-+\d.,eE ]{64,}\]", "[]", text) + "\n"
+
+
+def _split(where: str, lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
+    """Rows of cells, and how many lines the first 0, 1, 2, ... rows take."""
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, ends = [], [0]
+    try:
+        for row in reader:
+            rows.append([cell.strip() for cell in row])
+            ends.append(reader.line_num)
+    except csv.Error:  # an overlong cell, which a wrong separator gives too
+        if not rows and separator == ",":
+            raise InputError(f"{where}: the first line is no row of a table; save it as CSV") from None
+    return rows, ends
+
+
+def _values(where: str, head: list[str], separator: str) -> float:
+    """How many numbers and times a separator sets free. Blanks also cut up dates, so they count for less."""
+    lines = [line[:2000] for line in head if line.strip()]
+    rows, _ = _split(where, lines[len(lines) // 2 :][:12], separator)
+    values = sum(is_number(cell) or is_time(cell) for row in rows for cell in row)
+    if separator == " ":
+        return 0.45 * values
+    return values + 0.5 * all(len(row) > 1 for row in rows) + 0.5 * (separator in "".join(lines[:1]))
+
+
+def _parse(where: str, block: bytes, separator: str, width: int) -> pl.DataFrame:
+    quoted = _is_quoted(block)
+    if separator == " ":
+        block = b"\n".join(b" ".join(line.split()) for line in block.split(b"\n"))
+    elif quoted and (b' "' in block or b'" ' in block):
+        mark = re.escape(separator.encode())
+        block = re.sub(rb'(?m)(?:^|(?<=%s)) *("(?:[^"]|"")*+") *(?=%s|$)' % (mark, mark), rb"\1", block)
+    try:
+        return pl.read_csv(
+            io.BytesIO(block),
+            has_header=False,
+            separator=separator,
+            quote_char='"' if quoted else None,
+            schema={str(i): pl.String for i in range(width)},
+            missing_columns="insert",
+            extra_columns="ignore",
+            truncate_ragged_lines=True,
+            raise_if_empty=False,
+        )
+    except pl.exceptions.PolarsError:
+        stray = next((line for line in block.split(b"\n") if line.count(b'"') % 2), b"")[:60]
+        place = f" in the row that starts {stray.decode(errors='replace')!r}" if stray else ""
+        raise InputError(f"{where}: a quote is out of place{place}; close it, or double it") from None

@@ -1,0 +1,49 @@
+"""Column names: their one spelling, and finding the one that the user meant."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from kpcamon_agent.errors import InputError
+
+_TIME_WORDS = (
+    "time|date|stamp|ts|t|dt|epoch|unix|elapsed|utc|local|iso|sample|source|s|sec|seconds|ms|us|ns|min|h"
+    "|zeit|uhr|stempel|datum|tijd|tid|heure|temps|horodatage|fecha|hora|data|ora|czas|дата|время|时间|日時|時刻"
+)
+_TIME_NAME = re.compile(
+    rf"(?!(?:s|sec|ms|us|ns|min|h|sample|source|data|t)$)(?:[\W_]*(?:{_TIME_WORDS}))+[\W_]*"
+)
+
+
+def tidy(name: str) -> str:
+    """A name as it is shown and saved. Spreadsheets wrap headers, and macOS splits accents off."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("\0", "").split())
+
+
+def key(name: str) -> str:
+    """What two names have in common when they mean the same column."""
+    return unicodedata.normalize("NFKC", tidy(name)).casefold()
+
+
+def names_time(name: str) -> bool:
+    """True for `Date/Time`, `timestamp_ms` or `Time (s)`, and not for `Cycle time`."""
+    return len(name) < 32 and bool(_TIME_NAME.fullmatch(key(name)))
+
+
+def suggestion(wanted: Iterable[str], known: Iterable[str]) -> str:
+    """The end of a message about missing names: the near misses, or else what there is."""
+    names = {key(name): name for name in known}
+    close = [match for name in wanted for match in difflib.get_close_matches(key(name), names)]
+    if close:
+        return f"did you mean {listing(names[match] for match in dict.fromkeys(close))}?"
+    return f"there is {listing(names.values())}"
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    quoted = [repr(name[:80]) for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def no_such_column(where: str, option: str, name: str, known: Iterable[str]) -> InputError:
+    return InputError(f"{where}: {option} names {name!r}, which is no column; {suggestion([name], known)}")

@@ -1,0 +1,89 @@
+"""One file or frame in memory, whatever its format, before any column has a role."""
+
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from kpcamon.history import names
+from kpcamon_agent.core.arrays import Floats, Ints
+from kpcamon_agent.errors import InputError
+
+MAX_COLUMNS = 20_000
+
+Rows: TypeAlias = Ints | slice
+
+
+class Numbers(Protocol):
+    """An array, or a column of a Parquet file that is read as it is needed."""
+
+    def __getitem__(self, rows: Rows, /) -> Floats: ...
+
+
+@dataclass(eq=False)
+class Column:
+    """Each cell is a number, a word, a number with a word (its unit), or neither (empty).
+
+    Words are kept once and referred to by code, so a few status words cost a column one byte a row, and
+    work on text is done for each distinct word, not for each cell.
+    """
+
+    name: str
+    numbers: Numbers  # NaN where a cell has none
+    codes: NDArray[np.integer] | None = None  # into `words`; 0 where a cell has none
+    words: pl.Series = field(default_factory=lambda: pl.Series([""]))  # may repeat
+    bursts: pl.LazyFrame | None = None  # a column of lists
+    clock: Literal["wall", "utc"] | None = None  # a column typed as times: `numbers` are seconds since 1970
+    named: bool = True
+    flagged: bool = False  # a quality column has been applied to it
+    doubt: str | None = None  # why `numbers` cannot be trusted; an error only if they are used
+
+    def trusted(self, where: str) -> Numbers:
+        if self.doubt:
+            raise InputError(f"{where}: column {self.name!r} {self.doubt}")
+        return self.numbers
+
+    def spelled(self, rows: Rows) -> tuple[list[str], Ints]:
+        """Cells as names (of runs, tags or labels): the distinct texts, and the index of each row's."""
+        text = pl.Series(self.numbers[rows], nan_to_null=True).cast(pl.String).fill_null("")
+        if self.codes is not None:
+            text += self.words.gather(self.codes[rows])
+        text = text.str.replace(r"^(-?\d+)\.0+$", "$1")
+        distinct = text.unique(maintain_order=True)
+        index = text.replace_strict(distinct, pl.Series(np.arange(len(distinct))), return_dtype=pl.Int64)
+        return distinct.to_list(), index.to_numpy()
+
+
+@dataclass(eq=False)
+class Table:
+    name: str
+    height: int
+    columns: list[Column]
+    notes: list[str] = field(default_factory=list)
+
+    def find(self, *wanted: str) -> Column | None:
+        """The column with the first of these names that any has."""
+        by_key = {names.key(column.name): column for column in reversed(self.columns)}
+        return next((by_key[key] for key in map(names.key, wanted) if key in by_key), None)
+
+    def require(self, option: str, name: str) -> Column:
+        if column := self.find(name):
+            return column
+        raise names.no_such_column(self.name, option, name, (column.name for column in self.columns))
+
+
+def column_name(name: str, position: int) -> tuple[str, bool]:
+    """A column's name, and whether it had one of its own."""
+    name = names.tidy(name)
+    if not name or name.startswith(("Unnamed: ", "__index_level_")):  # what pandas calls a nameless one
+        return f"column_{position + 1}", False
+    return name, True
+
+
+def check_width(where: str, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise InputError(
+            f"{where}: {width:,} columns or tags, and the limit is {MAX_COLUMNS:,}; export one machine's"
+        )
