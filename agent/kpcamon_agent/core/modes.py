@@ -1,0 +1,182 @@
+"""Naming a fault: the likeliest of the learned signatures, or `unknown` when even that one does not fit."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from kpcamon_agent.core.arrays import Bools, Floats, Ints, Part, require_shape
+from kpcamon_agent.core.kernel import chunks
+from kpcamon_agent.core.prediction import running_weights
+from kpcamon_agent.core.scores import UNKNOWN_MODE
+from kpcamon_agent.core.smoothing import smooth
+
+NORMAL_MODE = "normal"
+# The degrees of freedom of each signature's Student t.
+TAILS = 20.0
+# One step counts against a mode by at most this log-likelihood, so that neither a spike nor a fault that
+# has ended outweighs the steps that follow.
+MOST_EVIDENCE = 20.0
+# A step of less than this share of the usual one is as good as none.
+STILL = 0.05
+# Surprises level off at this many healthy deviations, so a large fault is known by its direction alone.
+LEVEL = 3.0
+# A fault keeps its name from this much smaller than it was recorded at, to this much larger.
+SIZES = (-0.3, 2.0)
+
+
+class Symptoms(Part, frozen=True):
+    """Readings to 2R symptoms: R whitened surprises, then how lively each of the R columns is.
+
+    A surprise is what a healthy machine would not have done after the step before. It points at a fault's
+    cause, whereas the readings wander off with its effects. Liveliness shows a stuck or a noisy signal.
+    """
+
+    columns: tuple[int, ...]  # the R columns that are read
+    centre: Floats  # (R,)
+    now: Floats  # (R, R)
+    before: Floats  # (R, R); zero where the order of the rows says nothing
+    usual_step: Floats  # (R,)
+    liveliness: Floats  # (2, R): its healthy mean, and the gain that standardises it
+
+    def __post_init__(self) -> None:
+        size = len(self.columns)
+        for name in ("centre", "usual_step"):
+            require_shape(name, getattr(self, name), size)
+        for name in ("now", "before"):
+            require_shape(name, getattr(self, name), size, size)
+        require_shape("liveliness", self.liveliness, 2, size)
+
+    def of(self, readings: Floats, previous: Floats, first: Bools) -> Floats:
+        """Symptoms (..., 2R) of readings (..., R). Where `first` (..., 1) is set there is no step before."""
+        previous = np.where(first, readings, previous)
+        surprise = (readings - self.centre) @ self.now - (previous - self.centre) @ self.before
+        surprise /= np.sqrt(1 + np.vecdot(surprise, surprise) / (LEVEL**2 * len(self.columns)))[..., None]
+        lively = (liveliness(readings - previous, self.usual_step) - self.liveliness[0]) * self.liveliness[1]
+        return np.concatenate([surprise, np.where(first, 0.0, lively)], axis=-1)
+
+
+def liveliness(step: Floats, usual: Floats) -> Floats:
+    return np.log(np.minimum(np.abs(step) / usual, 1e3) + STILL)
+
+
+class Signatures(Part, frozen=True):
+    """For each of K modes, how single symptoms are spread, and how their moving average is."""
+
+    means: Floats  # (K, 2R)
+    roots: Floats  # (R, K, R): each mode's whitening of the surprises
+    slopes: Floats  # (R, K): the log-likelihood of liveliness is linear
+    offsets: Floats  # (K,)
+    wander: Floats  # (K, Q, 2R): the directions in which an average may stray, scaled to what is forgiven
+
+    def __post_init__(self) -> None:
+        count, size = self.offsets.size, self.slopes.shape[0]
+        require_shape("means", self.means, count, 2 * size)
+        require_shape("roots", self.roots, size, count, size)
+        require_shape("slopes", self.slopes, size, count)
+        require_shape("wander", self.wander, count, self.wander.size // (2 * size * count), 2 * size)
+
+    @cached_property
+    def _centres(self) -> Floats:
+        return np.einsum("kr,rks->ks", self.means[:, : len(self.roots)], self.roots)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _growth(self) -> tuple[Floats, Floats]:
+        """Each mode's mean surprise (K, 2R), and the gauge that measures an average along it."""
+        shifts = self.means - self.means[0]
+        shifts[:, len(self.roots) :] = 0
+        gauges = shifts - np.einsum("kq,kqr->kr", np.vecdot(self.wander, shifts[:, None]), self.wander)
+        return shifts, gauges / (np.vecdot(gauges, shifts)[:, None] + 1e-9)
+
+    def evidence(self, symptoms: Floats) -> Floats:
+        """Log-likelihoods (n, K) of symptoms (n, 2R), counted from the likeliest mode's."""
+        size = len(self.roots)
+        white = (symptoms[:, :size] @ self.roots.reshape(size, -1)).reshape(len(symptoms), -1, size)
+        white -= self._centres
+        logs = symptoms[:, size:] @ self.slopes + self.offsets
+        logs -= (TAILS + size) / 2 * np.log1p(np.vecdot(white, white) / TAILS)
+        return np.maximum(logs - logs.max(axis=1, keepdims=True), -MOST_EVIDENCE)  # type: ignore[no-any-return]
+
+    def misfit(self, average: Floats, mode: Ints) -> Floats:
+        """Squared Mahalanobis distances (...) of averaged symptoms (..., 2R), each from its own mode."""
+        shifts, gauges = self._growth
+        away = average - self.means[mode]
+        away -= np.vecdot(away, gauges[mode]).clip(*SIZES)[..., None] * shifts[mode]
+        forgiven = np.vecdot(self.wander[mode], away[..., None, :])
+        return np.vecdot(away, away) - np.vecdot(forgiven, forgiven)  # type: ignore[no-any-return]
+
+
+class Modes(Part, frozen=True):
+    """A stream's state is its count of steps, its last readings, its evidence and its average symptoms.
+
+    In an alarm the answer is a fault or `unknown`. Outside one it is `normal`, unless a fault that fits
+    leads `normal` by more than `margin`.
+    """
+
+    names: tuple[str, ...]  # normal, the K - 1 faults, unknown
+    symptoms: Symptoms
+    signatures: Signatures
+    span: int  # steps over which evidence is averaged
+    symptom_span: int
+    limits: Floats  # (K,) of the misfit
+    margin: float
+
+    def __post_init__(self) -> None:
+        require_shape("limits", self.limits, len(self.names) - 1)
+        require_shape("means", self.signatures.means, self.limits.size, 2 * len(self.symptoms.columns))
+        if (self.names[0], self.names[-1]) != (NORMAL_MODE, UNKNOWN_MODE) or min(self._spans) < 1:
+            raise ValueError("modes run from normal to unknown, and their spans are 1 or more")
+        if len({name.strip().casefold() for name in self.names} - {""}) != len(self.names):
+            raise ValueError(f"each mode needs a name of its own, but they are {', '.join(self.names)}")
+
+    def renamed(self, mapping: Mapping[str, str]) -> "Modes":
+        """The same modes under new names. ValueError if an old name is no fault, or a new one is taken."""
+        faults = self.names[1:-1]
+        for old in mapping:
+            if old not in faults:
+                raise ValueError(f"there is no fault mode {old!r}: the model has {', '.join(faults)}")
+        return msgspec.structs.replace(self, names=tuple(mapping.get(name, name) for name in self.names))
+
+    @cached_property
+    def _spans(self) -> Floats:
+        return np.repeat([float(self.span), self.symptom_span], self.signatures.means.shape)
+
+    @cached_property
+    def _columns(self) -> Ints:
+        return np.array(self.symptoms.columns)
+
+    def start(self) -> Floats:
+        return np.zeros(1 + len(self._columns) + len(self._spans))
+
+    def advance(self, state: Floats, values: Floats, live: Bools, alarm: Bools) -> Ints:
+        """Indices (T, B) into `names`, for values (T, B, C). `state` (B, N) is updated in place."""
+        mode = np.empty(live.shape, dtype=np.int64)
+        for steps in chunks(len(live), live.shape[1] * self.signatures.means.size):
+            mode[steps] = self._advance(state, values[steps][..., self._columns], live[steps], alarm[steps])
+        return mode
+
+    def _advance(self, state: Floats, readings: Floats, live: Bools, alarm: Bools) -> Ints:
+        last, averages = state[:, 1 : 1 + len(self._columns)], state[:, 1 + len(self._columns) :]
+        count, weight = running_weights(live, state[:, 0], self._spans)
+        previous = np.concatenate(
+            [last[None].copy(), smooth(readings, live[..., None].astype(float), last)[:-1]]
+        )
+        symptoms = self.symptoms.of(readings, previous, count <= 1)
+        evidence = self.signatures.evidence(symptoms.reshape(live.size, -1)).reshape(*live.shape, -1)
+        smoothed = smooth(np.concatenate([evidence, symptoms], axis=-1), weight, averages)
+        evidence, average = smoothed[..., : len(self.limits)], smoothed[..., len(self.limits) :]
+        misfit = self.signatures.misfit(average, evidence.argmax(axis=-1))
+        return self.decide(evidence, misfit, count[..., 0], alarm)
+
+    def decide(self, evidence: Floats, misfit: Floats, count: Floats, alarm: Bools) -> Ints:
+        """The verdict on evidence (..., K) and the likeliest mode's misfit, averaged for `count` steps."""
+        best = evidence.argmax(axis=-1)
+        fits = (best > 0) & (misfit * settled(count, self.symptom_span) <= self.limits[best])
+        sure = (evidence.max(axis=-1) - evidence[..., 0]) * settled(count, self.span) > self.margin
+        return np.where(fits & (alarm | sure), best, alarm * len(self.limits))
+
+
+def settled(count: Floats, span: int) -> Floats:
+    """About the variance of a full average, as a share of that of one which has seen `count` steps."""
+    return np.minimum(count / (2 * span - 1), 1.0)

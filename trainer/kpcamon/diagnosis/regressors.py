@@ -1,0 +1,77 @@
+"""Ridge, PLS and linear SVR, each fitted at many strengths at once for cross-validation to choose from."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from kpcamon_agent.core.arrays import Floats
+
+# For a target of unit variance, and inputs whose variances sum to about one. The strongest comes first.
+PENALTIES = 10.0 ** -np.arange(0, 7.5, 0.5)
+SVR_PENALTIES = PENALTIES[2::2]
+SVR_TUBE = 0.05
+PLS_COMPONENTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+
+
+class Problem:
+    """Inputs (n, K) and a target (n,), centred and turned so that the inputs are uncorrelated."""
+
+    def __init__(self, x: Floats, y: Floats) -> None:
+        self.x_mean, self.y_mean = x.mean(axis=0), float(y.mean())
+        self.centred, self.y = x - self.x_mean, y - self.y_mean
+        variances, self.axes = np.linalg.eigh(self.centred.T @ self.centred / len(x))
+        self.variances = variances.clip(0)
+        self.covariances = self.y @ self.centred @ self.axes / len(x)
+
+    @cached_property
+    def x(self) -> Floats:
+        return self.centred @ self.axes  # type: ignore[no-any-return]
+
+    def solve(self, regressor: str) -> tuple[Floats, Floats]:
+        """Weights (K, P) and intercepts (P,) on the inputs as given, for each of P strengths."""
+        turned, offsets = REGRESSORS[regressor](self)
+        weights = self.axes @ turned
+        return weights, self.y_mean + offsets - self.x_mean @ weights
+
+
+def ridge(problem: Problem) -> tuple[Floats, Floats]:
+    weights = problem.covariances[:, None] / (problem.variances[:, None] + PENALTIES)
+    return weights, np.zeros(len(PENALTIES))
+
+
+def pls(problem: Problem) -> tuple[Floats, Floats]:
+    """With one target, PLS is least squares within a growing Krylov space (Helland, 1988)."""
+    variances, covariances = problem.variances + PENALTIES[-1] / 100, problem.covariances
+    steps = np.zeros((len(variances), 0))  # orthonormal under the inputs' covariance
+    path = [np.zeros(len(variances))]
+    for _ in range(PLS_COMPONENTS[-1]):
+        step = covariances - variances * path[-1]
+        if len(path) <= len(variances) and step @ step > 1e-24:
+            for _ in range(2):  # once is not enough in floating point
+                step -= steps @ ((variances * step) @ steps)
+            steps = np.column_stack([steps, step / np.sqrt(step @ (variances * step))])
+        path.append(steps @ (covariances @ steps))
+    return np.column_stack([path[count] for count in PLS_COMPONENTS]), np.zeros(len(PLS_COMPONENTS))
+
+
+def svr(problem: Problem, rounds: int = 40) -> tuple[Floats, Floats]:
+    """Minimise mean(max(|error| - tube, 0)) + penalty·|w|²/2, by ADMM (Boyd and others, 2011, section 6.1).
+
+    Every round reuses one factorisation for all the penalties. Coordinate descent, as in liblinear, needs
+    thousands of passes over kernel components, whose variances span eight decades.
+    """
+    x, y = problem.x, problem.y[:, None]
+    reach = 0.25  # the step of ADMM, about the size of an error
+    gain = 1 / (len(x) * (problem.variances[:, None] + reach * SVR_PENALTIES))
+    error, dual = np.zeros((2, len(x), len(SVR_PENALTIES)))
+    for _ in range(rounds):
+        goal = y + error - dual
+        weights, offsets = gain * (x.T @ goal), goal.mean(axis=0)
+        moved = x @ weights + offsets - y + dual
+        dual = np.sign(moved) * (np.abs(moved) - SVR_TUBE).clip(0, reach)
+        error = moved - dual
+    return weights, offsets
+
+
+REGRESSORS: dict[str, Callable[[Problem], tuple[Floats, Floats]]] = {"ridge": ridge, "pls": pls, "svr": svr}
