@@ -1,80 +1,24 @@
 """JSON and bare values → frames, as an `Extractor` describes."""
 
-import json
 import re
-import string
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterable
 from datetime import tzinfo
-from operator import methodcaller
 from typing import Any
-
-import msgspec
 
 from kpcamon_agent.core.sensors import BAD, to_state
 from kpcamon_agent.core.waveform import MIN_SAMPLES
-from kpcamon_agent.payloads.formats import Extractor, Keys
-from kpcamon_agent.payloads.frames import BARE, Frame, Unusable, check_count, excerpt
+from kpcamon_agent.payloads.formats import Extractor
+from kpcamon_agent.payloads.frames import BARE, MAX_LABEL, Frame, Unusable, check_count
+from kpcamon_agent.payloads.json_text import PLAIN, columns, getter, parse_json
 from kpcamon_agent.payloads.times import read_time
 
 # These bound the search for every name. A search for a model's sensors goes only where they lead.
 MAX_DEPTH = 32
 MAX_FIELDS = 20_000
-MAX_PATH = 256
 
-_decode = msgspec.json.Decoder().decode
-_PRINTF_NAN = re.compile(r"(?<=[:,\[]) *-?(?:nan|inf|Inf)(?= *[,}\]])")
 _CONTAINERS = (dict, list)
-Getter = Callable[[Mapping[str, Any]], Any]
-
-
-def parse_json(payload: bytes) -> Any:
-    """The payload's JSON, or its text if it is a bare word."""
-    try:
-        try:
-            return _decode(payload)
-        except (msgspec.DecodeError, ValueError):
-            return _parse_leniently(payload)
-    except RecursionError:
-        raise Unusable("too_deep", "JSON nested hundreds of levels deep") from None
-
-
-def _parse_leniently(payload: bytes) -> Any:
-    """NaN, 1e999 or a stray byte in one field must not cost the others."""
-    text = payload.decode("utf-8-sig", "replace").strip("\0" + string.whitespace)
-    if text.startswith(("{", "[", '"')):
-        with suppress(ValueError):
-            return json.loads(_PRINTF_NAN.sub("NaN", text), parse_int=_integer, strict=False)
-    elif text.isprintable() and "\ufffd" not in text:
-        with suppress(ValueError):
-            return float(text)
-        return text
-    raise Unusable("malformed", f"neither JSON nor a plain value: {excerpt(payload)}")
-
-
-def _integer(digits: str) -> float:
-    return int(digits) if len(digits) < 40 else BAD
-
-
-def getter(keys: Keys) -> Getter:
-    """A function that gives the value of the first of `keys` that an object has, or None."""
-    dotted = [key.split(".") for key in keys if "." in key]
-    if len(keys) == 1 and not dotted:
-        return methodcaller("get", keys[0])
-
-    def get(source: Mapping[str, Any]) -> Any:
-        for key in keys:
-            if key in source:
-                return source[key]
-        for path in dotted:
-            found: Any = source
-            for step in path:
-                found = found.get(step) if type(found) is dict else None
-            if found is not None:
-                return found
-        return None
-
-    return get
+ByTime = dict[Any, dict[str, Any]]  # fields by their item's time as written; under None, those with none
+_MANY_ITEMS = 6
 
 
 def _parents(names: Iterable[str]) -> set[str]:
@@ -87,8 +31,9 @@ class JsonDecoder:
         """`names` are the fields that are wanted; with `everything`, all the others are as well."""
         self.layout, self.local, self.everything = layout, local, everything
         self.opened = _parents(names)
-        # Where values stand beside the time, a sensor that is called "ts" stays a sensor.
+        # Where values stand beside the time, a sensor that is called "ts" or "quality" stays a sensor.
         self.time_keys = tuple(key for key in layout.time if layout.values or key not in names)
+        self.judged_keys = () if any(key in names for key in layout.quality) else layout.value
         self.good = {to_state(word) for word in layout.good}
         self.item_keys = frozenset(key.split(".")[0] for key in (*layout.value, *layout.status))
         if layout.status:  # OPC UA leaves a null value out
@@ -129,8 +74,9 @@ class JsonDecoder:
         by_time = self._fields_by_time(record)
         raw = self.time(record)
         time = read_time(self.time(root) if raw is None else raw, self.local, now)
-        scope = self.scope(record)
-        about = (record, root), self.machine(record), f"{scope}." if type(scope) is str else ""
+        machine, name = self.machine(record), self.scope(record)
+        scope = f"{name[:MAX_LABEL]}." if type(name) is str else ""
+        about = (record, root), None if machine is None else f"{scope}{machine}"[:MAX_LABEL], scope
         frames = []
         for raw, fields in by_time.items():
             if fields:
@@ -139,9 +85,8 @@ class JsonDecoder:
                 frames.append(Frame(own if own and (own > 0 or time is None) else time, fields, *about))
         return frames
 
-    def _fields_by_time(self, record: dict[str, Any]) -> dict[Any, dict[str, Any]]:
-        """Fields by the time that their item gives, as written; under None those that give none."""
-        by_time: dict[Any, dict[str, Any]] = {None: {}}
+    def _fields_by_time(self, record: dict[str, Any]) -> ByTime:
+        by_time: ByTime = {None: {}}
         if not self.layout.values:
             if self.layout.name:
                 self._add_items([record], by_time)
@@ -160,22 +105,41 @@ class JsonDecoder:
             return {raw: dict.fromkeys(fields, BAD) for raw, fields in by_time.items()}
         return by_time
 
-    def _add_record(self, record: dict[str, Any], by_time: dict[Any, dict[str, Any]]) -> None:
+    def _add_record(self, record: dict[str, Any], by_time: ByTime) -> None:
         self._add_object("", record, by_time, 0)
         fields = by_time[None]
         if not self.item_keys.isdisjoint(record):  # one value, named by its topic
             fields[BARE] = value = self._checked_value(record)
-            fields.update((key, value) for key in self.layout.value if key in fields)
+            fields.update((key, value) for key in self.judged_keys if key in fields)
         if self.everything:
             for key in self.time_keys:
                 fields.pop(key, None)
 
-    def _add_items(self, items: list[Any], by_time: dict[Any, dict[str, Any]]) -> None:
+    def _add_items(self, items: list[Any], by_time: ByTime) -> None:
+        if self._add_alike(None, items, by_time):
+            return
         for item in items:
             if type(item) is dict and type(name := self.name(item)) in (str, int):
                 self._add_item(str(name), item, by_time)
 
-    def _add_item(self, name: str, item: dict[str, Any], by_time: dict[Any, dict[str, Any]]) -> None:
+    def _add_alike(self, names: list[str] | None, items: list[Any], by_time: ByTime) -> bool:
+        """Take a list of good items of one shape in a few sweeps, at a third of the cost of one by one."""
+        table = columns(items) if len(items) >= _MANY_ITEMS else None
+        if not table or self.errors(table) or self.status(table):
+            return False
+        names, values, times = names or self.name(table), self.value(table), self.time(table) or (None,)
+        if not (names and values) or set(map(type, names)) != {str} or not self.opened.isdisjoint(names):
+            return False
+        if not all(map(self._is_good_quality, set(self.quality(table) or ()))):
+            return False
+        if len(set(times)) == 1:
+            by_time.setdefault(times[0], {}).update(zip(names, values, strict=True))
+        else:
+            for name, value, raw in zip(names, values, times, strict=True):
+                by_time.setdefault(raw, {})[name] = value
+        return True
+
+    def _add_item(self, name: str, item: dict[str, Any], by_time: ByTime) -> None:
         raw = self.time(item)
         if type(raw) in _CONTAINERS:
             raw = None
@@ -184,18 +148,22 @@ class JsonDecoder:
             fields = by_time[raw] = {}
         value = fields[name] = self._checked_value(item)
         if name in self.opened:
-            parts = {None: fields}
+            parts: ByTime = {None: {}}
             self._add_object(f"{name}.", item, parts, 1)
             self._add_nested(name, value, parts, 1)
-            if value == BAD:
-                fields.update((f"{name}.{key}", BAD) for key in item)
+            for own, part in parts.items():
+                checked = dict.fromkeys(part, BAD) if value == BAD else part
+                by_time.setdefault(raw if own is None else own, {}).update(checked)
 
-    def _add_object(
-        self, prefix: str, values: dict[str, Any], by_time: dict[Any, dict[str, Any]], depth: int
-    ) -> None:
+    def _add_object(self, prefix: str, values: dict[str, Any], by_time: ByTime, depth: int) -> None:
         fields = by_time[None]
-        for key, value in values.items():
-            name = prefix + key
+        names = [prefix + key for key in values] if prefix else list(values)
+        if PLAIN.issuperset(map(type, values.values())):
+            fields.update(zip(names, values.values(), strict=True) if prefix else values)
+            return
+        if self._add_alike(names, list(values.values()), by_time):
+            return
+        for name, value in zip(names, values.values(), strict=True):
             if type(value) is dict and not self.item_keys.isdisjoint(value):
                 self._add_item(name, value, by_time)
             else:
@@ -203,9 +171,9 @@ class JsonDecoder:
                 if type(value) in _CONTAINERS:
                     self._add_nested(name, value, by_time, depth + 1)
 
-    def _add_nested(self, name: str, value: Any, by_time: dict[Any, dict[str, Any]], depth: int) -> None:
+    def _add_nested(self, name: str, value: Any, by_time: ByTime, depth: int) -> None:
         if name not in self.opened:
-            if not self.everything or len(name) > MAX_PATH:
+            if not self.everything or len(name) > MAX_LABEL:
                 return
             if type(value) is list and len(value) >= MIN_SAMPLES:  # a waveform is one value
                 return
@@ -230,8 +198,9 @@ class JsonDecoder:
         if self.layout.status and not _is_good_status(self.status(item)):
             return False
         quality = self.quality(item)
-        if quality is None:
-            return True
+        return quality is None or self._is_good_quality(quality)
+
+    def _is_good_quality(self, quality: object) -> bool:
         word = "true" if quality is True else to_state(quality)
         return word in self.good or word.startswith("good")
 

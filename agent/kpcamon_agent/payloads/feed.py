@@ -9,6 +9,7 @@ from kpcamon_agent.config import Asset, SensorSource
 from kpcamon_agent.core.sensors import BAD, LARGEST, Sensor, to_number, to_state
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.payloads.frames import BARE
+from kpcamon_agent.payloads.json_text import PLAIN
 from kpcamon_agent.yamlfile import near_miss
 
 _AS_NAMED = SensorSource()
@@ -31,7 +32,7 @@ class Correction:
     def __call__(self, value: Any) -> Any:
         if isinstance(value, list):
             return [self._scaled(sample) for sample in value] if self.scales else value
-        if self.words and value is not None and value != BAD:
+        if self.words and type(value) in PLAIN and value != BAD:
             value = self.words.get(_word(value), value)
         return self._scaled(value) if self.scales else value
 
@@ -90,18 +91,22 @@ class Feed:
         """What the publisher calls a sensor."""
         return self.asset.tag_prefix + (self.source(name).tag or name)
 
-    def tables(self) -> dict[str, dict[str, str]]:
-        """For each topic pattern, the sensor that each field is.
+    def field(self, name: str) -> str:
+        """A sensor's name among a frame's fields. Under {sensor}, that part of the topic comes first."""
+        source = self.source(name)
+        path = (source.path or "").removeprefix("$.")
+        if path and "{sensor}" in (source.topic or self.asset.topic or ""):
+            return f"{self.tag(name)}.{path}"
+        return path or self.tag(name)
 
-        Under a pattern with {sensor}, a field's name is that part of the topic, a dot, and its path.
-        """
+    def tables(self) -> dict[str, dict[str, str]]:
+        """For each topic pattern, the sensor that each field is."""
         tables: dict[str, dict[str, str]] = {self.asset.topic: {}} if self.asset.topic else {}
         for name in self.asset.sensors if self.sensors is None else self.sensors:
             topic = self.source(name).topic or self.asset.topic
             if topic is None:
                 raise self._fault(f"sensor {name!r} has no topic; give it one, or give the asset one")
-            path = (self.source(name).path or "").removeprefix("$.")
-            field = f"{self.tag(name)}.{path}" if path and "{sensor}" in topic else path or self.tag(name)
+            field = self.field(name)
             other = tables.setdefault(topic, {}).setdefault(field, name)
             if other != name:
                 raise self._fault(f"{other!r} and {name!r} both read {field!r}; give each its own tag")

@@ -23,6 +23,7 @@ REASONS = (
     "internal_error",
 )
 MAX_RECORDS = 10_000  # in one message
+MAX_LABEL = 256  # characters that count of a name which many values share, so that none multiplies the work
 BARE = ""  # the name of a value that comes with none
 
 
@@ -36,7 +37,7 @@ class Frame(NamedTuple):
     time: float | None  # None if the payload has no time, NaN if it has one that cannot be read
     fields: dict[str, Any]
     labels: tuple[Mapping[str, Any], ...] = ()  # where `where` and `asset_from` look, nearest first
-    source: object = None  # differs between machines that share a topic
+    source: str | None = None  # differs between machines that share a topic
     scope: str = ""  # put before a field's name, gives its full name
 
 

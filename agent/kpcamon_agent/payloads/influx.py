@@ -5,7 +5,7 @@ from datetime import UTC
 from typing import Any
 
 from kpcamon_agent.core.sensors import BAD
-from kpcamon_agent.payloads.frames import Frame, Unusable, check_count, excerpt
+from kpcamon_agent.payloads.frames import MAX_LABEL, Frame, Unusable, check_count, excerpt
 from kpcamon_agent.payloads.times import read_time
 
 # Possessive throughout, so that no input makes a match backtrack.
@@ -33,13 +33,13 @@ def decode(payload: bytes, now: float) -> list[Frame]:
 
 def _frame(point: re.Match[str], now: float) -> Frame:
     measurement, tag_set, field_set, time = point.groups()
-    name = _unescape(measurement)
+    name = _unescape(measurement)[:MAX_LABEL]
     tags = {_unescape(key): _unescape(value) for key, value in _TAG.findall(tag_set)}
     fields = {
         _unescape(key) if "\\" in key else key: _value(value) for key, value in _FIELD.findall(field_set)
     }
     labels = {"name": name, "measurement": name, "tags": tags}
-    return Frame(read_time(time, UTC, now), fields, (labels,), tags, f"{name}.")
+    return Frame(read_time(time, UTC, now), fields, (labels,), (name + tag_set)[:MAX_LABEL], f"{name}.")
 
 
 def _unescape(text: str) -> str:

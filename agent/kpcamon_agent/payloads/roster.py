@@ -1,37 +1,50 @@
 """The machines that traffic has named, and whether each one's data really comes from one machine."""
 
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
 
 from kpcamon_agent.config import MAX_NAME, Config, is_asset_name
 from kpcamon_agent.payloads.frames import Unusable, excerpt
 
-# A sensor's source may change, as when a host is renamed. Twice within this many readings is two machines.
-SETTLED = 100
+SETTLED = 100  # readings in a row that make a source the owner of a sensor
 MAX_SENSORS = 10_000
 
 
+@dataclass(slots=True)
+class _Supply:
+    """Where a sensor's readings come from. One change is a renamed host; going to and fro is two machines."""
+
+    source: str
+    owner: str | None = None
+    run: int = 0
+    changes: int = 0  # since it last got a new owner
+
+    def accepts(self, source: str) -> bool:
+        if source != self.source:
+            self.source, self.run, self.changes = source, 0, self.changes + 1
+        self.run += 1
+        if self.run == SETTLED and source != self.owner:
+            self.owner, self.changes = source, 0
+        return self.changes < 2 or source == self.owner
+
+
 class Machine:
-    __slots__ = ("_sources", "entry", "name", "time")
+    __slots__ = ("_supplies", "entry", "name", "time")
 
     def __init__(self, entry: int, name: str) -> None:
         self.entry, self.name = entry, name
         self.time: float | None = None  # the latest readable payload time
-        self._sources: dict[str, list[Any]] = {}  # sensor: [source, readings since it changed, mixed]
+        self._supplies: dict[str, _Supply] = {}
 
-    def require_one_source(self, sensors: Iterable[str], source: object) -> None:
+    def require_one_source(self, sensors: Iterable[str], source: str) -> None:
         """Refuse to blend machines that share a topic and their tag names."""
         mixed = None
         for sensor in sensors:
-            state = self._sources.get(sensor)
-            if state is None:
-                if len(self._sources) < MAX_SENSORS:
-                    self._sources[sensor] = [source, SETTLED, False]
-                continue
-            if state[0] != source:
-                state[:] = source, 0, state[1] < SETTLED
-            state[1] += 1
-            if state[2] and state[1] < SETTLED:
+            supply = self._supplies.get(sensor)
+            if supply is None:
+                if len(self._supplies) < MAX_SENSORS:
+                    self._supplies[sensor] = _Supply(source, run=1)
+            elif not supply.accepts(source):
                 mixed = sensor
         if mixed is not None:
             raise Unusable(

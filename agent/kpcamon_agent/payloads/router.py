@@ -42,11 +42,11 @@ class Router:
     ) -> None:
         self._drop, self._limits = drop, config.limits
         self._max_bytes = config.limits.max_payload_bytes
-        self._feeds = [Feed(i, *pair) for i, pair in enumerate(zip(config.assets, sensors, strict=True))]
-        self._directory = Directory(self._feeds)
+        self.feeds = [Feed(i, *pair) for i, pair in enumerate(zip(config.assets, sensors, strict=True))]
+        self._directory = Directory(self.feeds)
         self._roster = Roster(config)
         self._shortcuts: dict[str, WholeObject | None] = {}
-        self._topics_per_machine = 2 * max(len(feed.first_column) for feed in self._feeds) + 8
+        self._topics_per_machine = 2 * max(len(feed.first_column) for feed in self.feeds) + 8
         self.filters = self._directory.filters()
         self.outgoing: list[tuple[str, bytes]] = []
         self._sparkplug: Sparkplug | None = None
@@ -61,7 +61,7 @@ class Router:
 
     def holds(self, entry: int) -> dict[str, float]:
         """Seconds for which each sensor's value stands, where the config or the format says."""
-        return self._feeds[entry].holds()
+        return self.feeds[entry].holds()
 
     def inherit(self, old: "Router") -> None:
         """Take over Sparkplug births and the names that traffic gave, from the router before a reload."""
@@ -69,9 +69,9 @@ class Router:
             self._sparkplug.inherit(old._sparkplug)
         moved = {
             was.entry: feed.entry
-            for was in old._feeds
+            for was in old.feeds
             if not was.asset.name
-            for feed in self._feeds
+            for feed in self.feeds
             if feed.asset == was.asset
         }
         for name, machine in old._roster.machines.items():
@@ -91,7 +91,7 @@ class Router:
             if readings and topic not in self._shortcuts:
                 self._learn_shortcut(topic, readings[0].machine)
             return [
-                (machine.entry, machine.name, time, *self._feeds[machine.entry].encode(values))
+                (machine.entry, machine.name, time, *self.feeds[machine.entry].encode(values))
                 for machine, time, values in readings
             ]
         except Exception as error:  # a fault in one decoder must not blind every other asset
@@ -169,7 +169,7 @@ class Router:
                 raise Unusable("no_value", "a new asset starts with its first good value")
             machine = self._roster.admit(feed.entry, name)
         if frame.source is not None and not asset.where:
-            machine.require_one_source(values, (frame.scope, frame.source))
+            machine.require_one_source(values, frame.source)
         if not untimed:
             machine.time = time
         elif time is not None and machine.time and abs(now - machine.time) > self._limits.max_clock_skew:
@@ -187,8 +187,8 @@ class Router:
             reason, detail = (
                 grave[0] if grave else min((p.args for p in problems), key=lambda p: p[0] == "no_value")
             )
-        elif any(match.subscription.chooses for match, _ in frames):
-            reason, detail = "other_machine", "it fits no asset's `where`"
+        elif frames and (labels := frames[0][0].subscription.labels(frames[0][1])):
+            reason, detail = "other_machine", f"no asset's `where` fits {labels}"
         else:
             reason, detail = "no_value", _NO_VALUE
         self._drop(reason, f"{excerpt(topic)}: {detail}")

@@ -5,12 +5,12 @@ from datetime import UTC
 from typing import Any
 
 from kpcamon_agent.core.sensors import BAD, to_number
-from kpcamon_agent.payloads.extractor import parse_json
-from kpcamon_agent.payloads.frames import Frame, Unusable, check_count, excerpt
+from kpcamon_agent.payloads.frames import MAX_LABEL, Frame, Unusable, check_count, excerpt
+from kpcamon_agent.payloads.json_text import parse_json
 from kpcamon_agent.payloads.times import read_time
 
 _RELATIVE_BELOW = 2**28
-_MAX_BASE_NAME = 256
+_SIMPLE = {"n", "u", "v"}
 
 
 def decode(payload: bytes, now: float) -> list[Frame]:
@@ -23,15 +23,23 @@ def decode(payload: bytes, now: float) -> list[Frame]:
     check_count(len(pack))
     base: dict[str, Any] = {"bn": "", "bt": 0, "bv": 0, "bs": 0}
     groups: dict[tuple[str, str, float], dict[str, Any]] = {}
+    current: dict[str, Any] | None = None  # the group of the records that have only a name and a value
     for record in pack:
         if type(record) is not dict:
             continue
+        name, value = record.get("n", ""), record.get("v")
+        if current and name and type(name) is str and type(value) is float and _SIMPLE.issuperset(record):
+            current[name] = value
+            continue
         if not base.keys().isdisjoint(record):
+            current = None
             base = {key: record.get(key, value) for key, value in base.items()}
-        prefix, name, value = base["bn"], record.get("n", ""), _value(record, base)
-        if value is not None and type(name) is type(prefix) is str and len(prefix) <= _MAX_BASE_NAME:
+        prefix, value = base["bn"], _value(record, base)
+        if value is not None and type(name) is type(prefix) is str and len(prefix) <= MAX_LABEL:
             key = prefix, prefix if name else "", _sum(base["bt"], record.get("t", 0))
             groups.setdefault(key, {})[name or prefix] = value
+            if name and "t" not in record and not base["bv"]:
+                current = groups[key]
     return [
         Frame(_time(time, now), fields, ({"bn": prefix},), prefix, scope)
         for (prefix, scope, time), fields in groups.items()

@@ -9,6 +9,7 @@ from typing import Any
 from kpcamon_agent.core.sensors import BAD
 from kpcamon_agent.payloads import sparkplug_metrics as wire
 from kpcamon_agent.payloads.frames import Frame, Unusable, check_count
+from kpcamon_agent.payloads.times import LATEST
 
 REBIRTH_INTERVAL = 60.0
 MAX_REMEMBERED = 32 << 20  # bytes, roughly, for all nodes, devices and metrics
@@ -42,7 +43,7 @@ class _Node:
 
     def clock(self, now: float) -> float | None:
         """The time by the node's own clock. An NDEATH was written at connection, so its time is no use."""
-        return self.stamp / 1000 + max(now - self.arrival, _TICK) if self.stamp else None
+        return (time := _seconds(self.stamp)) and time + max(now - self.arrival, _TICK)
 
 
 class Sparkplug:
@@ -77,7 +78,7 @@ class Sparkplug:
             node.seq = None
             return self._bury(node, list(node.devices), node.clock(now)), news
 
-        time = message.timestamp / 1000 or None
+        time = _seconds(message.timestamp)
         lost = self._follow(node, kind, message, time, now)
         if kind == "DDEATH":
             return lost + self._bury(node, [home], time), news
@@ -157,7 +158,7 @@ class Sparkplug:
             why = Unusable(
                 "waiting_for_birth", "no Sparkplug birth explains it: restart the node or set rebirth: true"
             )
-        return [Frame(stamp / 1000 or None, fields) for stamp, fields in by_time.items()], why
+        return [Frame(_seconds(stamp), fields) for stamp, fields in by_time.items()], why
 
     def _named(
         self, metrics: Iterable[Any], folder: str, device: _Device, birth: bool
@@ -181,6 +182,10 @@ class Sparkplug:
                 device.aliases[metric.alias] = name
         device.types[name] = device.types.get(name) or metric.datatype
         return name
+
+
+def _seconds(stamp: int) -> float | None:
+    return None if not stamp else stamp / 1000 if stamp < LATEST * 1000 else math.nan
 
 
 def _no_values(device: _Device, time: float | None) -> Frame:

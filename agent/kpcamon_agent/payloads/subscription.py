@@ -9,9 +9,10 @@ from typing import Any
 from kpcamon_agent.core.sensors import to_state
 from kpcamon_agent.core.waveform import MIN_SAMPLES
 from kpcamon_agent.payloads import influx, senml
-from kpcamon_agent.payloads.extractor import Getter, JsonDecoder, getter
+from kpcamon_agent.payloads.extractor import JsonDecoder
 from kpcamon_agent.payloads.feed import Feed
-from kpcamon_agent.payloads.frames import BARE, Frame
+from kpcamon_agent.payloads.frames import BARE, MAX_LABEL, Frame, Unusable, excerpt
+from kpcamon_agent.payloads.json_text import Getter, getter
 from kpcamon_agent.payloads.times import zone
 from kpcamon_agent.payloads.topics import Pattern
 
@@ -32,7 +33,7 @@ def _label(get: Getter, frame: Frame) -> str | None:
 
 def _plain(label: object) -> str:
     """A label as text, less the separator that ends a SenML base name."""
-    return label.rstrip("/:") if isinstance(label, str) else to_state(label)
+    return label[:MAX_LABEL].rstrip("/:") if isinstance(label, str) else to_state(label)
 
 
 class Tap:
@@ -106,28 +107,29 @@ class Subscription:
             return self.pattern.filters(None if self._everything else ())
         return self.pattern.filters(tap.feed.tag(name) for tap in self.taps for name in tap.table.values())
 
-    @property
-    def chooses(self) -> bool:
-        return bool(self._by_labels)
+    def labels(self, frame: Frame) -> str:
+        """What a frame has for the keys by which entries choose their machine."""
+        keys = {key: None for keys in self._by_labels for key in keys}
+        return ", ".join(f"{key}: {excerpt(_label(_label_getter(key), frame))}" for key in keys)
 
     def has_names_from(self, start: str) -> bool:
         at = bisect_left(self._names, start)
         return at < len(self._names) and self._names[at].startswith(start)
 
     def frames(self, payload: bytes, level: str | None, now: float) -> list[Frame]:
-        frames = self.decode(payload, now)
+        try:
+            frames = self.decode(payload, now)
+        except RecursionError:
+            raise Unusable("too_deep", "JSON nested hundreds of levels deep") from None
         return frames if level is None else [self._under(level, frame) for frame in frames]
 
     def _under(self, level: str, frame: Frame) -> Frame:
         """A frame from the topic whose {sensor} is `level`, with its fields named after that."""
-        if not self.has_names_from(f"{level}."):
-            for name in (BARE, "value"):
-                if name in frame.fields:  # what stands beside it, such as its unit, is no sensor
-                    return Frame(frame.time, {level: frame.fields[name]}, frame.labels)
-        fields = {
-            level if name in (BARE, level) else f"{level}.{name}": value
-            for name, value in frame.fields.items()
-        }
+        own = next((name for name in (BARE, "value", level) if name in frame.fields), None)
+        fields = {} if own is None else {level: frame.fields[own]}
+        # What stands beside a value, such as its unit, is no sensor unless the config says so.
+        if (own is None and self._everything) or self.has_names_from(f"{level}."):
+            fields.update((f"{level}.{name}", value) for name, value in frame.fields.items() if name)
         return Frame(frame.time, fields, frame.labels)
 
     def fields(self, frame: Frame) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime, tzinfo
 
 # In seconds this is the year 5138 and in milliseconds 1973, so a time's size tells its unit.
-_LATEST = 1e11
+LATEST = 1e11
 
 
 def zone(name: str) -> tzinfo:
@@ -26,13 +26,13 @@ def zone(name: str) -> tzinfo:
 def read_time(raw: object, local: tzinfo, now: float) -> float | None:
     """An epoch in s, ms, µs or ns, or ISO 8601 text. None for no time, and NaN for an unreadable one."""
     try:
-        if type(raw) is str:
+        if type(raw) is str and len(raw) <= 64:
             if raw[4:5] == "-" or "T" in raw:
                 return _read_iso(raw, local, now)
             raw = (int(raw) if raw.isdigit() else float(raw)) if raw else None
         if type(raw) is int or type(raw) is float:
             for per_second in (1, 1000, 1_000_000, 1_000_000_000):
-                if 0 <= raw < _LATEST * per_second:
+                if 0 <= raw < LATEST * per_second:
                     return raw / per_second
     except (ValueError, OverflowError):
         return math.nan
@@ -47,4 +47,4 @@ def _read_iso(text: str, local: tzinfo, now: float) -> float:
         time, again = (moment.replace(tzinfo=local, fold=fold).timestamp() for fold in (0, 1))
         if abs(again - now) < abs(time - now):
             time = again
-    return time if 0 <= time < _LATEST else math.nan
+    return time if 0 <= time < LATEST else math.nan
