@@ -43,6 +43,7 @@ class Sensor(Part, frozen=True):
     hold: float = 0.0  # seconds for which a value stands when no newer one comes
     low: float = 0.0  # training range of the first column
     high: float = 0.0
+    unit: str = ""  # where the history's cells carried one, so that other files can be converted to it
     states: tuple[str, ...] = ()
     waveform: Waveform | None = None
 

@@ -1,0 +1,90 @@
+"""Steps with holes → steps that can be scored: what holds, what is lost, and when the machine is off."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kpcamon_agent.core.arrays import Bools, Floats, Ints, Part
+from kpcamon_agent.core.scores import OFF, SCORING, STALE, WARMING_UP
+from kpcamon_agent.core.sensors import BAD, Sensor
+from kpcamon_agent.core.streaks import carry
+
+
+class OffCondition(Part, frozen=True):
+    """The machine is off while a column is below, or above, a value."""
+
+    column: int
+    value: float
+    below: bool = True
+
+
+class Held(NamedTuple):
+    values: Floats  # (T, B, C); void where lost
+    fresh: Bools  # (T, B, C): reported in this very step
+    lost: Bools  # (T, B, C)
+    state: Ints  # (T, B): SCORING where the step can be scored
+    gap: Bools  # (T, B): the step follows a silence, or is the first
+
+
+def most_lost(sensors: int) -> int:
+    """How many sensors may be estimated from the rest: a fifth of them or one, while two are left."""
+    return min(max(1, sensors // 5), max(0, sensors - 2))
+
+
+class Holding:
+    """A value stands for its sensor's hold. After that the sensor is lost, and is estimated from the others.
+
+    Estimating beats holding on: a stale value breaks the relations between sensors and looks like a fault.
+    Only when too many are lost to estimate do old values bridge the hole, for `patience` seconds at most.
+    A stream's state is its first and last time, then each column's last value and the time of that.
+    """
+
+    def __init__(
+        self,
+        sensors: Sequence[Sensor],
+        patience: float,
+        off: OffCondition | None,
+        holds: Mapping[str, float] | None = None,
+    ) -> None:
+        widths = [len(sensor.columns) for sensor in sensors]
+        self.first_columns = np.cumsum([0, *widths[:-1]])
+        self.holds = np.repeat([(holds or {}).get(sensor.name, sensor.hold) for sensor in sensors], widths)
+        self.bridges = np.maximum(self.holds, patience)
+        self.patience, self.off, self.most_lost = patience, off, most_lost(len(sensors))
+
+    def start(self) -> Floats:
+        return np.concatenate([[np.inf, -np.inf], np.full(len(self.holds), BAD), np.zeros(len(self.holds))])
+
+    def advance(self, state: Floats, times: Floats, values: Floats) -> Held:
+        first, last = state[:, 0], state[:, 1]
+        last_values, last_times = state[:, 2 : 2 + len(self.holds)], state[:, 2 + len(self.holds) :]
+        gap = times - np.concatenate([last[None], times[:-1]]) > self.patience
+        np.minimum(first, times[0], out=first)
+        last[...] = times[-1]
+
+        fresh = np.isfinite(values)
+        status = np.full(times.shape, SCORING)
+        if fresh.all():
+            lost = ~fresh
+            last_values[...], last_times[...] = values[-1], times[-1, :, None]
+        else:
+            said = ~np.isnan(values)
+            values = carry(values, said, last_values)
+            now = np.broadcast_to(times[..., None], values.shape)
+            age, bad = now - carry(now, said, last_times), np.isinf(values)
+            lost = bad | (age > self.holds)
+            lost = np.where(self._too_many(lost)[..., None], bad | (age > self.bridges), lost)
+            blind = self._too_many(lost)
+            status[blind] = np.where(times - first < self.patience, WARMING_UP, STALE)[blind]
+        if self.off:
+            reading = values[..., self.off.column]
+            stopped = reading < self.off.value if self.off.below else reading > self.off.value
+            known = ~lost[..., self.off.column]
+            # A stopped machine's last word is that it stopped: do not estimate it back into running.
+            status[stopped & (known | np.isfinite(reading) & (status == SCORING))] = OFF
+        return Held(values, fresh, lost, status, gap)
+
+    def _too_many(self, lost: Bools) -> Bools:
+        too_many: Bools = lost[..., self.first_columns].sum(axis=-1) > self.most_lost
+        return too_many

@@ -1,0 +1,39 @@
+"""Memory from one step to the next, with no loop over steps. Time is the first axis.
+
+Each function takes what came before the first step as its last argument, and updates it in place.
+"""
+
+import numpy as np
+
+from kpcamon_agent.core.arrays import Bools, Floats
+
+
+def carry(values: Floats, fresh: Bools, last: Floats) -> Floats:
+    """`values` where `fresh`, and elsewhere the latest value that was. `fresh` broadcasts."""
+    if len(values) == 1:
+        values = np.where(fresh, values, last)
+    elif not fresh.all():
+        step = np.arange(1, len(values) + 1).reshape(-1, *[1] * (values.ndim - 1))
+        source = np.maximum.accumulate(step * fresh)
+        values = np.take_along_axis(np.concatenate([last[None], values]), source, axis=0)
+    last[...] = values[-1]
+    return values
+
+
+def streak(counted: Bools, broken: Bools, count: Floats) -> Floats:
+    """How many steps were `counted`, from the last that was `broken` on. A step that is neither is skipped."""
+    if len(counted) == 1:
+        total = np.where(broken, 0.0, count) + counted
+    else:
+        total = count + counted.cumsum(axis=0)
+        total -= np.maximum.accumulate((total - counted) * broken)
+    count[...] = total[-1]
+    return total
+
+
+def after(recent: Floats, values: Floats) -> Floats:
+    """`values` (T, B, C) with the N steps before them in front. `recent` is (B, N, C)."""
+    before = recent.swapaxes(0, 1)
+    joined = np.concatenate([before, values])
+    before[...] = joined[len(values) :]
+    return joined

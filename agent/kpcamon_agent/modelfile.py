@@ -1,0 +1,97 @@
+"""Read a model file. docs/model-format.md describes it; the trainer's export.py writes it."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.model import Model
+from kpcamon_agent.errors import InputError
+from kpcamon_agent.protoschema import message_classes
+
+FORMAT_VERSION = 1
+LARGEST_FILE = 256 * 2**20
+VERSION_KEY, MODEL_KEY, HASH_KEY = "kpcamon.format", "kpcamon.model", "kpcamon.sha256"
+TENSOR_KEY = "$tensor"
+UNSIGNED = "0" * 64
+_DOUBLE = 11
+
+# The little of onnx.proto that is needed. Importing `onnx` for it would cost a gateway 10 MiB.
+_OnnxModel = message_classes(
+    "onnx",
+    {
+        "Model": {"graph": (7, "Graph"), "metadata_props": (14, "repeated Entry")},
+        "Graph": {"initializer": (5, "repeated Tensor")},
+        "Entry": {"key": (1, "string"), "value": (2, "string")},
+        "Tensor": {
+            "dims": (1, "repeated int64"),
+            "data_type": (2, "int32"),
+            "name": (8, "string"),
+            "raw_data": (9, "bytes"),
+            "data_location": (14, "int32"),
+        },
+    },
+)["Model"]
+
+
+def load_model(path: str | Path) -> Model:
+    return parse_model(read_model_file(Path(path)), str(path))
+
+
+def read_model_file(path: Path) -> bytes:
+    if not path.is_file():
+        raise InputError(f"{path}: no such model file; check the path, or make one with `kpcamon train`")
+    if path.stat().st_size > LARGEST_FILE:
+        raise InputError(f"{path} is over {LARGEST_FILE >> 20} MiB, too large for a model: check the path")
+    return path.read_bytes()
+
+
+def parse_model(content: bytes, name: str) -> Model:
+    remedy = "copy it again from where it was trained, or make a new one with `kpcamon train`"
+    try:
+        onnx = _OnnxModel.FromString(content)
+        metadata = {entry.key: entry.value for entry in onnx.metadata_props}
+        version, digest = int(metadata[VERSION_KEY]), metadata[HASH_KEY]
+    except (DecodeError, KeyError, ValueError):
+        raise InputError(f"{name} is truncated, damaged or not a kpcamon model: {remedy}") from None
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{name} has model format {version}, newer than format {FORMAT_VERSION} that this kpcamon reads: "
+            "upgrade kpcamon here"
+        )
+    if not isinstance(digest, str) or digest != content_hash(
+        content.replace(digest.encode(), UNSIGNED.encode(), 1)
+    ):
+        raise InputError(f"{name} is damaged (its content does not match its hash): {remedy}")
+    try:
+        tensors = {tensor.name: _array(tensor) for tensor in onnx.graph.initializer}
+        fields = _with_tensors(msgspec.json.decode(metadata[MODEL_KEY]), tensors)
+        return msgspec.convert(fields | {"id": digest[:16]}, Model)
+    except (msgspec.MsgspecError, KeyError, ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{name} is not a sound model ({error}): {remedy}") from None
+
+
+def content_hash(unsigned: bytes) -> str:
+    """The hash of a whole file in which the hash itself is still UNSIGNED."""
+    return hashlib.sha256(unsigned).hexdigest()
+
+
+def _array(tensor: Any) -> Floats:
+    if tensor.data_location or tensor.data_type != _DOUBLE:
+        raise ValueError(f"tensor {tensor.name} is external or not float64")
+    array = np.frombuffer(tensor.raw_data, "<f8").reshape(tuple(tensor.dims))
+    if not np.isfinite(array).all():
+        raise ValueError(f"tensor {tensor.name} is not finite")
+    return array
+
+
+def _with_tensors(fields: Any, tensors: dict[str, Floats]) -> Any:
+    if not isinstance(fields, dict):
+        return fields
+    if isinstance(fields.get(TENSOR_KEY), str):
+        return tensors[fields[TENSOR_KEY]]
+    return {key: _with_tensors(value, tensors) for key, value in fields.items()}
