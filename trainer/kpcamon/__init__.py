@@ -1,1 +1,20 @@
 """The workstation half of kpcamon: learn a machine from its history."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from kpcamon_agent import __version__
+from kpcamon_agent.errors import InputError
+
+if TYPE_CHECKING:
+    from kpcamon.api import TrainedModel, load, replay, train
+    from kpcamon.kpca.transformer import KernelPCA
+
+__all__ = ["InputError", "KernelPCA", "TrainedModel", "__version__", "load", "replay", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `kpcamon --help` does not wait for scikit-learn."""
+    if name not in __all__:
+        raise AttributeError(f"module 'kpcamon' has no attribute {name!r}")
+    return getattr(import_module("kpcamon.kpca.transformer" if name == "KernelPCA" else "kpcamon.api"), name)

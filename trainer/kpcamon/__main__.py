@@ -1,0 +1,5 @@
+import sys
+
+from kpcamon.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The commands of `kpcamon`. Each imports what is heavy only when it runs."""

@@ -1,0 +1,33 @@
+"""Learn a machine's healthy behaviour from its history, and write one model file."""
+
+import argparse
+from pathlib import Path
+
+from kpcamon.commands.terminal import check_output, options, progress
+from kpcamon.history import layout
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", metavar="FILE", nargs="+", type=Path, help="CSV, TSV, gzip, Parquet or xlsx; wide or long")
+    add("-o", "--output", metavar="MODEL.onnx", type=Path, required=True)
+    add("--config", metavar="train.yaml", type=Path, help="pins what the trainer would otherwise choose")
+    add("--period", metavar="10s", help="the length of a step (default: the history's own)")
+    add("--false-alarm-budget", metavar="0.5%", help="the share of healthy time that may be in alarm")
+    add("--off-when", metavar="'speed < 100'", help="while this holds the machine is off, and is not scored")
+    add("--exclude", metavar="FROM..TO", action="append", help="dates or times not to learn from; repeatable")
+    add("--target", metavar="COL", help="a column to predict, such as remaining life")
+    add("--label", metavar="COL", help="a column that names faults; normal or empty is healthy")
+    add("--seed", type=int, help="for the trainer's random choices (default: 0)")
+    layout.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    check_output(args.output, [*args.files, args.config])
+    from kpcamon.api import train
+
+    with progress() as say:
+        model = train(args.files, args.config, progress=say, **options(args))
+    model.save(args.output)
+    print(f"{model}\n\nWrote {args.output} ({len(model.content) / 1024:,.0f} KiB)")
+    return 0

@@ -1,0 +1,117 @@
+"""Score a history with the agent's own monitor."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from kpcamon.history.layout import Layout
+from kpcamon.history.reader import Chunk, History, open_history
+from kpcamon.stepping import part, stepped
+from kpcamon.wording import listed, name_of
+from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.holding import most_lost
+from kpcamon_agent.core.model import Model
+from kpcamon_agent.core.monitor import Monitor
+from kpcamon_agent.core.scores import SCORING, STATES, STATISTICS, Scores
+from kpcamon_agent.errors import InputError
+
+_CELLS = 50_000  # scored at once: small enough to stay in cache
+_ROWS = 65_536  # in one table
+
+
+def open_for(model: Model, sources: Sequence[Any], layout: Layout) -> History:
+    """The history with the model's sensors. Rows with no times are one step apart."""
+    history = open_history(sources, replace(layout, period=model.grid.period), model.sensors)
+    if len(history.absent) > most_lost(len(model.sensors)):
+        raise InputError(
+            f"{name_of(sources)} lacks too many of the model's sensors to be scored ({listed(history.absent)}): "
+            "export them too, under the same names"
+        )
+    return history
+
+
+def scored(model: Model, history: History) -> Iterator[tuple[Chunk, Scores]]:
+    """Steps and their scores, a part at a time. Each run starts afresh."""
+    monitor, run, size = Monitor(model), -1, max(64, _CELLS // len(model.columns))
+    slot = monitor.open()
+    for chunk in stepped(history, model.grid, _ROWS):
+        if chunk.run != run:
+            monitor.close(slot)
+            run, slot = chunk.run, monitor.open()
+        for start in range(0, len(chunk.times), size):
+            steps = part(chunk, slice(start, start + size))
+            yield steps, monitor.advance(np.array([slot]), steps.times[:, None], steps.values[:, None])
+
+
+def tables(model: Model, history: History, run_column: bool) -> Iterator[pl.DataFrame]:
+    """The rows of scores.csv."""
+    for chunk, scores in scored(model, history):
+        rows = table(model, scores)
+        yield rows.with_columns(run=pl.lit(history.runs[chunk.run].name)) if run_column else rows
+
+
+def table(model: Model, scores: Scores) -> pl.DataFrame:
+    """One stream's scores. A number is null unless the step was scored."""
+    scoring = scores.state[:, 0] == SCORING
+
+    def number(values: Floats) -> pl.Series:
+        return pl.Series(np.where(scoring, values, np.nan), nan_to_null=True)
+
+    def word(words: list[str], index: np.ndarray) -> pl.Series:
+        return pl.Series([*words, None], dtype=pl.String).gather(np.where(scoring, index, len(words)))
+
+    columns = {
+        "time": pl.Series(np.rint(scores.time[:, 0] * 1e6).astype(np.int64)).cast(pl.Datetime("us", "UTC")),
+        "state": pl.Series(STATES).gather(scores.state[:, 0]),
+    }
+    for index, statistic in enumerate(STATISTICS):
+        columns[statistic] = number(scores.statistics[:, 0, index])
+        columns[f"{statistic}_limit"] = pl.Series(np.full(len(scoring), model.limits[index]))
+    columns["alarm"] = pl.Series(scores.alarm[:, 0].astype(np.int64))
+    columns["top_sensor"] = word([sensor for sensor, _ in model.columns], scores.blame[:, 0].argmax(axis=1))
+    if scores.prediction is not None:
+        for index, name in enumerate(("prediction", "prediction_low", "prediction_high")):
+            columns[name] = number(scores.prediction[:, 0, index])
+    if scores.mode is not None:
+        columns["mode"] = word(list(model.mode_names), scores.mode[:, 0])
+    columns["severity"] = number(scores.severity[:, 0])
+    columns["drift_rate"] = number(scores.drift_rate[:, 0])
+    columns["time_to_limit"] = number(scores.time_to_limit[:, 0])
+    columns["sensors_lost"] = pl.Series(scores.estimated[:, 0].sum(axis=1))
+    return pl.DataFrame(columns)
+
+
+def write_csv(rows: pl.DataFrame, file: BinaryIO, header: bool) -> None:
+    """A name that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
+    text = pl.col(pl.String).str.replace(r"^([=+@\t\r]|-\D|-.*[^\d.])", "'$1")
+    rows.with_columns(text).write_csv(file, include_header=header, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ")
+
+
+class Totals:
+    """Rows of scores, summed up in a sentence or two."""
+
+    def __init__(self) -> None:
+        self.steps = self.in_alarm = self.alarms = self._last = 0
+        self.states: Counter[str] = Counter()
+        self.blamed: Counter[str] = Counter()
+
+    def add(self, rows: pl.DataFrame) -> None:
+        alarm = rows["alarm"].to_numpy()
+        self.steps += len(rows)
+        self.in_alarm += int(alarm.sum())
+        self.alarms += int((np.diff(alarm, prepend=self._last) > 0).sum())
+        self._last = int(alarm[-1])
+        self.states.update(dict(rows["state"].value_counts().rows()))
+        self.blamed.update(dict(rows["top_sensor"].filter(alarm > 0).drop_nulls().value_counts().rows()))
+
+    def __str__(self) -> str:
+        states = ", ".join(f"{self.states[state]:,} {state}" for state in STATES if self.states[state])
+        blamed = listed(
+            [f"{name} ({count / self.in_alarm:.0%})" for name, count in self.blamed.most_common(3)]
+        )
+        alarms = f"Alarms: {self.alarms:,}, over {self.in_alarm / self.steps:.1%} of the steps; most to blame: {blamed}"
+        return f"{self.steps:,} steps: {states}\n{alarms if self.alarms else 'No alarm'}"

@@ -1,0 +1,185 @@
+"""Training, from an open history to a model."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from kpcamon.history.reader import History
+from kpcamon.kpca.fit import approximation_error
+from kpcamon.kpca.width import diagnose, sample
+from kpcamon.training import advice
+from kpcamon.training.allowances import WEIGHTS, Deviations, choose_smoothing, fit_trend
+from kpcamon.training.cleaning import Cleaning, clean
+from kpcamon.training.folds import Fold, time_folds
+from kpcamon.training.gather import Steps, gather, off_condition
+from kpcamon.training.heads import fit_heads, healthy_steps
+from kpcamon.training.limits import alarms, tail_limit, window_chance, within_budget
+from kpcamon.training.regions import Recipe, choose_recipe, completed, is_constant, with_room
+from kpcamon.training.search import Search
+from kpcamon.training.settings import Settings
+from kpcamon.training.summary import Sensitivity, SetAside, Summary
+from kpcamon.training.survey import survey
+from kpcamon.training.wander import room_for_each, wanderings
+from kpcamon_agent.core.alarm import AlarmRule
+from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.drift import LEVEL
+from kpcamon_agent.core.model import Model
+from kpcamon_agent.core.reference import Reference
+from kpcamon_agent.core.windows import Window
+
+WEEK = 7 * 86400
+
+
+class Healthy(NamedTuple):
+    """The reference, and how held-out steps stand against it."""
+
+    reference: Reference
+    deviations: Deviations
+    distances: Floats  # (n,)
+    spread: Floats  # (C,): a column's usual spread given the others, its room included
+    error: Floats  # (C,): and its usual held-out error
+    room: Floats
+    slow: Bools
+
+
+def fit_model(history: History, settings: Settings, name: str, progress: Callable[[str], None]) -> Model:
+    """`name` stands for the history in messages."""
+    progress("Surveying the history")
+    found = survey(history, settings)
+    advice.require_sensors(name, found)
+    off = off_condition(found, settings)
+    usable, counts = gather(history, found, off, settings)
+    advice.require_steps(name, len(usable), counts, found.grid.period)
+    usable.values = completed(usable, Recipe(settings.seed))
+    columns = [(sensor.name, column) for sensor in found.sensors for column in sensor.columns]
+    watched = np.array([sensor not in found.counters for sensor, _ in columns])
+
+    progress("Setting aside spikes, stops and faults")
+    known_healthy, notes = healthy_steps(usable, settings)
+    unclean = usable.where(known_healthy)
+    advice.require_steps(name, len(unclean), counts, found.grid.period)
+    cleaning = Cleaning(np.zeros(len(unclean), dtype=bool), [])
+    if settings.clean:
+        cleaning = clean(unclean.values * watched, settings.seed)
+    steps = unclean.where(cleaning.kept)
+    advice.require_movement(name, steps, watched)
+
+    progress("Learning the healthy reference")
+    least_window = settings.window or Window(1 + (settings.lags or 0))
+    advice.require_windows(name, steps, least_window)
+    folds = time_folds(len(steps), least_gap=max(3, least_window.length))
+    healthy = _fit_reference(steps, folds, watched, settings)
+    offsets = wanderings(
+        healthy.reference, steps.values, healthy.room, watched, np.random.default_rng(settings.seed)
+    )
+    faulty = usable.where(usable.labels != "")
+    search = Search(steps, offsets, healthy.error, watched, folds, settings, faulty)
+    candidate, trials = search.run(progress)
+
+    progress("Setting the limits from held-out steps")
+    final = search.finish(candidate)
+    window, budget = candidate.window, settings.false_alarm_budget
+    # One odd step is in every window that spans it, and must not raise the alarm alone.
+    rule = settings.alarm or AlarmRule(raise_after=2 + -(-window.length // window.hop))
+    weights = (settings.smoothing,) if settings.smoothing else WEIGHTS
+    drift, smoothing_trials = choose_smoothing(
+        steps, healthy.deviations, weights, rule, budget, settings.seed
+    )
+    held_out = np.column_stack([final.held_out, drift.held_out])
+    held_out = held_out[~np.isnan(held_out[:, 0])][:: window.hop]
+    tails = tail_limit(held_out[:, :2], window_chance(budget))
+    t2_limit, spe_limit = (within_budget(held_out[:, i], float(tails[i]), rule, budget) for i in (0, 1))
+    limits = t2_limit, spe_limit, drift.limit
+    in_alarm = alarms((held_out / limits).max(axis=1), rule)
+
+    abnormal = np.zeros(len(usable), dtype=bool)
+    abnormal[known_healthy] = cleaning.lasting
+    heads = fit_heads(usable, abnormal, [column for _, column in columns], settings, progress)
+
+    rows = final.fitted.whitening(sample(final.features, 2000, settings.seed))
+    notes += advice.notes(unclean, steps, found, settings, diagnose(final.fitted.projection.kernel, rows))
+    shifts = drift.limit * drift.drift.allowances[LEVEL] * healthy.spread
+    constant = is_constant(steps.values)
+    summary = Summary(
+        quality=replace(history.quality, dropped=[*history.quality.dropped, *found.dropped]),
+        timed=history.timed,
+        start=float(min(run.times[0] for run in history.runs)),
+        end=float(max(run.times[-1] for run in history.runs)),
+        steps=found.steps,
+        learned_from=len(steps),
+        off=counts.off,
+        excluded=counts.excluded,
+        stale=counts.stale,
+        spikes=int(cleaning.spikes.sum()),
+        set_aside=[
+            SetAside(*unclean.times[span][[0, -1]].tolist(), span.stop - span.start, columns[column][0])
+            for span, column, _ in cleaning.episodes
+        ],
+        trials=trials,
+        judged_by_labels=bool(len(faulty)),
+        smoothing_trials=smoothing_trials,
+        approximation_error=approximation_error(final.fitted.projection, rows),
+        budget=budget,
+        held_out_share=float(in_alarm.mean()),
+        alarms_per_week=float(
+            (np.diff(in_alarm * 1, prepend=0) > 0).mean() * WEEK / found.grid.period / window.hop
+        ),
+        sensitivities=[
+            Sensitivity(columns[i][1], float(shifts[i]), bool(healthy.slow[i]), bool(constant[i]))
+            for i in np.flatnonzero(watched)
+        ],
+        training_scores=final.training_scores.round(6).tolist(),
+        held_out_scores=final.held_out_scores.round(6).tolist(),
+        notes=notes,
+        prediction=heads.prediction_summary,
+        modes=heads.mode_summary,
+    )
+    firsts = np.cumsum([0, *(len(sensor.columns) for sensor in found.sensors)])
+    lows, highs = steps.values.min(axis=0).tolist(), steps.values.max(axis=0).tolist()
+    return Model(
+        sensors=tuple(
+            replace(s, low=lows[i], high=highs[i]) for s, i in zip(found.sensors, firsts, strict=False)
+        ),
+        grid=found.grid,
+        patience=found.patience,
+        off=off,
+        reference=healthy.reference,
+        window=window,
+        whitening=final.fitted.whitening,
+        projection=final.fitted.projection,
+        drift=drift.drift,
+        trend=fit_trend(drift),
+        limits=limits,
+        distance_limit=float(
+            tail_limit(healthy.distances, window_chance(budget)) + np.sqrt(healthy.slow.sum()) * 3
+        ),
+        alarm=rule,
+        predictor=heads.predictor,
+        modes=heads.modes,
+        summary=msgspec.to_builtins(summary),
+    )
+
+
+def _fit_reference(steps: Steps, folds: list[Fold], watched: Bools, settings: Settings) -> Healthy:
+    values = steps.values
+    # A counter is an input of the predictor alone: with this much room it explains nothing and shows nothing.
+    boundless = 1e12 * values.var(axis=0) * ~watched
+    recipe = choose_recipe(values[:, watched], folds, settings.seed, settings.regions)
+    bare = with_room(recipe.fit(values), boundless)
+    room, share = room_for_each(bare, values)
+    room *= watched
+    deviations, distances, spread, error = np.empty_like(values), np.empty(len(values)), [], []
+    for train, test in folds:
+        compared = with_room(recipe.fit(values[train]), room + boundless).compare(values[test])
+        deviations[test], distances[test] = compared.deviations, compared.distance
+        spread.append(np.mean(compared.spread**-2.0, axis=0))
+        error.append(np.median(np.abs(values[test] - compared.expected), axis=0))
+    precision = np.mean(spread, axis=0)
+    found = Deviations(deviations, np.minimum(room * precision, 1.0), watched)
+    slow = (share > 0.5) & watched
+    return Healthy(
+        with_room(bare, room), found, distances, precision**-0.5, 1.5 * np.mean(error, axis=0), room, slow
+    )

@@ -1,0 +1,29 @@
+"""Numbers and lists as an engineer would write them."""
+
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+
+def duration(seconds: float) -> str:
+    for unit, size, least in ("days", 86400, 2), ("h", 3600, 1), ("min", 60, 1):
+        if seconds >= least * size:
+            return (
+                f"{seconds / size:.3g} {unit}" if seconds < 1000 * size else f"{seconds / size:,.0f} {unit}"
+            )
+    return f"{seconds:.3g} s"
+
+
+def moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(0, UTC) + timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S}"
+
+
+def listed(items: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def name_of(sources: Sequence[object]) -> str:
+    """A history, for messages."""
+    first = str(sources[0]) if isinstance(sources[0], str | os.PathLike) else "the data frame"
+    return first if len(sources) == 1 else f"{first} (with {len(sources) - 1} more)"
