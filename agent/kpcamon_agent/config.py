@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Meta, Struct, field
 
 from kpcamon_agent.payloads.formats import PRESETS, Extractor, FormatName
+from kpcamon_agent.payloads.frames import CONTROL
 from kpcamon_agent.payloads.times import zone
 from kpcamon_agent.payloads.topics import SPARKPLUG, Pattern, sparkplug_data_topic
 from kpcamon_agent.yamlfile import Duration, DurationOrForever, load_yaml, parsed_by
@@ -195,7 +196,7 @@ class Asset(Struct):
 
 
 def is_asset_name(name: str) -> bool:
-    return len(name) <= MAX_NAME and name.isprintable() and bool(name.strip())
+    return len(name) <= MAX_NAME and not CONTROL.search(name) and bool(name.strip())
 
 
 class Config(Struct):

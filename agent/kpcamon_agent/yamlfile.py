@@ -8,6 +8,7 @@ import difflib
 import math
 import operator
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,8 @@ MAX_VALUES = 500_000  # with aliases expanded, so that a few lines cannot stand 
 
 T = TypeVar("T")
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+# Editors and web pages leave these, and they look like spaces.
+_STRAY_BLANK = re.compile(rb"^ *+(?:\t|\xc2\xa0)[ \t]*+[^\s#]|^[ -]*+\w++:\xc2\xa0", re.MULTILINE)
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SECONDS_IN = {
     word: size
@@ -93,6 +96,10 @@ def load_yaml(path: str | Path, struct: type[T]) -> T:
     return result
 
 
+def _mark(line: int) -> yaml.Mark:
+    return yaml.Mark("", 0, line, 0, None, 0)
+
+
 def _is_null(node: yaml.Node) -> bool:
     return isinstance(node, yaml.ScalarNode) and not node.style and node.value.lower() in ("", "~", "null")
 
@@ -133,10 +140,13 @@ def _within_bounds(value: Any, kind: kinds.Type) -> Any:
 class _Reader:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.visited = 0
+        self.visited = self.depth = 0
 
     def fault(self, mark: Any, where: str, problem: str) -> InputError:
         return InputError(f"{self.path}, line {mark.line + 1}: {where + ': ' if where else ''}{problem}")
+
+    def fault_at(self, data: bytes, position: int, problem: str) -> InputError:
+        return self.fault(_mark(data.count(b"\n", 0, position)), "", problem)
 
     def document(self) -> yaml.Node:
         try:
@@ -146,21 +156,23 @@ class _Reader:
             raise InputError(f"{self.path}: {error.strerror}") from None
         if len(data) > MAX_BYTES:
             raise InputError(f"{self.path}: larger than {MAX_BYTES >> 20} MiB, so it is no configuration")
+        if stray := _STRAY_BLANK.search(data):
+            raise self.fault_at(
+                data, stray.end(), "a tab or a no-break space stands where YAML needs a space"
+            )
         try:
             self.check_events(data)
             documents: list[yaml.Node] = [n for n in yaml.compose_all(data, _Loader) if not _is_null(n)]
         except yaml.MarkedYAMLError as error:
             context = error.context_mark
             began = f" ({error.context} from line {context.line + 1})" if context else ""
-            problem = f"{error.problem}{began}; indent with spaces, and quote text that has : # {{ [ * or %"
+            problem = f"{error.problem}{began}; check the indentation, and quote text with : # {{ [ * `"
             raise self.fault(error.problem_mark, "", problem) from None
         except yaml.reader.ReaderError as error:
-            line = data.count(b"\n", 0, error.position) + 1
-            raise InputError(f"{self.path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+            raise self.fault_at(data, error.position, "not UTF-8 text; save the file as UTF-8") from None
         if len(documents) > 1:
             raise self.fault(documents[1].start_mark, "", "a second document; remove the --- above it")
-        start = yaml.Mark("", 0, 0, 0, None, 0)
-        return documents[0] if documents else yaml.MappingNode("", [], start, start)
+        return documents[0] if documents else yaml.MappingNode("", [], _mark(0), _mark(0))
 
     def check_events(self, data: bytes) -> None:
         """The parser is a loop and the composer recurses, so limits are checked before composing."""
@@ -180,13 +192,16 @@ class _Reader:
 
     def read(self, node: yaml.Node, kind: kinds.Type, where: str) -> Any:
         self.visited += 1
-        self.check_size(node.start_mark, 0, self.visited)
+        self.depth += 1
+        self.check_size(node.start_mark, self.depth, self.visited)
         try:
             return self.convert(node, kind, where)
         except ValueError as error:
             if str(error).startswith(f"{self.path}, line "):
                 raise
             raise self.fault(node.start_mark, where, str(error)) from None
+        finally:
+            self.depth -= 1
 
     def convert(self, node: yaml.Node, kind: kinds.Type, where: str) -> Any:
         if isinstance(kind, kinds.UnionType):
@@ -232,7 +247,7 @@ class _Reader:
             case kinds.Metadata(extra={"parse": parse}):
                 return parse(text)
             case kinds.StrType():
-                return text
+                return unicodedata.normalize("NFC", text)
             case kinds.IntType() | kinds.FloatType():
                 return _number(text, whole=isinstance(kind, kinds.IntType))
             case kinds.BoolType():
@@ -274,7 +289,7 @@ class _Reader:
                 close = near_miss(name, fields)
                 remedy = f"did you mean {close!r}?" if close else f"the keys here are {', '.join(fields)}"
                 # A line that lacks its colon runs into the key, and may hold a secret.
-                shown = re.split(r"[:=@]", name)[0][:60]
+                shown = re.split(r"[:=@\s]", name)[0][:60]
                 raise self.fault(key.start_mark, where, f"unknown key {shown!r}; {remedy}")
             field = fields[name]
             if not _is_null(value) or field.required:

@@ -13,7 +13,7 @@ import msgspec
 
 from kpcamon_agent.core.sensors import BAD
 from kpcamon_agent.payloads.formats import Keys
-from kpcamon_agent.payloads.frames import Unusable, excerpt
+from kpcamon_agent.payloads.frames import CONTROL, Unusable, excerpt
 
 PLAIN = frozenset({float, int, bool, str})
 Getter = Callable[[Mapping[str, Any]], Any]
@@ -36,7 +36,7 @@ def _parse_leniently(payload: bytes) -> Any:
     if text.startswith(("{", "[", '"')):
         with suppress(ValueError):
             return json.loads(_PRINTF_NAN.sub("NaN", text), parse_int=_integer, strict=False)
-    elif text.isprintable() and "\ufffd" not in text:
+    elif not CONTROL.search(text) and "\ufffd" not in text:
         with suppress(ValueError):
             return float(text)
         return text

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import takewhile, zip_longest
 
+from kpcamon_agent.payloads.frames import CONTROL
+
 MAX_TOPIC = 1024
 SPARKPLUG = "spBv1.0/"
 # {sensor} may span levels, since a sensor's name may have slashes.
@@ -16,7 +18,7 @@ class Pattern:
     def __init__(self, text: str) -> None:
         self.text = text
         self.levels = text.split("/")
-        if not text or len(text) > MAX_TOPIC or not text.isprintable():
+        if not text or len(text) > MAX_TOPIC or CONTROL.search(text):
             raise ValueError(f"a topic is 1 to {MAX_TOPIC} printable characters")
         if re.search(r"\{\w*\}", _PLACEHOLDER.sub("", text)):
             raise ValueError(f"topic {text!r}: the placeholders are {{asset}} and {{sensor}}")

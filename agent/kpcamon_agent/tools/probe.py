@@ -1,0 +1,45 @@
+"""`kpcamon-agent probe`: listen briefly, then show what each sensor gets, or why it gets nothing."""
+
+import argparse
+import time
+from collections.abc import Sequence
+from functools import cache
+
+from kpcamon_agent.config import Config, load_config
+from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.tools.findings import Report
+from kpcamon_agent.tools.listening import batches, connect, duration
+from kpcamon_agent.tools.survey import Survey
+
+LOOK_AROUND_SECONDS = 2.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--duration", type=duration, default="10s", help="how long to listen (default: 10s)")
+
+
+def run(args: argparse.Namespace) -> int:
+    """Exits with 1 if some sensor has no usable value."""
+    config = load_config(args.config)
+    survey = Survey(config, _sensors(config))
+    with connect(config, survey.filters) as link:
+        print(f"Listening to {config.mqtt.url} for {args.duration:g} s.", flush=True)
+        for messages in batches(link, args.duration, survey.outgoing):
+            for message in messages:
+                survey.hear(*message, time.time())
+        ended, problem = time.time(), link.problem
+        if survey.silent_topics():  # the broker's other topics may show a slip in the config
+            link.listen_to(["#"])
+            for messages in batches(link, min(args.duration, LOOK_AROUND_SECONDS), []):
+                for topic, _, _ in messages:
+                    survey.overhear(topic)
+    report = Report(survey, ended)
+    print(*report.lines, *([f"Broker: {problem}"] if problem else []), sep="\n")
+    return int(report.lacking > 0)
+
+
+def _sensors(config: Config) -> list[Sequence[Sensor] | None]:
+    from kpcamon_agent.modelfile import load_model
+
+    sensors_of = cache(lambda path: load_model(path).sensors)
+    return [sensors_of(asset.model) if asset.model else None for asset in config.assets]

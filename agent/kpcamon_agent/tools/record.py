@@ -1,0 +1,72 @@
+"""`kpcamon-agent record`: live data → files that `kpcamon train` reads. It needs no model."""
+
+import argparse
+import math
+import re
+import shlex
+import time
+from pathlib import Path
+
+from kpcamon_agent.config import load_config
+from kpcamon_agent.payloads.router import Router
+from kpcamon_agent.tools.listening import Drops, batches, connect, duration
+from kpcamon_agent.tools.recording import Recording, folder_name
+
+FLUSH_SECONDS = 1.0
+PATIENCE_SECONDS = 30.0  # with nothing recorded by then, say why
+
+
+def size(text: str) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])i?b?", text.strip().lower())
+    if not found or not float(found[1]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size: write it like 500MB or 2GB")
+    return int(float(found[1]) * 1024 ** (1 + "kmgt".index(found[2])))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", type=Path, default=Path("recorded"), metavar="FOLDER", help="default: ./recorded")
+    add("--duration", type=duration, default=math.inf, help="such as 90s or 14d (default: until stopped)")
+    add(
+        "--max-size",
+        type=size,
+        default="1GB",
+        metavar="SIZE",
+        help="of all recordings in the folder; past it the oldest file is removed (default: 1GB)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    """Exits with 1 if nothing was recorded, or if the disk refused some of it."""
+    config, drops = load_config(args.config), Drops()
+    router = Router(config, [None] * len(config.assets), drops)
+    with connect(config, router.filters) as link:
+        recording = Recording(args.output, args.max_size)
+        print(f"Recording {config.mqtt.url} to {args.output}; Ctrl-C stops.", flush=True)
+        flush_at, explain_at = 0.0, time.monotonic() + PATIENCE_SECONDS
+        for messages in batches(link, args.duration, router.outgoing):
+            for topic, payload, retained in messages:
+                now = time.time()
+                for machine, moment, values in router.read(topic, payload, retained, now):
+                    recording.add(machine.name, now if moment is None else moment, values)
+            if time.monotonic() > flush_at:
+                recording.flush()
+                flush_at = time.monotonic() + FLUSH_SECONDS
+                if flush_at > explain_at and not recording.rows:
+                    explain_at = math.inf
+                    print("Nothing recorded so far.", *drops.lines(), sep="\n", flush=True)
+        recording.flush()
+    print(*_summary(recording), *drops.lines(), sep="\n")
+    return int(not recording.rows or recording.lost > 0)
+
+
+def _summary(recording: Recording) -> list[str]:
+    lines = []
+    for asset, rows in sorted(recording.rows.items()):
+        folder = shlex.quote(str(recording.folder / folder_name(asset)))
+        lines.append(
+            f"{asset}: {rows:,} readings. Next: kpcamon train {folder}/*.csv -o {folder_name(asset)}.onnx"
+        )
+    if recording.lost:
+        lines.append(f"{recording.lost:,} readings could not be written.")
+    return lines or ["Nothing was recorded; `kpcamon-agent probe` shows what the broker has."]

@@ -1,0 +1,82 @@
+"""What `probe` hears: each sensor's latest value, and the names and topics that nothing asked for."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from kpcamon_agent.config import Asset, Config, Limits
+from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.payloads.feed import says_something
+from kpcamon_agent.payloads.router import Router
+from kpcamon_agent.payloads.topics import MAX_TOPIC, Pattern, sparkplug_data_topic
+from kpcamon_agent.tools.listening import Drops
+
+MAX_NAMES = 5000  # of each kind that traffic supplies
+
+
+class Heard(NamedTuple):
+    topic: str
+    value: Any
+    time: float | None
+    arrival: float
+
+
+class Survey:
+    def __init__(self, config: Config, sensors: Sequence[Sequence[Sensor] | None]) -> None:
+        self.config, self.drops = config, Drops()
+        self._router = Router(config, sensors, self.drops)
+        self.feeds, self.outgoing = self._router.feeds, self._router.outgoing
+        # A second router reads the same topics with no model and no renaming, and so sees every name.
+        self._places = [(i, topic) for i, asset in enumerate(config.assets) for topic in set(asset.topics)]
+        scouts = [_scout(config.assets[i], topic, f"{n}:") for n, (i, topic) in enumerate(self._places)]
+        limits = Limits(len(scouts) + config.limits.max_assets, config.limits.max_payload_bytes)
+        self._scout = Router(Config(limits=limits, assets=scouts), [None] * len(scouts), lambda *_: None)
+        self.filters = sorted({*self._router.filters, *self._scout.filters})
+        self.messages = 0
+        self.latest: list[dict[str, dict[str, Heard]]] = [{} for _ in config.assets]  # [entry][asset][sensor]
+        self.offered: defaultdict[tuple[int, str], set[str]] = defaultdict(set)  # by entry and pattern
+        self.topics: set[str] = set()
+        self.other_topics: set[str] = set()
+
+    def hear(self, topic: str, payload: bytes, retained: bool, now: float) -> None:
+        self.messages += 1
+        _note(self.topics, topic)
+        for machine, time, values in self._router.read(topic, payload, retained, now):
+            latest = self.latest[machine.entry].setdefault(machine.name, {})
+            for name, value in values.items():
+                if says_something({name: value}) and (name in latest or len(latest) < MAX_NAMES):
+                    latest[name] = Heard(topic, value, time, now)
+        for machine, _, values in self._scout.read(topic, payload, False, now):
+            for name in values:
+                _note(self.offered[self._places[machine.entry]], name)
+
+    def overhear(self, topic: str) -> None:
+        _note(self.other_topics, topic)
+
+    def silent_topics(self) -> set[tuple[int, str]]:
+        """The entries and patterns for which no message came."""
+        return {
+            (entry, topic)
+            for entry, topic in self._places
+            if (entry, topic) not in self.offered and not self._was_heard(self.config.assets[entry], topic)
+        }
+
+    def _was_heard(self, asset: Asset, topic: str) -> bool:
+        pattern = Pattern(sparkplug_data_topic(topic) if asset.format == "sparkplug" else topic)
+        return any(pattern.match(heard) is not None for heard in self.topics)
+
+
+def _scout(asset: Asset, topic: str, label: str) -> Asset:
+    return Asset(
+        name=label if asset.name else None,
+        name_prefix="" if asset.name else label,
+        topic=topic,
+        format=asset.format,
+        where=asset.where,
+        asset_from=asset.asset_from,
+    )
+
+
+def _note(names: set[str], name: str) -> None:
+    if len(names) < MAX_NAMES and len(name) <= MAX_TOPIC:
+        names.add(name)
