@@ -24,6 +24,8 @@ STILL = 0.05
 LEVEL = 3.0
 # A fault keeps its name from this much smaller than it was recorded at, to this much larger.
 SIZES = (-0.3, 2.0)
+# The likeliest mode, the count at which it last failed to fit, and the latest confirmation.
+MEMORY = 3
 
 
 class Symptoms(Part, frozen=True):
@@ -82,12 +84,17 @@ class Signatures(Part, frozen=True):
         return np.einsum("kr,rks->ks", self.means[:, : len(self.roots)], self.roots)  # type: ignore[no-any-return]
 
     @cached_property
-    def _growth(self) -> tuple[Floats, Floats]:
-        """Each mode's mean surprise (K, 2R), and the gauge that measures an average along it."""
+    def _gauges(self) -> tuple[Floats, Floats, Floats]:
+        """Axes (2R, K·(Q + 2)), where each mode's mean lies on its own, and the size of its mean surprise.
+
+        A mode's axes are its mean, the direction in which it grows, and those in which it wanders.
+        """
         shifts = self.means - self.means[0]
         shifts[:, len(self.roots) :] = 0
-        gauges = shifts - np.einsum("kq,kqr->kr", np.vecdot(self.wander, shifts[:, None]), self.wander)
-        return shifts, gauges / (np.vecdot(gauges, shifts)[:, None] + 1e-9)
+        growth = shifts - np.einsum("kq,kqr->kr", np.vecdot(self.wander, shifts[:, None]), self.wander)
+        sizes = np.sqrt(np.abs(np.vecdot(growth, shifts))) + 1e-9
+        axes = np.concatenate([self.means[:, None], (growth / sizes[:, None])[:, None], self.wander], axis=1)
+        return axes.reshape(-1, axes.shape[-1]).T, np.vecdot(axes, self.means[:, None]), sizes
 
     def evidence(self, symptoms: Floats) -> Floats:
         """Log-likelihoods (n, K) of symptoms (n, 2R), counted from the likeliest mode's."""
@@ -98,20 +105,23 @@ class Signatures(Part, frozen=True):
         logs -= (TAILS + size) / 2 * np.log1p(np.vecdot(white, white) / TAILS)
         return np.maximum(logs - logs.max(axis=1, keepdims=True), -MOST_EVIDENCE)  # type: ignore[no-any-return]
 
-    def misfit(self, average: Floats, mode: Ints) -> Floats:
-        """Squared Mahalanobis distances (...) of averaged symptoms (..., 2R), each from its own mode."""
-        shifts, gauges = self._growth
-        away = average - self.means[mode]
-        away -= np.vecdot(away, gauges[mode]).clip(*SIZES)[..., None] * shifts[mode]
-        forgiven = np.vecdot(self.wander[mode], away[..., None, :])
-        return np.vecdot(away, away) - np.vecdot(forgiven, forgiven)  # type: ignore[no-any-return]
+    def misfit(self, average: Floats) -> Floats:
+        """Squared Mahalanobis distances (n, K) of averaged symptoms (n, 2R), at the size that fits best."""
+        axes, centres, sizes = self._gauges
+        away = (average @ axes).reshape(-1, *centres.shape) - centres
+        plain = np.vecdot(average, average)[:, None] - 2 * away[..., 0] - centres[:, 0]
+        beyond = away[..., 1] - away[..., 1].clip(SIZES[0] * sizes, SIZES[1] * sizes)
+        return plain - np.vecdot(away[..., 1:], away[..., 1:]) + beyond**2  # type: ignore[no-any-return]
 
 
 class Modes(Part, frozen=True):
-    """A stream's state is its count of steps, its last readings, its evidence and its average symptoms.
-
-    In an alarm the answer is a fault or `unknown`. Outside one it is `normal`, unless a fault that fits
+    """In an alarm the answer is a fault or `unknown`. Outside one it is `normal`, unless a fault that fits
     leads `normal` by more than `margin`.
+
+    Some faults develop beyond what was recorded of them. So one that has fitted for a whole span is
+    confirmed: it keeps its name within a wider limit, until another mode fits or `normal` leads.
+
+    A stream's state is its count of steps, the MEMORY, its last readings, and its averages.
     """
 
     names: tuple[str, ...]  # normal, the K - 1 faults, unknown
@@ -119,12 +129,12 @@ class Modes(Part, frozen=True):
     signatures: Signatures
     span: int  # steps over which evidence is averaged
     symptom_span: int
-    limits: Floats  # (K,) of the misfit
+    limits: Floats  # (K, 2) of the misfit: to be named, and to keep the name
     margin: float
 
     def __post_init__(self) -> None:
-        require_shape("limits", self.limits, len(self.names) - 1)
-        require_shape("means", self.signatures.means, self.limits.size, 2 * len(self.symptoms.columns))
+        require_shape("limits", self.limits, len(self.names) - 1, 2)
+        require_shape("means", self.signatures.means, len(self.limits), 2 * len(self.symptoms.columns))
         if (self.names[0], self.names[-1]) != (NORMAL_MODE, UNKNOWN_MODE) or min(self._spans) < 1:
             raise ValueError("modes run from normal to unknown, and their spans are 1 or more")
         if len({name.strip().casefold() for name in self.names} - {""}) != len(self.names):
@@ -147,7 +157,7 @@ class Modes(Part, frozen=True):
         return np.array(self.symptoms.columns)
 
     def start(self) -> Floats:
-        return np.zeros(1 + len(self._columns) + len(self._spans))
+        return np.zeros(1 + MEMORY + len(self._columns) + len(self._spans))
 
     def advance(self, state: Floats, values: Floats, live: Bools, alarm: Bools) -> Ints:
         """Indices (T, B) into `names`, for values (T, B, C). `state` (B, N) is updated in place."""
@@ -157,7 +167,8 @@ class Modes(Part, frozen=True):
         return mode
 
     def _advance(self, state: Floats, readings: Floats, live: Bools, alarm: Bools) -> Ints:
-        last, averages = state[:, 1 : 1 + len(self._columns)], state[:, 1 + len(self._columns) :]
+        edge = 1 + MEMORY + len(self._columns)
+        memory, last, averages = state[:, 1 : 1 + MEMORY], state[:, 1 + MEMORY : edge], state[:, edge:]
         count, weight = running_weights(live, state[:, 0], self._spans)
         previous = np.concatenate(
             [last[None].copy(), smooth(readings, live[..., None].astype(float), last)[:-1]]
@@ -166,15 +177,34 @@ class Modes(Part, frozen=True):
         evidence = self.signatures.evidence(symptoms.reshape(live.size, -1)).reshape(*live.shape, -1)
         smoothed = smooth(np.concatenate([evidence, symptoms], axis=-1), weight, averages)
         evidence, average = smoothed[..., : len(self.limits)], smoothed[..., len(self.limits) :]
-        misfit = self.signatures.misfit(average, evidence.argmax(axis=-1))
-        return self.decide(evidence, misfit, count[..., 0], alarm)
+        misfit = self.signatures.misfit(average.reshape(live.size, -1)).reshape(evidence.shape)
+        return self.decide(memory, evidence, misfit, count[..., 0], alarm)
 
-    def decide(self, evidence: Floats, misfit: Floats, count: Floats, alarm: Bools) -> Ints:
-        """The verdict on evidence (..., K) and the likeliest mode's misfit, averaged for `count` steps."""
-        best = evidence.argmax(axis=-1)
-        fits = (best > 0) & (misfit * settled(count, self.symptom_span) <= self.limits[best])
-        sure = (evidence.max(axis=-1) - evidence[..., 0]) * settled(count, self.span) > self.margin
-        return np.where(fits & (alarm | sure), best, alarm * len(self.limits))
+    def decide(self, memory: Floats, evidence: Floats, misfit: Floats, count: Floats, alarm: Bools) -> Ints:
+        """The verdicts (T, B) on evidence and misfit (T, B, K) that have been averaged for `count` steps."""
+        unknown, best = len(self.limits), evidence.argmax(axis=-1)
+        misfit = misfit * settled(count, self.symptom_span)[..., None]
+        fits = _pick(misfit, best) <= self.limits[best, 0]
+        changed = best != np.concatenate([memory[None, :, 0], best[:-1]])
+        memory[:, 0] = best[-1]
+        fitted = count - _running_max((changed | ~fits) * count, memory[:, 1])
+        # A confirmation is its count and its mode in one number, so the latest is the largest.
+        confirmations = ((fitted >= self.span) | (best == 0)) * (count * unknown + best)
+        held = _running_max(confirmations, memory[:, 2]).astype(np.int64) % unknown
+        mode = np.where(fits, best, held * (_pick(misfit, held) <= self.limits[held, 1]))
+        sure = (_pick(evidence, mode) - evidence[..., 0]) * settled(count, self.span) > self.margin
+        return np.where((mode > 0) & (alarm | sure), mode, alarm * unknown)
+
+
+def _pick(values: Floats, mode: Ints) -> Floats:
+    return values.reshape(mode.size, -1)[np.arange(mode.size), mode.ravel()].reshape(mode.shape)
+
+
+def _running_max(values: Floats, before: Floats) -> Floats:
+    """Along the first axis, going on from `before`, which is updated in place."""
+    result = np.maximum(np.maximum.accumulate(values), before)
+    before[:] = result[-1]
+    return result
 
 
 def settled(count: Floats, span: int) -> Floats:

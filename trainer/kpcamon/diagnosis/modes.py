@@ -12,14 +12,14 @@ from kpcamon.diagnosis.folds import FOLDS, time_blocks
 from kpcamon.diagnosis.signatures import fit_signatures, fit_symptoms
 from kpcamon.diagnosis.summaries import ModeResult, ModeSummary
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
-from kpcamon_agent.core.modes import MOST_EVIDENCE, NORMAL_MODE, Modes, Signatures, Symptoms, settled
+from kpcamon_agent.core.modes import MEMORY, MOST_EVIDENCE, NORMAL_MODE, Modes, Signatures, Symptoms, settled
 from kpcamon_agent.core.scores import UNKNOWN_MODE
 from kpcamon_agent.errors import InputError
 
 FEWEST_ROWS = 5
 MOST_MODES = 100
 SPANS = (1, 2, 5, 10, 20)
-LONGEST_SYMPTOM_SPAN = 12
+LONGEST_SYMPTOM_SPAN = 20
 # A longer span answers later, so it must name this share more of the steps rightly.
 WORTH = 0.002
 QUANTILE = 0.9
@@ -79,7 +79,7 @@ class HeldOut(NamedTuple):
 
     dynamic: bool
     evidence: dict[int, Floats]  # (n, K), averaged over each span
-    misfit: Floats  # (n,) to the step's true mode
+    misfit: Floats  # (n, K)
 
 
 def learn(
@@ -112,9 +112,7 @@ def learn(
     limits = _limits(episodes, held_out, symptom_span)
     modes = Modes((*names, UNKNOWN_MODE), symptoms, signatures, span, symptom_span, limits, margin)
 
-    said = modes.decide(
-        evidence, held_out.misfit * (evidence.argmax(axis=1) == episodes.mode), episodes.count, ~healthy
-    )
+    said = _verdicts(modes, episodes, evidence, held_out.misfit)
     marks = [[], *_marks(episodes, columns)]
     results = []
     for number, name in enumerate(names):
@@ -126,6 +124,13 @@ def learn(
     return modes, ModeSummary(labelled, span, results if labelled else results[1:])
 
 
+def _verdicts(modes: Modes, episodes: Episodes, evidence: Floats, misfit: Floats) -> Ints:
+    """What the gateway would have said of the held-out steps, had every fault raised an alarm."""
+    inputs = evidence, misfit, episodes.count, episodes.mode > 0
+    pieces = zip(*(np.split(one[:, None], np.flatnonzero(episodes.first)[1:]) for one in inputs), strict=True)
+    return np.concatenate([modes.decide(np.zeros((1, MEMORY)), *piece)[:, 0] for piece in pieces])
+
+
 def _fit(
     episodes: Episodes, rows: Bools, dynamic: bool, span: int
 ) -> tuple[Symptoms, Signatures, Floats, Floats]:
@@ -135,17 +140,19 @@ def _fit(
     return symptoms, fit_signatures(episodes, rows, shown, averages, span), shown, averages
 
 
-def _hold_out(episodes: Episodes, dynamic: bool, spans: list[int], symptom_span: int) -> HeldOut:
+def _hold_out(
+    episodes: Episodes, dynamic: bool, spans: list[int], symptom_span: int, folds: int = FOLDS
+) -> HeldOut:
     size = len(episodes.mode)
-    train, test = np.zeros((2, FOLDS, size), dtype=bool)
+    train, test = np.zeros((2, folds, size), dtype=bool)
     for number in range(episodes.modes):
         own = episodes.mode == number
-        train[:, own], test[:, own] = np.swapaxes(time_blocks(int(own.sum())), 0, 1)
-    evidence, misfit = np.empty((size, episodes.modes)), np.empty(size)
+        train[:, own], test[:, own] = np.swapaxes(time_blocks(int(own.sum()), folds), 0, 1)
+    evidence, misfit = np.empty((2, size, episodes.modes))
     for seen, unseen in zip(train, test, strict=True):
         _, signatures, shown, averages = _fit(episodes, seen, dynamic, symptom_span)
         evidence[unseen] = signatures.evidence(shown[unseen])
-        misfit[unseen] = signatures.misfit(averages[unseen], episodes.mode[unseen])
+        misfit[unseen] = signatures.misfit(averages[unseen])
     return HeldOut(dynamic, {span: episodes.averaged(evidence, span) for span in spans}, misfit)
 
 
@@ -154,12 +161,24 @@ def _mean_by_mode(values: Bools, episodes: Episodes) -> Floats:
 
 
 def _limits(episodes: Episodes, held_out: HeldOut, span: int) -> Floats:
-    """A quantile that the blocks can support, carried on to one in a thousand as a chi-square would be."""
-    misfit = held_out.misfit * settled(episodes.count, span)
+    """To be named: a quantile that the blocks can support, carried on to 0.1% as a chi-square would be.
+
+    To keep the name: a fault develops if one half of its record misfits the other by more than the lack of
+    rows explains. It will go on doing so, and is allowed that growth once more.
+    """
+
+    def quantiles(trial: HeldOut) -> Floats:
+        misfit = trial.misfit * settled(episodes.count, span)[:, None]
+        return np.array(
+            [np.quantile(misfit[episodes.mode == mode, mode], QUANTILE) for mode in range(episodes.modes)]
+        )
+
     freedom = len(episodes.columns) * (1 + held_out.dynamic)
-    found = np.array([np.quantile(misfit[episodes.mode == mode], QUANTILE) for mode in range(episodes.modes)])
-    limits: Floats = found.clip(1e-6) * chdtri(freedom, 0.001) / chdtri(freedom, 1 - QUANTILE)
-    return limits
+    blocks = quantiles(held_out).clip(1e-6)
+    halves = quantiles(_hold_out(episodes, held_out.dynamic, [], span, folds=2))
+    growth = (halves / blocks / (2 * (1 - 1 / FOLDS))).clip(1)
+    named = blocks * chdtri(freedom, 0.001) / chdtri(freedom, 1 - QUANTILE)
+    return np.column_stack([named, np.maximum(named, halves) * growth])
 
 
 def _marks(episodes: Episodes, columns: Sequence[str], most: int = 3) -> list[list[str]]:
