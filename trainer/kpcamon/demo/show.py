@@ -1,0 +1,87 @@
+"""Train on the healthy pump, stream a fault to the real agent, and judge its alarm."""
+
+import json
+import signal
+import sys
+import time
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+from rich.console import Console
+from rich.live import Live
+
+import kpcamon
+from kpcamon.demo import stack
+from kpcamon.demo.machine import FAULT_ROWS, FAULT_SENSOR, SENSORS, simulate
+from kpcamon.demo.view import View, blame
+from kpcamon.sender import Sender
+from kpcamon_agent.config import Mqtt
+
+# A row is a minute of the pump's life. Every run shows the same rows, only faster or slower.
+PERIOD = 60.0
+HISTORY_ROWS = 2 * 24 * 60
+HEALTHY_ROWS = 200
+FRAME_SECONDS = 0.1
+
+
+def show(duration: float) -> int:
+    console = Console(highlight=False, markup=False, soft_wrap=True)
+    with ExitStack() as cleanup:
+        # A plain SIGTERM would skip the clean-up and leave the agent running.
+        previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        cleanup.callback(signal.signal, signal.SIGTERM, previous)
+        model = Path(cleanup.enter_context(TemporaryDirectory(prefix="kpcamon-demo-"))) / "pump.onnx"
+        console.print(f"Training on two days of a simulated healthy pump with {len(SENSORS)} sensors...")
+        kpcamon.train(simulate(HISTORY_ROWS, seed=1, period=PERIOD)).save(model)
+
+        url = cleanup.enter_context(stack.broker())
+        agent = cleanup.enter_context(stack.agent(model, url))
+        sender = cleanup.enter_context(Sender(Mqtt(url=url)))
+        console.print(f"The agent has the {model.stat().st_size // 1024} KiB model and listens to {url}.")
+        console.print(f"Metrics: {agent.url}")
+        live = (
+            cleanup.enter_context(Live(console=console, auto_refresh=False)) if console.is_terminal else None
+        )
+        view = View(console, live)
+
+        rows = HEALTHY_ROWS + FAULT_ROWS
+        start = datetime.now(UTC).replace(second=0, microsecond=0) - timedelta(seconds=rows * PERIOD)
+        life = simulate(rows, seed=2, period=PERIOD, start=start, fault_from=HEALTHY_ROWS).with_row_index(
+            "minute"
+        )
+        before = _stream(life[:HEALTHY_ROWS], duration / rows, sender, agent, view, "the pump is sound")
+        console.print(f"minute {HEALTHY_ROWS}: a bearing starts to wear; the agent is not told")
+        after = _stream(life[HEALTHY_ROWS:], duration / rows, sender, agent, view, "its bearing is wearing")
+    passed, words = verdict(before, after)
+    console.print(words)
+    return 0 if passed else 1
+
+
+def verdict(before: stack.Page, after: stack.Page) -> tuple[bool, str]:
+    """Judge the agent by its metrics at the last healthy row and at the last row of all."""
+    if before.value("alarms_total"):
+        return False, "The demo failed: an alarm was raised while the pump was healthy."
+    if not after.value("alarm"):
+        return False, f"The demo failed: the fault in {FAULT_SENSOR} raised no lasting alarm."
+    return True, f"No false alarm, and the fault was caught: {blame(after)}."
+
+
+def _stream(
+    rows: pl.DataFrame, pause: float, sender: Sender, agent: stack.Agent, view: View, truth: str
+) -> stack.Page:
+    """Send a row every `pause` seconds, and return the metrics once the agent has scored the last."""
+    began = next_frame = time.monotonic()
+    for sent, row in enumerate(rows.iter_rows(named=True), 1):
+        minute, when = row.pop("minute"), row.pop("time")
+        sender.send(stack.TOPIC, json.dumps({"time": when.isoformat(), **row}).encode())
+        sender.wait_until(began + sent * pause)
+        if time.monotonic() >= next_frame:
+            view.show(agent.scrape(), minute, row, truth)
+            next_frame = time.monotonic() + FRAME_SECONDS
+    sender.flush()
+    page = agent.scrape(lambda page: page.value("last_window_timestamp_seconds") == when.timestamp())
+    view.show(page, minute, row, truth)
+    return page

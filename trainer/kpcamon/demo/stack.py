@@ -1,0 +1,128 @@
+"""The demo's broker and agent, and what the agent's /metrics page says."""
+
+import asyncio
+import http.client
+import logging
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+from amqtt.broker import Broker
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+from kpcamon_agent.config import Metrics
+from kpcamon_agent.errors import InputError
+
+HOST = "127.0.0.1"
+TOPIC = "demo/pump"
+PATIENCE = 60.0
+
+
+def free_port(preferred: int = 0) -> int:
+    with suppress(OSError), socket.create_server((HOST, preferred)) as probe:
+        return int(probe.getsockname()[1])
+    with socket.create_server((HOST, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def broker() -> Iterator[str]:
+    """Run an MQTT broker on loopback, in a thread, and yield its URL."""
+    address = f"{HOST}:{free_port()}"
+    started: Future[None] = Future()
+    stop = threading.Event()
+
+    async def serve() -> None:
+        anyone = {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}}
+        try:
+            server = Broker({"listeners": {"default": {"bind": address}}, "plugins": anyone})
+            await server.start()
+        except Exception as error:
+            started.set_exception(InputError(f"the demo's broker could not start on {address}: {error}"))
+            return
+        started.set_result(None)
+        while not stop.is_set():
+            await asyncio.sleep(0.05)
+        await server.shutdown()
+
+    for chatty in ("amqtt", "transitions"):
+        logging.getLogger(chatty).setLevel(logging.CRITICAL)
+    thread = threading.Thread(target=lambda: asyncio.run(serve()), daemon=True)
+    thread.start()
+    try:
+        started.result()
+        yield f"mqtt://{address}"
+    finally:
+        stop.set()
+        thread.join(5)
+
+
+@dataclass(frozen=True)
+class Page:
+    """One scrape of an agent that has one asset. Names are without their `kpcamon_` prefix."""
+
+    samples: list[Sample]
+
+    def value(self, name: str) -> float | None:
+        return next((sample.value for sample in self.samples if sample.name == f"kpcamon_{name}"), None)
+
+    def by(self, label: str, name: str) -> dict[str, float]:
+        return {each.labels[label]: each.value for each in self.samples if each.name == f"kpcamon_{name}"}
+
+
+@dataclass(frozen=True)
+class Agent:
+    process: subprocess.Popen[bytes]
+    port: int
+    log: Path
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.port}/metrics"
+
+    def scrape(self, until: Callable[[Page], object] = lambda _: True) -> Page:
+        deadline = time.monotonic() + PATIENCE
+        while self.process.poll() is None and time.monotonic() < deadline:
+            connection = http.client.HTTPConnection(HOST, self.port, timeout=PATIENCE)
+            with suppress(ConnectionError), closing(connection):
+                connection.request("GET", "/metrics")
+                families = text_string_to_metric_families(connection.getresponse().read().decode())
+                page = Page([sample for family in families for sample in family.samples])
+                if until(page):
+                    return page
+            time.sleep(0.05)
+        last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise InputError(f"the demo's agent stopped working; the last line of its log is: {last_words}")
+
+
+@contextmanager
+def agent(model: Path, broker_url: str) -> Iterator[Agent]:
+    """Run the real agent on `model`, with its files beside it, and yield once it is listening."""
+    port = free_port(Metrics().address[1])
+    config, log = model.with_name("agent.yaml"), model.with_name("agent.log")
+    settings = {
+        "mqtt": {"url": broker_url},
+        "metrics": {"listen": f"{HOST}:{port}"},
+        "state_dir": "state",
+        "assets": [{"name": "pump", "model": model.name, "topic": TOPIC}],
+    }
+    config.write_text(yaml.safe_dump(settings))
+    # By this interpreter, since its scripts need not be on the PATH.
+    start = "from kpcamon_agent.cli import main; raise SystemExit(main())"
+    command = [sys.executable, "-P", "-c", start, "run", "--config", str(config)]
+    with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+        try:
+            running = Agent(process, port, log)
+            running.scrape(until=lambda page: page.value("mqtt_connected"))
+            yield running
+        finally:
+            process.kill()  # its state is about to be deleted, so it has nothing to save
