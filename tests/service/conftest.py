@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support import certificates
+from tests.support.agent import Agent
 from tests.support.broker import Broker
 
 
@@ -20,3 +21,14 @@ def certs(tmp_path_factory):
     certificates.certificate(folder, "misnamed", "ca", address="127.0.0.2")
     certificates.certificate(folder, "expired", "ca", days=-1)
     return folder
+
+
+@pytest.fixture
+def entry(pump):
+    return {"name": "pump", "model": pump.model, "topic": "plant/pump"}
+
+
+@pytest.fixture
+def agent(tmp_path, broker, entry):
+    with Agent(tmp_path, broker.url, [entry]) as running:
+        yield running

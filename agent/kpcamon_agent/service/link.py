@@ -82,7 +82,7 @@ class Link:
     @property
     def connected(self) -> bool:
         """The broker has accepted this client, answered its subscriptions and not refused them all."""
-        waiting = any(not self.refused.issuperset(filters) for filters in self._asked.values())
+        waiting = any(not self.refused.issuperset(filters) for filters in list(self._asked.values()))
         deaf = bool(self.refused) and self.refused == self._filters
         return self._accepted_at is not None and not waiting and not deaf
 

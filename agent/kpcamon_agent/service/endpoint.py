@@ -1,0 +1,109 @@
+"""The HTTP server for /metrics. It has threads of its own, so that no scraper can hold up scoring."""
+
+import gzip
+import socket
+import socketserver
+import ssl
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+from kpcamon_agent.config import Metrics
+from kpcamon_agent.errors import InputError
+from kpcamon_agent.service.throttle import Throttle
+
+MOST_CONNECTIONS = 16
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Endpoint(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, settings: Metrics, tls: ssl.SSLContext | None, page: Callable[[], bytes]) -> None:
+        self.settings, self.tls = settings, tls
+        self._page = page
+        self._rendering = threading.Lock()  # many scrapers cost no more CPU or memory than one
+        self._connections: dict[socket.socket, None] = {}  # oldest first
+        self._throttle = Throttle()
+        self.address_family = socket.AF_INET6 if ":" in settings.address[0] else socket.AF_INET
+        try:
+            super().__init__(settings.address, _Handler)
+        except OSError as error:
+            raise InputError(
+                f"cannot serve metrics on {settings.listen}: {error.strerror}; change metrics.listen"
+            ) from None
+
+    def start(self) -> None:
+        threading.Thread(target=self.serve_forever, name="metrics", daemon=True).start()
+
+    @property
+    def url(self) -> str:
+        host = (
+            f"[{self.server_address[0]!s}]"
+            if self.address_family == socket.AF_INET6
+            else self.server_address[0]
+        )
+        return f"{'https' if self.tls else 'http'}://{host!s}:{self.server_address[1]}/metrics"
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)  # wakes the serving thread
+        self.shutdown()
+        self.server_close()
+
+    def page(self) -> bytes:
+        with self._rendering:
+            return self._page()
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        stream, address = self.socket.accept()
+        if self.tls:  # the handshake then happens at the first read, on the connection's own thread
+            stream = self.tls.wrap_socket(stream, server_side=True, do_handshake_on_connect=False)
+        self._connections[stream] = None
+        # The oldest gives way, so that stalled connections cannot lock out Prometheus.
+        for stalled in list(self._connections)[:-MOST_CONNECTIONS]:
+            self._connections.pop(stalled, None)
+            with suppress(OSError):
+                socket.socket.shutdown(stalled, socket.SHUT_RDWR)
+        return stream, address
+
+    def close_request(self, request: Any) -> None:
+        self._connections.pop(request, None)
+        request.close()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(error := sys.exception(), ConnectionError):
+            self._throttle.say("scrape", f"a scrape from {client_address[0]} failed: {error!r}")
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Endpoint
+    timeout = 10
+
+    def do_GET(self) -> None:
+        if self.path.partition("?")[0] not in ("/", "/metrics"):
+            self.send_error(HTTPStatus.NOT_FOUND, "Only /metrics is served")
+            return
+        body = self.server.page()
+        self.send_response(HTTPStatus.OK)
+        self.send_header("Content-Type", CONTENT_TYPE)
+        if "gzip" in self.headers.get("Accept-Encoding", ""):
+            body = gzip.compress(body, compresslevel=1)  # a tenth of the default's time
+            self.send_header("Content-Encoding", "gzip")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def version_string(self) -> str:
+        return "kpcamon"
+
+    def log_message(self, *_: object) -> None:
+        """A line for each scrape would fill the journal."""

@@ -1,0 +1,176 @@
+"""All assets: messages in, reports out, and state to disk in between."""
+
+import math
+
+from kpcamon_agent.core.scores import STALE
+from kpcamon_agent.service.asset import SAVE_SECONDS, Asset, Entry
+from kpcamon_agent.service.backlog import Batch
+from kpcamon_agent.service.drops import Drops
+from kpcamon_agent.service.repeats import Repeats
+from kpcamon_agent.service.scoring import Job, score
+from kpcamon_agent.service.setup import Setup
+from kpcamon_agent.service.store import SavedAsset, Store
+from kpcamon_agent.service.throttle import log
+
+# Values waiting in all timelines, some 8 MiB. Beyond it, the largest stop waiting for stragglers.
+MOST_WAITING = 250_000
+SWEEP_SECONDS = 0.05  # timers look at every asset, so they fire no closer together than this
+RETRY_SAVE_SECONDS = 30.0
+
+
+class Fleet:
+    def __init__(self, setup: Setup, drops: Drops, now: float, wall: float) -> None:
+        self.assets: dict[str, Asset] = {}
+        self.store = Store()
+        self.wake = now  # when `settle` has to be called again if nothing comes
+        self._drops, self._repeats = drops, Repeats()
+        self._touched: dict[Asset, None] = {}
+        self._waiting = 0
+        self._setup = setup
+        self.configure(setup, now, wall)
+
+    def configure(self, setup: Setup, now: float, wall: float) -> None:
+        """Keep each asset that has the same name and model as before."""
+        self._setup, old, assets = setup, dict(self.assets), {}
+        moved = setup.state_folder != self.store.folder
+        self.store.open(setup.state_folder)
+        for settings, entry in zip(setup.config.assets, setup.entries, strict=True):
+            if (name := settings.name) is None:
+                continue
+            if name in old and old[name].entry.model.id == entry.model.id:
+                assets[name] = self._keep(old.pop(name), entry)
+            else:
+                assets[name] = self._create(name, entry, self.store.read(name), now, wall)
+        # An asset that traffic named shows as stale, and keeps its alarm, even if it never speaks again.
+        unnamed = [entry for entry in setup.entries if not entry.named]
+        for name, asset in list(old.items()):
+            if name not in assets and (heir := _heir(unnamed, asset.entry.topics)):
+                same = asset.entry.model.id == heir.model.id
+                assets[name] = (
+                    self._keep(old.pop(name), heir) if same else self._create(name, heir, None, now, wall)
+                )
+        for saved in self.store.others(set(assets)):
+            if (heir := _heir(unnamed, saved.topics)) and len(assets) < setup.config.limits.max_assets:
+                assets[saved.name] = self._create(saved.name, heir, saved, now, wall)
+        for asset in old.values():
+            if asset.name not in assets:
+                self._save(asset, now, wall)
+        self.assets, self.wake = assets, now
+        self._waiting = sum(asset.size for asset in assets.values())
+        if moved and old:
+            self.save_all(now, wall)
+
+    def take(self, batch: Batch) -> None:
+        route, assets, entries = self._setup.router.route, self.assets, self._setup.entries
+        messages, _, now, wall = batch
+        for topic, payload, retained in messages:
+            samples = route(topic, payload, retained, wall)
+            if not samples:
+                continue
+            if samples[0][2] is not None and self._repeats.seen((topic, payload, samples[0][2]), now):
+                self._drops.add("duplicate", f"{samples[0][1]}: the same message came moments ago")
+                continue
+            for entry, name, time, columns, values in samples:
+                asset = assets.get(name)
+                try:
+                    if asset is None or asset.entry is not entries[entry]:
+                        asset = self._admit(name, entries[entry], now, wall)
+                    if asset is not None:
+                        self._touched[asset] = None
+                        asset.timeline.take(time, columns, values, now, wall)
+                except Exception as error:
+                    self._drops.add("internal_error", f"{name}: {error!r}")
+
+    def settle(self, now: float, wall: float) -> None:
+        """Score what is whole, and let the timers run. `now` is no later than any message still unread."""
+        due, self._touched = self._touched, {}
+        for asset in due:
+            asset.save_at = min(asset.save_at, now + SAVE_SECONDS)
+        if now >= self.wake:
+            due |= self._sweep(now)
+        work = [self._release(asset, now, wall) for asset in due]
+        if self._waiting > MOST_WAITING:
+            share = MOST_WAITING / len(self.assets) / 2
+            large = dict.fromkeys(asset for asset in self.assets.values() if asset.size > share)
+            score([jobs for jobs in work if jobs], self._drops)
+            work = [self._release(asset, now, wall, squeeze=True) for asset in large]
+            due |= large
+        score([jobs for jobs in work if jobs], self._drops)
+        for asset in due:
+            asset.check_silence(now)
+            # A change of alarm is on disk before anyone can see it.
+            if asset.save_at <= now:
+                self._save(asset, now, wall)
+            asset.publish()
+            self.wake = min(self.wake, max(_next_timer(asset), now + SWEEP_SECONDS))
+
+    def stop(self, now: float, wall: float) -> None:
+        for asset in self.assets.values():
+            asset.timeline.give_verdicts(now, wall)
+        self.wake = now
+        self._touched |= dict.fromkeys(asset for asset in self.assets.values() if asset.size)
+        self.settle(now, wall)
+        for asset in self.assets.values():
+            if asset.save_at < math.inf:
+                self._save(asset, now, wall)
+
+    def save_all(self, now: float, wall: float) -> None:
+        for asset in self.assets.values():
+            self._save(asset, now, wall)
+
+    def _sweep(self, now: float) -> dict[Asset, None]:
+        timers = {asset: _next_timer(asset) for asset in self.assets.values()}
+        self.wake = max(
+            min((at for at in timers.values() if at > now), default=math.inf), now + SWEEP_SECONDS
+        )
+        return dict.fromkeys(asset for asset, at in timers.items() if at <= now)
+
+    def _release(self, asset: Asset, now: float, wall: float, squeeze: bool = False) -> list[Job]:
+        try:
+            jobs = [Job(asset, *steps) for steps in asset.timeline.release(now, wall, squeeze)]
+        except Exception as error:
+            self._drops.add("internal_error", f"{asset.name}: {error!r}")
+            asset.give_up("its data could not be put in order")
+            jobs = []
+        self._waiting -= asset.size
+        asset.size = asset.timeline.size
+        self._waiting += asset.size
+        return jobs
+
+    def _admit(self, name: str, entry: Entry, now: float, wall: float) -> Asset | None:
+        asset = self.assets.get(name)
+        if asset is None and len(self.assets) >= self._setup.config.limits.max_assets:
+            self._drops.add("too_many_assets", f"{name!r} is past limits.max_assets")
+            return None
+        if asset is not None and asset.entry.model.id == entry.model.id:
+            return self._keep(asset, entry)
+        self.assets[name] = self._create(name, entry, self.store.read(name), now, wall)
+        return self.assets[name]
+
+    def _keep(self, asset: Asset, entry: Entry) -> Asset:
+        asset.move_to(entry)
+        asset.timeline.max_skew = self._setup.config.limits.max_clock_skew
+        asset.publish()
+        return asset
+
+    def _create(self, name: str, entry: Entry, saved: SavedAsset | None, now: float, wall: float) -> Asset:
+        asset = Asset(name, entry, self._setup.config.limits.max_clock_skew, self._drops, now)
+        if saved and saved.model_id != entry.model.id:
+            log.info("%s: the model has changed, so drift and alarm start afresh", name)
+        elif saved:
+            try:
+                asset.restore(saved, now, wall)
+            except ValueError as error:
+                self.store.unusable(name, error)
+        return asset
+
+    def _save(self, asset: Asset, now: float, wall: float) -> None:
+        asset.save_at = math.inf if self.store.write(asset.save(now, wall)) else now + RETRY_SAVE_SECONDS
+
+
+def _heir(entries: list[Entry], topics: list[str]) -> Entry | None:
+    return next((entry for entry in entries if entry.topics == topics), None)
+
+
+def _next_timer(asset: Asset) -> float:
+    return min(asset.timeline.wake, asset.save_at, math.inf if asset.state == STALE else asset.stale_at)

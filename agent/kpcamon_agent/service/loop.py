@@ -1,0 +1,157 @@
+"""The one loop that owns the agent's state: read, score, obey signals, feed the watchdog."""
+
+import gc
+import sys
+import time
+from pathlib import Path
+
+from kpcamon_agent import __version__
+from kpcamon_agent.errors import InputError
+from kpcamon_agent.service import metrics
+from kpcamon_agent.service.backlog import Backlog
+from kpcamon_agent.service.drops import Drops
+from kpcamon_agent.service.endpoint import Endpoint
+from kpcamon_agent.service.fleet import Fleet
+from kpcamon_agent.service.setup import Setup, load
+from kpcamon_agent.service.signals import Signals
+from kpcamon_agent.service.systemd import Systemd
+from kpcamon_agent.service.throttle import log
+
+TICK_SECONDS = 0.025  # messages within it are scored together
+LONGEST_READ = 0.25
+BURST, ROUND_TRIP = 20, 0.001
+LONGEST_WAIT = 0.25  # signals are seen within it
+
+
+class Agent:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._drops, self._systemd = Drops(), Systemd()
+        self._setup = setup = load(path, self._drops)
+        self._link, self._backlog = setup.link, Backlog(setup.config.limits.max_backlog)
+        self._messages = self._earlier_connects = 0
+        self._reload_worked = True
+        self._next_tick = 0.0
+        # The port is taken first, so that a second agent on this config stops before it touches any state.
+        self._endpoint = Endpoint(setup.config.metrics, setup.metrics_tls, self._page)
+        self._fleet = Fleet(setup, self._drops, time.monotonic(), time.time())
+        self._endpoint.start()
+
+    def run(self, signals: Signals) -> None:
+        sys.setswitchinterval(0.001)  # the loop waits this long at every call that it makes during a scrape
+        gc.freeze()
+        log.info("kpcamon-agent %s: %s; state is in %s", __version__, self._status, self._fleet.store.folder)
+        self._systemd.ready(self._status)
+        while not signals.stop:
+            self._read()
+            self._work()
+            if signals.reload:
+                signals.reload = False
+                self._reload()
+        self._systemd.stopping()
+        self._link.close()
+        while self._backlog.count:
+            self._work()
+        self._fleet.stop(time.monotonic(), time.time())
+        windows = sum(asset.windows for asset in self._fleet.assets.values())
+        log.info("stopped after %d messages and %d windows", self._messages, windows)
+
+    @property
+    def _status(self) -> str:
+        return f"watching {len(self._fleet.assets)} assets; metrics are at {self._endpoint.url}"
+
+    def _read(self) -> None:
+        """Fill the backlog until the socket is dry and a tick has passed, or the fleet has a timer due."""
+        now = time.monotonic()
+        timeout = 0.0 if self._backlog.count else max(min(self._fleet.wake - now, LONGEST_WAIT), 0.0)
+        qos = self._link.settings.qos
+        if not qos and now < self._next_tick:
+            # The socket's buffer can hold QoS 0 for a tick. QoS 1 stops until it is acknowledged.
+            time.sleep(self._next_tick - now)
+        give_up_at, count = now + timeout + LONGEST_READ, 0
+        while not self._backlog.full:
+            messages = self._link.poll(timeout)
+            now = time.monotonic()
+            if messages:
+                self._backlog.put(messages, now, time.time())
+                give_up_at, count = min(give_up_at, now + LONGEST_READ), count + len(messages)
+            if now >= (give_up_at if messages else self._next_tick):
+                return
+            # In a burst at QoS 1, a dry socket only means that the next few are a round trip away.
+            lull = ROUND_TRIP if qos and count >= BURST else 0.0
+            timeout = max(self._next_tick - now, lull)
+
+    def _work(self) -> None:
+        began = time.monotonic()
+        flooded = self._backlog.flooded(began) and not self._link.settings.persistent_session
+        count = 0
+        for batch in self._backlog.take():
+            self._fleet.take(batch)
+            count += len(batch.messages)
+        if flooded and (shed := self._backlog.shed()):
+            self._drops.add("backlog", "messages come faster than they can be scored", shed)
+            count += shed
+        # Time stands at the oldest unread message, so that the backlog makes nothing late or stale.
+        unread = self._backlog.oldest
+        self._fleet.settle(*((unread.now, unread.wall) if unread else (began, time.time())))
+        self._messages += count
+        self._next_tick = began + TICK_SECONDS if count and not unread else 0.0
+        outgoing = self._setup.router.outgoing
+        for topic, payload in outgoing:
+            self._link.publish(topic, payload)
+        outgoing.clear()
+        self._systemd.feed_watchdog(began)
+
+    def _reload(self) -> None:
+        self._systemd.reloading()
+        try:
+            setup = load(self._path, self._drops)
+            self._move_endpoint(setup)
+        except Exception as error:
+            self._reload_worked = False
+            log.error("reload failed, so the old config runs on: %s", error)
+            self._systemd.ready(f"the reload failed: {error}")
+            return
+        setup.router.inherit(self._setup.router)
+        if setup.config.mqtt == self._link.settings:
+            self._link.renew(setup.link)
+        else:
+            self._link.close()
+            self._earlier_connects += self._link.connects
+            self._link = setup.link
+        self._backlog.most = setup.config.limits.max_backlog
+        self._fleet.configure(setup, time.monotonic(), time.time())
+        self._setup, self._reload_worked = setup, True
+        gc.unfreeze()
+        gc.collect()
+        gc.freeze()
+        log.info("reloaded: %s", self._status)
+        self._systemd.ready(self._status)
+
+    def _move_endpoint(self, setup: Setup) -> None:
+        old, settings = self._endpoint, setup.config.metrics
+        if settings.address == old.settings.address:
+            old.tls = setup.metrics_tls
+            return
+        old.close()  # first, since the new address may be the same port on more interfaces
+        try:
+            self._endpoint = Endpoint(settings, setup.metrics_tls, self._page)
+        except InputError:
+            self._endpoint = Endpoint(old.settings, old.tls, self._page)
+            raise
+        finally:
+            self._endpoint.start()
+
+    def _page(self) -> bytes:
+        """Runs on a scraper's thread. The count is read first, so that the reports are at least as new."""
+        health: dict[str, metrics.Value] = {
+            "messages_total": self._messages,
+            "messages_dropped_total": dict(self._drops.counts),
+            "backlog_messages": self._backlog.count,
+            "mqtt_connected": self._link.connected,
+            "mqtt_connects_total": self._earlier_connects + self._link.connects,
+            "mqtt_subscriptions_refused": len(self._link.refused),
+            "state_errors_total": dict(self._fleet.store.errors),
+            "config_last_reload_successful": self._reload_worked,
+        }
+        return metrics.page([asset.report for asset in list(self._fleet.assets.values())], health)

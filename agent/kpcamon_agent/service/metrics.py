@@ -1,0 +1,131 @@
+"""The /metrics page, made from reports. Series come from the config and the models, never from payloads."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import compress
+from typing import NamedTuple
+
+from prometheus_client import ProcessCollector, generate_latest
+from prometheus_client.metrics_core import Metric
+
+from kpcamon_agent import __version__
+from kpcamon_agent.core.scores import STATES, STATISTICS, Scores
+from kpcamon_agent.service.asset import Report
+
+# Name: the label beside `asset`, and the help. A name that ends in _total is a counter.
+OF_ASSETS = {
+    "state": ("state", "1 for the asset's present state: warming_up, scoring, stale or off."),
+    "alarm": ("", "1 while in alarm, after persistence and hysteresis. Going stale is not a recovery."),
+    "alarms_total": ("", "Alarms raised."),
+    "severity": ("", "Distance from healthy: 1 at the limit, and rising with the size of the fault."),
+    "t2": ("", "Hotelling's T² of the latest window."),
+    "t2_limit": ("", "Control limit of T²."),
+    "spe": ("", "Squared prediction error of the latest window."),
+    "spe_limit": ("", "Control limit of the squared prediction error."),
+    "drift": ("", "Distance of the smoothed trajectory from the healthy reference."),
+    "drift_limit": ("", "Control limit of drift."),
+    "drift_rate_per_second": ("", "Change of drift per second of data time."),
+    "drift_time_to_limit_seconds": ("", "Time until drift meets its limit. Absent unless it rises steadily."),
+    "score": ("component", "Leading kernel coordinates of the latest window."),
+    "contribution_ratio": ("sensor", "Share of the deviation, for the sensors most to blame."),
+    "sensor_value": ("sensor", "What a blamed sensor reads."),
+    "sensor_expected": ("sensor", "What the other sensors say that a blamed sensor should read."),
+    "sensor_estimated": ("sensor", "1 for a lost sensor that is being estimated from the others."),
+    "prediction": ("", "The model's estimate of its target, such as remaining life."),
+    "prediction_low": ("", "Lower end of the prediction's interval."),
+    "prediction_high": ("", "Upper end of the prediction's interval."),
+    "mode": ("mode", "1 for the likeliest mode."),
+    "windows_total": ("", "Windows scored."),
+    "windows_over_limit_total": ("statistic", "Windows that were over a statistic's limit."),
+    "last_window_timestamp_seconds": ("", "Data time of the latest window."),
+    "model_info": ("id", "The id of the asset's model."),
+}
+OF_AGENT = {
+    "messages_total": ("", "MQTT messages received and dealt with."),
+    "messages_dropped_total": ("reason", "Messages, or samples from them, that were discarded."),
+    "backlog_messages": ("", "Messages received and waiting to be scored."),
+    "mqtt_connected": ("", "1 while connected to the broker and subscribed."),
+    "mqtt_connects_total": ("", "Connections that the broker accepted."),
+    "mqtt_subscriptions_refused": ("", "Topic filters that the broker refuses."),
+    "state_errors_total": ("operation", "Failures to read or write saved state."),
+    "config_last_reload_successful": ("", "0 if the latest reload failed and the old config still runs."),
+    "build_info": ("version", "The agent's version."),
+}
+
+Value = float | dict[str, float]  # a dict maps the values of the metric's label to numbers
+_PROCESS = ProcessCollector(registry=None)
+
+
+class _Families(NamedTuple):
+    collect: Callable[[], Iterable[Metric]]
+
+
+def page(reports: list[Report], health: dict[str, Value]) -> bytes:
+    """`health` has a value for each of OF_AGENT but build_info."""
+    assets = [({"asset": report.name}, _values(report)) for report in reports]
+    agent: list[tuple[dict[str, str], dict[str, Value]]] = [({}, health | {"build_info": {__version__: 1}})]
+
+    # One family at a time, since a large fleet's samples would take megabytes together.
+    def collect() -> Iterator[Metric]:
+        for table, sources in ((OF_ASSETS, assets), (OF_AGENT, agent)):
+            for name, (label, text) in table.items():
+                if (family := _family(name, label, text, sources)).samples:
+                    yield family
+        yield from _PROCESS.collect()
+
+    return generate_latest(_Families(collect))
+
+
+def _family(
+    name: str, label: str, text: str, sources: list[tuple[dict[str, str], dict[str, Value]]]
+) -> Metric:
+    full_name = f"kpcamon_{name}"
+    family = Metric(full_name.removesuffix("_total"), text, "counter" if name.endswith("_total") else "gauge")
+    for labels, values in sources:
+        value = values.get(name, math.nan)
+        series = (
+            [(labels | {label: k}, v) for k, v in value.items()]
+            if isinstance(value, dict)
+            else [(labels, value)]
+        )
+        for all_labels, number in series:
+            if math.isfinite(number):  # NaN would clear an alert, where absence can be alerted on
+                family.add_sample(full_name, all_labels, number)
+    return family
+
+
+def _values(report: Report) -> dict[str, Value]:
+    values: dict[str, Value] = {
+        "state": {name: state == report.state for state, name in enumerate(STATES)},
+        "alarm": report.alarm,
+        "alarms_total": report.alarms,
+        "windows_total": report.windows,
+        "windows_over_limit_total": dict(zip(STATISTICS, report.over, strict=True)),
+        "model_info": {report.model.id: 1},
+    }
+    values.update(zip(("t2_limit", "spe_limit", "drift_limit"), report.model.limits, strict=True))
+    if report.last_window is not None:
+        values["last_window_timestamp_seconds"] = report.last_window
+    if report.scores is not None:
+        values.update(_scored(report, report.scores))
+    return values
+
+
+def _scored(report: Report, scores: Scores) -> Iterator[tuple[str, Value]]:
+    at = 0, report.stream
+    yield from zip(STATISTICS, scores.statistics[at].tolist(), strict=True)
+    yield "severity", float(scores.severity[at])
+    yield "drift_rate_per_second", float(scores.drift_rate[at])
+    yield "drift_time_to_limit_seconds", float(scores.time_to_limit[at])
+    yield "score", {str(number): value for number, value in enumerate(scores.components[at].tolist(), 1)}
+    blamed = scores.blamed(*at)
+    yield "contribution_ratio", {blame.sensor: blame.ratio for blame in blamed}
+    yield "sensor_value", {blame.sensor: blame.value for blame in blamed}
+    yield "sensor_expected", {blame.sensor: blame.expected for blame in blamed}
+    lost = compress(report.model.sensors, scores.estimated[at].tolist())
+    yield "sensor_estimated", {sensor.name: 1 for sensor in lost}
+    if scores.prediction is not None:
+        names = "prediction", "prediction_low", "prediction_high"
+        yield from zip(names, scores.prediction[at].tolist(), strict=True)
+    if scores.mode is not None and scores.mode[at] >= 0:
+        yield "mode", {report.model.mode_names[scores.mode[at]]: 1}

@@ -1,0 +1,88 @@
+"""Released steps → the monitor, in as few calls as possible → each asset's verdict."""
+
+import dataclasses
+from collections import defaultdict
+from itertools import compress
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.scores import SCORING, Scores
+from kpcamon_agent.service.asset import Asset
+from kpcamon_agent.service.drops import Drops
+
+ROWS_PER_CALL = 128  # more is hardly faster, and a row needs a kernel value for every anchor
+
+
+class Job(NamedTuple):
+    asset: Asset
+    times: Floats
+    values: Floats
+    shift: float  # added to the times for the monitor
+
+
+def score(work: list[list[Job]], drops: Drops) -> None:
+    """Each inner list holds one asset's jobs, in order."""
+    queues = [[part for job in jobs for part in _split(job)][::-1] for jobs in work]
+    while queues:
+        alike = defaultdict(list)
+        for queue in queues:
+            job = queue.pop()
+            alike[id(job.asset.entry.monitor), len(job.times)].append(job)
+        for (_, steps), jobs in alike.items():
+            streams = ROWS_PER_CALL // steps
+            for start in range(0, len(jobs), streams):
+                _score_apart_on_failure(jobs[start : start + streams], drops)
+        queues = [queue for queue in queues if queue]
+
+
+def _split(job: Job) -> list[Job]:
+    if len(job.times) <= ROWS_PER_CALL:
+        return [job]
+    parts = (slice(start, start + ROWS_PER_CALL) for start in range(0, len(job.times), ROWS_PER_CALL))
+    return [Job(job.asset, job.times[part], job.values[part], job.shift) for part in parts]
+
+
+def _score_apart_on_failure(jobs: list[Job], drops: Drops) -> None:
+    try:
+        _score_together(jobs)
+    except Exception as error:  # one asset's trouble must not blind those that share its call
+        if len(jobs) == 1:
+            drops.add("internal_error", f"{jobs[0].asset.name}: {error!r}", len(jobs[0].times))
+            jobs[0].asset.give_up("its data could not be scored")
+            return
+        for job in jobs:
+            if job.asset.entry.monitor.last_time(job.asset.slot) < job.times[0] + job.shift:
+                _score_apart_on_failure([job], drops)
+
+
+def _score_together(jobs: list[Job]) -> None:
+    assets, times, values, shifts = zip(*jobs, strict=True)
+    entry = assets[0].entry
+    slots = np.array([asset.slot for asset in assets])
+    scores = entry.monitor.advance(slots, np.array(times).T + shifts, np.array(values).swapaxes(0, 1))
+
+    # A report keeps its scores alive, so it gets the last step alone.
+    last = scores if len(times[0]) == 1 else _last_step(scores)
+    windows, over = scores.window.sum(axis=0).tolist(), scores.over.sum(axis=0).tolist()
+    since_window = scores.window[::-1].argmax(axis=0).tolist()
+    changed = (scores.alarm != [asset.alarm for asset in assets]).any(axis=0).tolist()
+    states, any_lost = last.state[0].tolist(), last.estimated[0].any(axis=1).tolist()
+    for stream, asset in enumerate(assets):
+        if windows[stream]:
+            asset.windows += windows[stream]
+            asset.over = tuple(map(add, asset.over, over[stream]))
+            asset.last_window = float(times[stream][-1 - since_window[stream]])
+        lost = compress(entry.model.sensors, last.estimated[0, stream]) if any_lost[stream] else ()
+        asset.note_state(states[stream], [sensor.name for sensor in lost])
+        asset.scores, asset.stream = last if states[stream] == SCORING else None, stream
+        if changed[stream]:
+            asset.follow_alarm(scores, stream)
+
+
+def _last_step(scores: Scores) -> Scores:
+    fields = ((field.name, getattr(scores, field.name)) for field in dataclasses.fields(scores))
+    last = {name: array[-1:].copy() for name, array in fields if isinstance(array, np.ndarray)}
+    return dataclasses.replace(scores, **last)  # type: ignore[arg-type]

@@ -1,0 +1,89 @@
+"""The one loader for `run`, `check` and a reload. It changes nothing, so a failure leaves all as it was."""
+
+import functools
+import hashlib
+import socket
+import ssl
+from pathlib import Path
+from typing import NamedTuple
+
+from kpcamon_agent.config import Config, load_config
+from kpcamon_agent.core.model import Model
+from kpcamon_agent.core.monitor import Monitor
+from kpcamon_agent.errors import InputError
+from kpcamon_agent.modelfile import load_model
+from kpcamon_agent.payloads.router import Router
+from kpcamon_agent.service.asset import Entry
+from kpcamon_agent.service.drops import Drops
+from kpcamon_agent.service.link import Link
+from kpcamon_agent.service.store import config_key, folder_for
+from kpcamon_agent.service.tls import server_context
+
+# Long enough for a broker's restart and for publishers that send in batches.
+SHORTEST_STALE_AFTER = 15.0
+
+
+class Setup(NamedTuple):
+    config: Config
+    entries: list[Entry]
+    router: Router
+    link: Link  # dials at its first poll
+    metrics_tls: ssl.SSLContext | None
+    state_folder: Path
+
+
+def load(path: Path, drops: Drops) -> Setup:
+    config = load_config(path)
+    models = _models(path, config)
+    try:
+        router = Router(config, [model.sensors for model in models], drops.add)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    link = Link(
+        config.mqtt,
+        router.filters,
+        max_payload=config.limits.max_payload_bytes,
+        session_id=config.mqtt.client_id or _lasting_id(path, config),
+    )
+    metrics = config.metrics
+    tls = server_context(metrics.cert_file, metrics.key_file) if metrics.cert_file else None
+    return Setup(
+        config, _entries(config, models, router), router, link, tls, folder_for(path, config.state_dir)
+    )
+
+
+def _models(path: Path, config: Config) -> list[Model]:
+    """One for each entry. Copies of a model are loaded as one."""
+    by_id: dict[str, Model] = {}
+
+    @functools.cache
+    def shared(file: Path) -> Model:
+        model = load_model(file)
+        return by_id.setdefault(model.id, model)
+
+    models = []
+    for at, asset in enumerate(config.assets):
+        if asset.model is None:
+            raise InputError(f"{path}: assets[{at}] has no model; make one with `kpcamon train`")
+        models.append(shared(asset.model))
+    return models
+
+
+def _entries(config: Config, models: list[Model], router: Router) -> list[Entry]:
+    monitors: dict[object, Monitor] = {}
+    entries = []
+    for at, (asset, model) in enumerate(zip(config.assets, models, strict=True)):
+        holds = router.holds(at)
+        key = model.id, frozenset(holds.items())
+        if key not in monitors:
+            monitors[key] = Monitor(model, holds)
+        stale_after = asset.stale_after or max(model.patience, SHORTEST_STALE_AFTER)
+        entries.append(Entry(model, monitors[key], asset.topics, asset.name is not None, stale_after))
+    return entries
+
+
+def _lasting_id(path: Path, config: Config) -> str | None:
+    """A persistent session needs the same id at every start. Otherwise a random one can clash with none."""
+    if not config.mqtt.persistent_session:
+        return None
+    return "kpcamon" + hashlib.sha256(f"{socket.gethostname()} {config_key(path)}".encode()).hexdigest()[:16]
