@@ -14,8 +14,8 @@ _SIGN = r"[-+−–(]?"
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 _UNIT = r" ?(?:[\p{L}°%][^\s.,:;]{0,11}|deg [CF])"
 _DIGITS = {
-    "point": r"(?:[1-9][0-9]{0,2}(?:[, '’][0-9]{3})+|[0-9]+)(?:\.[0-9]*)?|\.[0-9]+",
-    "comma": r"(?:[1-9][0-9]{0,2}(?:[. '’][0-9]{3})+|[0-9]+)(?:,[0-9]*)?|,[0-9]+",
+    "point": r"(?:[1-9][0-9]{0,2}(?:[, '\u2019][0-9]{3})+|[0-9]+)(?:\.[0-9]*)?|\.[0-9]+",
+    "comma": r"(?:[1-9][0-9]{0,2}(?:[. '\u2019][0-9]{3})+|[0-9]+)(?:,[0-9]*)?|,[0-9]+",
 }
 _NUMBER = {
     mark: rf"^(?<sign>{_SIGN})(?<digits>(?:{digits}){_EXPONENT})(?<after>[-)]?)(?<unit>{_UNIT})?$"
@@ -65,6 +65,14 @@ def _proven_mark(cells: pl.Series) -> str | None:
 
 def _plain(text: pl.Series) -> pl.Series:
     return text.str.normalize("NFKC").str.strip_chars()
+
+
+def _is_unit(suffix: str, numbers: int, all_whole: bool) -> bool:
+    """A unit follows many different numbers. In a state, such as `2 running` or `1A`, the word does not."""
+    if numbers >= 5 and suffix.startswith(" "):
+        return True
+    letter = len(suffix) == 1 and suffix.isalpha()
+    return not suffix or (units.is_unit(suffix) and not (letter and all_whole and numbers < 5))
 
 
 class _Reader:
@@ -141,7 +149,7 @@ class _Reader:
             return numbers, words
         digits, unit = pl.col("digits"), pl.col("unit").fill_null("")
         negative = pl.col("sign").is_in(["-", "−", "–", "("]) | (pl.col("after") == "-")
-        thousands = "[, '’]" if mark == "point" else "[. '’]"
+        thousands = "[, '\u2019]" if mark == "point" else "[. '\u2019]"
         size = digits.str.replace_all(thousands, "").str.replace(",", ".", literal=True).cast(pl.Float64)
         found = (
             text.filter(fits)
@@ -149,10 +157,8 @@ class _Reader:
             .struct.unnest()
             .select(number=pl.when(negative).then(-size).otherwise(size), unit=unit, row=fits.arg_true())
         )
-        # The word of a state such as "2 running" always follows the same number, and a unit does not.
-        for suffix, count in found.group_by("unit").len().iter_rows():
-            if not suffix or units.is_unit(suffix) or (count >= 5 and suffix.startswith(" ")):
-                self.units.add(suffix)
+        kinds = found.group_by("unit").agg(pl.len(), whole=(pl.col("number") % 1 == 0).all())
+        self.units.update(suffix for suffix, *seen in kinds.iter_rows() if _is_unit(suffix, *seen))
         found = found.filter(pl.col("unit").is_in(list(self.units)))
         numbers[found["row"].to_numpy()] = found["number"].to_numpy()
         return numbers, words.clone().scatter(found["row"], found["unit"])

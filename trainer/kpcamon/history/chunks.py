@@ -68,6 +68,9 @@ class History:
                 for strand in strands:
                     _fill(chunk, strand, self._plans[strand.series])
                 yield chunk
+            following = {s.series.table for later in self._strands[number + 1 : number + 2] for s in later}
+            for table in {strand.series.table for strand in strands} - following:
+                table.release()
 
 
 def _fill(chunk: Chunk, strand: Strand, plan: Plan) -> None:

@@ -29,9 +29,9 @@ class Clock(NamedTuple):
 
 
 def kind_of(column: Column) -> str | None:
-    """ "stamp", "date" or "clock" if that is what the column mostly holds."""
+    """Whether a column mostly holds a "date", a "clock" time or both, a "stamp"."""
     if column.clock:
-        return "date" if not np.nansum(column.numbers[:] % DAY) else "stamp"
+        return "stamp" if (column.numbers[:100_000] % DAY > 0).any() else "date"
     if column.codes is None or np.count_nonzero(column.codes) < np.isfinite(column.numbers[:]).sum():
         return None
     codes = column.codes[column.codes > 0]
@@ -51,7 +51,7 @@ def find_clocks(table: Table, free: list[Column], kinds: dict[Column, str], layo
     if not layout.time and len(kinds) > 1 and list(kinds) == free[::2] and len(free) == 2 * len(kinds):
         alike = len({names.key(column.name) for column in kinds}) == 1
         if set(kinds.values()) == {"stamp"} and (
-            alike or len(kinds) > 2 or not any(map(_is_preferred, kinds))
+            alike or len(kinds) > 2 or not any(map(is_named_time, kinds))
         ):
             return [_read(table, [column], kinds, layout) for column in kinds]
     chosen = table.require("--time", layout.time) if layout.time else _choose(table, free, kinds)
@@ -62,7 +62,7 @@ def find_clocks(table: Table, free: list[Column], kinds: dict[Column, str], layo
     return [clock]
 
 
-def _is_preferred(column: Column) -> bool:
+def is_named_time(column: Column) -> bool:
     return names.names_time(column.name)
 
 
@@ -70,12 +70,12 @@ def _choose(table: Table, free: list[Column], kinds: dict[Column, str]) -> Colum
     def merit(column: Column) -> tuple[bool, ...]:
         first = column is table.columns[0] and not column.named
         full = kinds.get(column) == "stamp"
-        return names.key(column.name) == "_time", _is_preferred(column) or first, full, column in kinds
+        return names.key(column.name) == "_time", is_named_time(column) or first, full, column in kinds
 
     candidates = [column for column in free if column in kinds or _counts_time(column, column is free[0])]
     if not candidates:
         for column in free:
-            if _is_preferred(column) and column.codes is not None and column.codes.any():
+            if is_named_time(column) and column.codes is not None and column.codes.any():
                 word = column.words[int(column.codes[column.codes.astype(bool).argmax()])]
                 raise InputError(_no_time(table, column, word))
     return max(candidates, key=merit, default=None)
@@ -83,14 +83,14 @@ def _choose(table: Table, free: list[Column], kinds: dict[Column, str]) -> Colum
 
 def _counts_time(column: Column, first: bool) -> bool:
     """Numbers are the time if the name says so, or if they lead the table and rise like an epoch."""
-    hinted = (first and not column.named) or re.search("time|date|epoch|^t$", names.key(column.name))
-    if column.bursts is not None or not (hinted or _is_preferred(column)):
+    hinted = (first and not column.named) or re.search("time|date|epoch|^(t|ts|dt)$", names.key(column.name))
+    if column.bursts is not None or not (hinted or is_named_time(column)):
         return False
     numbers = column.numbers[:]
     finite = numbers[np.isfinite(numbers)]
     if 2 * len(finite) <= len(numbers):
         return False
-    if _is_preferred(column):
+    if is_named_time(column):
         return True
     steps = np.diff(finite)
     one_way = max((steps >= 0).sum(), (steps <= 0).sum()) >= 0.95 * len(steps)
@@ -102,7 +102,7 @@ def _with_partner(chosen: Column, free: list[Column], kinds: dict[Column, str]) 
     """A date and a time of day in two columns are one time."""
 
     def kind(column: Column) -> str | None:
-        if column in kinds or not _is_preferred(column):
+        if column in kinds or not is_named_time(column):
             return kinds.get(column)
         numbers = column.numbers[:]
         numbers = numbers[np.isfinite(numbers)]
@@ -111,7 +111,9 @@ def _with_partner(chosen: Column, free: list[Column], kinds: dict[Column, str]) 
         return "date" if len(numbers) and numbers.min() > EXCEL_DAYS[0] and not (numbers % 1).any() else None
 
     wanted = {"date": "clock", "clock": "date"}.get(kind(chosen) or "")
-    partner = next((column for column in free if wanted and kind(column) == wanted), None)
+    place = free.index(chosen) if chosen in free else 0
+    near = [column for i, column in enumerate(free) if abs(i - place) <= 1 or is_named_time(column)]
+    partner = next((column for column in near if wanted and kind(column) == wanted), None)
     if partner is None:
         return [chosen]
     return [chosen, partner] if wanted == "clock" else [partner, chosen]
@@ -126,12 +128,8 @@ def _read(table: Table, columns: list[Column], kinds: dict[Column, str], layout:
         day, clock, offset, order = _stamps(table, main, layout)
         times, meaning = day + np.nan_to_num(clock), ""
         if kinds[main] == "clock":
-            midnights = np.cumsum(np.diff(np.nan_to_num(clock, nan=DAY / 2), prepend=0) < -DAY / 2)
-            times, offset, meaning = (
-                clock + DAY * midnights,
-                np.zeros(len(clock)),
-                "a time of day with no date",
-            )
+            times, offset, meaning = clock.copy(), np.zeros(len(clock)), "a time of day with no date"
+            times[np.isfinite(clock)] = np.unwrap(clock[np.isfinite(clock)], period=DAY)
     for column in columns[1:]:
         if column in kinds:
             _, clock, offset, _ = _stamps(table, column, layout)

@@ -28,7 +28,7 @@ _MONTHS = (
 _ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
 _ZONES |= {"mez": 1, "mesz": 2, "jst": 9, "est": -5, "edt": -4, "mdt": -6, "pdt": -7}
 
-_PART = r"[0-9]{1,4}|\p{L}{3,10}"
+_PART = rf"[0-9]{{1,4}}|(?:{'|'.join(_MONTHS)})[a-zäéû]{{0,7}}"
 _DATE = rf"(?<a>{_PART})[-/., 年]+(?<b>{_PART})[-/., 月]+(?<c>[0-9]{{1,4}})[.日]?"
 _CLOCK = (
     r"(?<hour>[0-9]{1,5})[-:.](?<minute>[0-5][0-9])(?:[-:.](?<second>[0-5][0-9]|60)(?:[.,:](?<fraction>[0-9]+))?)?"
@@ -62,7 +62,7 @@ def share_of_stamps(text: pl.Series) -> tuple[float, float]:
     """The shares of texts that have the shape of a date, and of a clock time."""
     fields = _fields(text)
     with_colon = fields["hour"].is_not_null() & (fields["c"].is_not_null() | fields["text"].str.contains(":"))
-    return fields["c"].is_not_null().sum() / len(text), with_colon.sum() / len(text)
+    return int(fields["c"].is_not_null().sum()) / len(text), int(with_colon.sum()) / len(text)
 
 
 def parse(where: str, text: pl.Series, order: str | None, zone_given: bool) -> Stamps:
@@ -94,12 +94,12 @@ def parse(where: str, text: pl.Series, order: str | None, zone_given: bool) -> S
 
 
 def _parse_iso(text: pl.Series) -> Stamps | None:
-    """The commonest spelling, several times faster. The first text is the empty one that every column has."""
-    if not text[1:].str.contains(r"^[12][0-9]{3}-[0-9-]{5}[T ][0-9:]{8}(?:\.[0-9]+)?(?:Z|\+00:00)?$").all():
+    """The commonest spelling, several times faster."""
+    if not text.str.contains(r"^$|^[12][0-9]{3}-[0-9-]{5}[T ][0-9:]{8}(?:\.[0-9]+)?(?:Z|\+00:00)?$").all():
         return None
     plain = text.str.replace("T", " ", literal=True).str.strip_suffix("Z").str.strip_suffix("+00:00")
     times = plain.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False, cache=False)
-    if times.null_count() > 1:
+    if times.null_count() > (text == "").sum():
         return None
     micros = times.dt.epoch("us").to_numpy()
     day = np.floor(micros / (DAY * 1e6)) * DAY
@@ -137,7 +137,7 @@ def _order(where: str, dates: pl.DataFrame, given: str | None) -> str | None:
     a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
     proofs = {"day-first": dates.filter(a > 12, b <= 12), "month-first": dates.filter(b > 12, a <= 12)}
     proof = {order: rows["text"][0] for order, rows in proofs.items() if len(rows)}
-    if dates.select((c.max() < 100) & (c.n_unique() > a.n_unique()) & (c.n_unique() > 2)).item():
+    if dates.select((c.max() < 100) & (c.n_unique() > a.n_unique()) & (c.n_unique() > b.n_unique())).item():
         raise InputError(
             f"{where} has {dates['text'][0]!r}, whose year is not clear; export four-digit years"
         )

@@ -19,6 +19,7 @@ _STATUS = re.compile(
     r"#.*|[-?*.]+|n/?a|null|none|bad.*|.*time ?out|no (data|sample|result)|shutdown|comm fail|not connect.*"
     r"|pt created|scan off|intf shut|calc failed|configure|error|invalid|undefined"
 )
+_REMARKS = re.compile(r"(comment|remark|note|annotation|description|kommentar|bemerkung)(s|e|en)?", re.I)
 
 
 @dataclass
@@ -109,6 +110,8 @@ def discover(name: str, tally: Tally, waveform: Waveform | None) -> Sensor | str
         return units.Measured(name, unit=units.plainest(written)) if written else Sensor(name)
     if tally.units:
         return f"it mixes words with numbers such as {min(tally.few):g}{next(iter(tally.units))}"
+    if _REMARKS.fullmatch(name):
+        return "free text, to judge by its name"
     if len(states) > 4 and 2 * len(states) > in_states:
         return "free text: its words hardly repeat"
     return Sensor(name, states=tuple(sorted({*words, *map(to_state, tally.few)})))

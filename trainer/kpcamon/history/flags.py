@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from kpcamon.history import names
 from kpcamon.history.table import Column
 from kpcamon_agent.core.arrays import Bools
 from kpcamon_agent.core.sensors import BAD
 
-_GOOD = re.compile(r"good.*|ok|true|valid|gut|", re.IGNORECASE)
-_BAD = re.compile(r"(bad|uncertain|questionable|error|stale|invalid).*|false", re.IGNORECASE)
+_GOOD = re.compile(r"good.*|ok|true|valid|gut|")
+_BAD = re.compile(r"(bad|uncertain|questionable|error|stale|invalid).*|false")
 OPC_GOOD = range(192, 256)
 
 
@@ -22,6 +23,7 @@ def bad_rows(column: Column, codes_too: bool) -> Bools | None:
     the commonest code is taken for the good one.
     """
     texts, index = column.spelled(slice(None))
+    texts = [names.key(text).rstrip(".") for text in texts]
     codes = {i: int(text) for i, text in enumerate(texts) if re.fullmatch(r"-?[0-9]{1,12}", text)}
     if any(text and (_GOOD.fullmatch(text) or _BAD.fullmatch(text)) for text in texts):
         good = [i for i, text in enumerate(texts) if _GOOD.fullmatch(text)]

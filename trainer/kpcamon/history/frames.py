@@ -12,6 +12,7 @@ from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.errors import InputError
 
 WINDOW_CELLS = 16_000_000
+FEW_COLUMNS = 3  # a long table's, in which every tag's rows span the file
 
 
 class _Window:
@@ -22,7 +23,7 @@ class _Window:
 
     def __init__(self, where: str, frame: pl.LazyFrame, names: list[str], height: int) -> None:
         self.where, self.frame, self.height = where, frame.select(pl.col(names).cast(pl.Float64)), height
-        self.length = max(WINDOW_CELLS // max(len(names), 1), 1)
+        self.length = WINDOW_CELLS // len(names) if len(names) > FEW_COLUMNS else height
         self.start = self.stop = 0
         self.arrays: dict[str, Floats] = {}
 
@@ -32,16 +33,14 @@ class _Window:
             return np.empty(0)
         if start < self.start or stop > self.stop:
             if stop - start == self.height > self.length:  # a whole column: the time, the run or the tag
-                return collect(self.where, self.frame.select(pl.nth(self._position(name))))[name].to_numpy()[
-                    rows
-                ]
+                return collect(self.where, self.frame.select(name)).to_series().to_numpy()[rows]
             self._load(start, stop)
         if isinstance(rows, slice):
             return self.arrays[name][start - self.start : stop - self.start]
         return self.arrays[name][rows - self.start]
 
-    def _position(self, name: str) -> int:
-        return self.frame.collect_schema().names().index(name)
+    def release(self) -> None:
+        self.start, self.stop, self.arrays = 0, 0, {}
 
     def _load(self, start: int, stop: int) -> None:
         spare = max(self.length - (stop - start), 0)
@@ -88,7 +87,7 @@ def read_frame(
         str(i) for i, (name, kind) in enumerate(schema.items()) if kind.is_numeric() and not verbatim(name)
     ]
     window = _Window(where, frame, numeric, height)
-    table = Table(where, height, [])
+    table = Table(where, height, [], release=window.release)
     for position, (title, kind) in enumerate(schema.items()):
         name, named = column_name(title, position)
         one = frame.select(str(position))

@@ -14,6 +14,7 @@ HEAD_ROWS = 200
 
 _NUMBER = re.compile(r"[-+−(]?(\d+|\d{1,3}([,.'\s]\d{3})+)?([.,]\d+|\.)?(?<=[\d.])([eE][-+]?\d+)?\)?")
 _TIME = re.compile(r"([^\W\d]{3,9},? ){0,2}\d+([-/.:, T]+(\d+|[^\W\d]{3,9})){1,7}\s?[-+\w:.]{0,9}")
+_SURELY_TIME = re.compile(r"\d:\d\d|\d([-/.])\d\d?\1\d|\d\d \d\d \d{4}$|[^\W\d]{3}\W+\d\d|\d{8}[T ]\d{6}")
 _ANNOTATION = r"^#(\s|$|group$|datatype$|default$)"  # comments, and InfluxDB's rows about its columns
 
 
@@ -29,7 +30,7 @@ def is_number(cell: str) -> bool:
 
 def is_time(cell: str) -> bool:
     looks = len(cell) < 60 and _TIME.fullmatch(cell) and not is_number(cell)
-    return bool(looks and re.search(r"\d:\d\d|\d[-/. T]\w+[-/. ]\d|\d, \d{4}|\d{8}[T ]\d{6}", cell))
+    return bool(looks and _SURELY_TIME.search(cell))
 
 
 def find_header(where: str, rows: Sequence[Sequence[str]]) -> Header:
@@ -117,7 +118,7 @@ def _too_long(where: str, header: Sequence[str], row: Sequence[str | None]) -> s
 
 
 def data_rows(where: str, header: Sequence[str], blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Blocks without empty rows, comments and repeats of the header. Cells beyond the header must be empty."""
+    """Blocks without empty rows, comments and repeats of the header. No row may outrun the header."""
     marker = next((i for i, name in enumerate(header) if name and not is_number(name)), None)
     for block in blocks:
         for beyond in block.get_columns()[len(header) :]:

@@ -7,13 +7,12 @@ from collections.abc import Iterable
 
 from kpcamon_agent.errors import InputError
 
-_TIME_WORDS = (
-    "time|date|stamp|ts|t|dt|epoch|unix|elapsed|utc|local|iso|sample|source|s|sec|seconds|ms|us|ns|min|h"
-    "|zeit|uhr|stempel|datum|tijd|tid|heure|temps|horodatage|fecha|hora|data|ora|czas|дата|время|时间|日時|時刻"
+_TIME_WORD = (
+    "time|date|stamp|epoch|elapsed|zeit|datum|tijd|tid|heure|temps|horodatage|fecha|hora|czas|дата|время"
+    "|时间|日時|時刻"
 )
-_TIME_NAME = re.compile(
-    rf"(?!(?:s|sec|ms|us|ns|min|h|sample|source|data|t)$)(?:[\W_]*(?:{_TIME_WORDS}))+[\W_]*"
-)
+_BESIDE_IT = "t|unix|utc|local|iso|sample|source|uhr|stempel|s|sec|seconds|ms|us|ns|min|h"
+_TIME_NAME = re.compile(rf"(?=.*(?:{_TIME_WORD}))(?:[\W_]*(?:{_TIME_WORD}|{_BESIDE_IT}))+[\W_]*")
 
 
 def tidy(name: str) -> str:

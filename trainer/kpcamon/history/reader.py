@@ -16,7 +16,8 @@ from kpcamon.history.dates import AmbiguousDates
 from kpcamon.history.discovery import Tally, discover
 from kpcamon.history.layout import Layout
 from kpcamon.history.quality import Dropped, Quality
-from kpcamon.history.series import Series, holds_names, split_table
+from kpcamon.history.roles import holds_names, split_table
+from kpcamon.history.series import Series
 from kpcamon.history.sources import read_source
 from kpcamon.history.table import Table
 from kpcamon.history.values import Encoder
@@ -80,6 +81,7 @@ def _split(tables: list[Table], layout: Layout, dropped: list[Dropped]) -> list[
             series[table] = split_table(table, layout, dropped)
         except AmbiguousDates as error:
             unsettled[table] = error
+        table.release()
     orders = {one.clock.order for some in series.values() for one in some if one.clock and one.clock.order}
     for table, refusal in unsettled.items():
         if len(orders) != 1:
@@ -109,13 +111,15 @@ def _check_names(where: str, layout: Layout, spelling: dict[str, str], tables: l
 
 def _tally(series: list[Series], keys: list[str]) -> dict[str, Tally]:
     tallies = {key: Tally() for key in keys}
-    for one in series:
-        columns = [
-            (tallies[key], c) for name, c in one.columns.items() if (key := names.key(name)) in tallies
-        ]
-        for start in range(0, one.height, TALLY_ROWS):
-            for tally, column in columns:
-                tally.add(column, one.timed_rows(start, start + TALLY_ROWS))
+    for table, of_table in itertools.groupby(series, lambda one: one.table):
+        for one in of_table:
+            columns = [(tallies.get(names.key(name)), column) for name, column in one.columns.items()]
+            for start in range(0, one.height, TALLY_ROWS):
+                rows = one.timed_rows(start, start + TALLY_ROWS)
+                for tally, column in columns:
+                    if tally:
+                        tally.add(column, rows)
+        table.release()
     return tallies
 
 
@@ -151,7 +155,7 @@ def _review(where: str, sensor: Sensor, tally: Tally, quality: Quality) -> None:
 
 
 def _notes(by_table: list[list[Series]], layout: Layout) -> list[str]:
-    """What holds for many files is said once. Folders are left out, since notes travel in the model."""
+    """What holds for many files is said once."""
     notes = []
     for series in filter(None, by_table):
         if clock := series[0].clock:

@@ -1,13 +1,15 @@
 """Series → runs: split by --run, sorted by time, and joined where they hold different tags of one time."""
 
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from kpcamon.history import names, zones
+from kpcamon.history import names, units, zones
 from kpcamon.history.layout import Layout
-from kpcamon.history.series import VALUE_NAMES, Series, rows_by_name
+from kpcamon.history.long import VALUE_NAMES, rows_by_name
+from kpcamon.history.series import Series
 from kpcamon.history.table import Column, Rows
 from kpcamon_agent.core.arrays import Floats, Ints
 from kpcamon_agent.errors import InputError
@@ -69,7 +71,7 @@ def bundle(series: list[Series], layout: Layout) -> list[Bundle]:
             continue
         groups: dict[str | None, Ints | None] = {None: rows}
         if layout.run:
-            groups = dict(rows_by_name(table, [table.require("--run", layout.run)], rows).items())
+            groups = dict(rows_by_name([table.require("--run", layout.run)], rows).items())
         for value, some in groups.items():
             strand = _strand(one, some, layout)
             if one.counted:
@@ -81,9 +83,8 @@ def bundle(series: list[Series], layout: Layout) -> list[Bundle]:
 def _strand(series: Series, rows: Ints | None, layout: Layout) -> Strand:
     table, clock = series.table, series.clock
     if clock is None:
-        return Strand(
-            series, rows, np.arange(table.height if rows is None else len(rows)) * (layout.period or 1.0)
-        )
+        numbers = np.arange(table.height if rows is None else len(rows), dtype=np.float64)
+        return Strand(series, rows, numbers * (layout.period or 1.0))
     which = slice(None) if rows is None else rows
     times = zones.to_utc(table.name, clock.times[which], clock.on_wall[which], layout.timezone)
     if (times[1:] >= times[:-1]).all():
@@ -112,7 +113,13 @@ def _refuse_mixed_machines(strand: Strand, layout: Layout) -> None:
             continue
         steps = np.searchsorted(strand.times[starts], strand.times)
         parts_them = len(texts) == deepest and len(np.unique(steps * len(texts) + index)) > 0.99 * len(index)
-        if parts_them or (column in series.others and column.codes is not None):
+        takes_turns = np.count_nonzero(np.diff(index)) > len(index) / 4
+        if column in series.others and "unit" in column.name.lower() and all(map(units.is_unit, texts)):
+            raise InputError(
+                f"{series.table.name}: {next(iter(series.columns))!r} is in {names.listing(texts)} by turns; "
+                "export it in one unit"
+            )
+        if parts_them or (column in series.others and column.codes is not None and takes_turns):
             tag = ", --tag for it and for the tag column if it is part of a sensor's name" * bool(
                 series.others
             )
@@ -159,7 +166,7 @@ def _name_values_after_files(bundles: list[Bundle]) -> None:
         if b.strands[0].series.clock and len(b.keys()) == 1 and b.keys() <= set(VALUE_NAMES)
     ]
     spans = sorted(bundle.span() for bundle in bare)
-    overlap = any(later[0] < earlier[1] for earlier, later in zip(spans, spans[1:], strict=False))
+    overlap = any(later[0] < earlier[1] for earlier, later in itertools.pairwise(spans))
     if overlap and len({bundle.files[0] for bundle in bare}) > 1:
         for series in {strand.series for bundle in bare for strand in bundle.strands}:
             stem = Path(series.table.name.removesuffix(".gz")).stem

@@ -18,7 +18,7 @@ from kpcamon.history.layout import Layout
 from kpcamon.history.table import Table
 from kpcamon_agent.errors import InputError
 
-BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = 8 << 20
 # History packs about 5 to 1, and 100 to 1 if little changes. gzip can reach 1,000 to 1.
 MAX_GZIP_RATIO = 500
 

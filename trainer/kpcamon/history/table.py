@@ -1,5 +1,6 @@
 """One file or frame in memory, whatever its format, before any column has a role."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
@@ -8,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from kpcamon.history import names
-from kpcamon_agent.core.arrays import Floats, Ints
+from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.errors import InputError
 
 MAX_COLUMNS = 20_000
@@ -45,12 +46,16 @@ class Column:
             raise InputError(f"{where}: column {self.name!r} {self.doubt}")
         return self.numbers
 
+    def filled(self, rows: Rows = slice(None)) -> Bools:
+        numbers = ~np.isnan(self.numbers[rows])
+        return numbers if self.codes is None else numbers | (self.codes[rows] > 0)
+
     def spelled(self, rows: Rows) -> tuple[list[str], Ints]:
         """Cells as names (of runs, tags or labels): the distinct texts, and the index of each row's."""
         text = pl.Series(self.numbers[rows], nan_to_null=True).cast(pl.String).fill_null("")
         if self.codes is not None:
             text += self.words.gather(self.codes[rows])
-        text = text.str.replace(r"^(-?\d+)\.0+$", "$1")
+        text = text.str.replace(r"^(?:(-?\d+)\.0+|NaN)$", "$1")
         distinct = text.unique(maintain_order=True)
         index = text.replace_strict(distinct, pl.Series(np.arange(len(distinct))), return_dtype=pl.Int64)
         return distinct.to_list(), index.to_numpy()
@@ -62,6 +67,7 @@ class Table:
     height: int
     columns: list[Column]
     notes: list[str] = field(default_factory=list)
+    release: Callable[[], None] = lambda: None  # lets go of whatever can be read again
 
     def find(self, *wanted: str) -> Column | None:
         """The column with the first of these names that any has."""

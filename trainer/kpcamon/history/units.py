@@ -9,7 +9,8 @@ _PREFIXES = {"n": -9, "μ": -6, "u": -6, "m": -3, "c": -2, "h": 2, "k": 3, "K": 
 _SCALABLE = "W|Wh|VA|VAh|[vV][aA][rR]h?|V|A|Ah|Hz|Pa|bar|N|N·?m|J|Ω|[oO]hm|m|g|[lL]|s|S|B"
 _PREFIXED = re.compile(rf"([{''.join(_PREFIXES)}]?)((?:{_SCALABLE})(?:/\w+)?)")
 _OTHER = re.compile(
-    r"%.?|°[cf]?|deg ?[cf]?|[cfkh]|rpm|psi[ag]?|pp[mb]|db|min|sec|[gl]pm|cfm|mph|ph|n?m[23](/\w+)?|(t|1|in)/\w+",
+    r"%.?|°[cf]?|deg ?[cf]?|[cfkh]|rpm|psi[ag]?|pp[mb]|db|min|sec|[gl]pm|cfm|mph|ph"
+    r"|n?m[23](/\w+)?|(t|1|in)/\w+",
     re.IGNORECASE,
 )
 

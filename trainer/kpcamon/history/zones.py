@@ -24,7 +24,7 @@ def show(seconds: float) -> str:
 
 
 def to_utc(where: str, times: Floats, on_wall: Bools, zone: str) -> Floats:
-    """The times of one series in the order of the file, which is all that tells the two autumn hours apart."""
+    """`times` are one series in the order of the file, which is all that tells two autumn hours apart."""
     offset = fixed_offset(zone)
     if offset == 0 or not on_wall.any():
         return times
@@ -40,7 +40,7 @@ def to_utc(where: str, times: Floats, on_wall: Bools, zone: str) -> Floats:
     if np.isnan(first).any():
         raise InputError(
             f"{where}: the clocks of {zone} skipped {show(wall[np.isnan(first)][0])}, so the file was "
-            "written in another zone; if it keeps winter time all year, give an offset, as in --timezone +01:00"
+            "written in another zone; for winter time all year, give an offset, as in --timezone +01:00"
         )
     twice = np.flatnonzero(first != second)[:: -1 if wall[0] > wall[-1] else 1]
     for night in np.split(twice, np.flatnonzero(np.abs(np.diff(wall[twice])) > 7200) + 1):
@@ -56,9 +56,10 @@ def to_utc(where: str, times: Floats, on_wall: Bools, zone: str) -> Floats:
 
 def repeated_hour(times: Floats) -> float | None:
     """Where a series that otherwise runs one way steps back by up to an hour in the night."""
-    steps = np.diff(times if times[0] <= times[-1] else times[::-1])
+    rising = times if times[0] <= times[-1] else times[::-1]
+    steps = np.diff(rising)
     back = np.flatnonzero(steps < 0)
-    if not 0 < len(back) <= 1 + (times.max() - times.min()) / 3e7:
+    if not 0 < len(back) <= 1 + (times.max() - times.min()) / 3e7:  # once a year
         return None
-    time = float((times if times[0] <= times[-1] else times[::-1])[back[0] + 1])
+    time = float(rising[back[0] + 1])
     return time if -3600 <= steps[back[0]] <= -1800 and time % 86_400 < 4 * 3600 else None
