@@ -5,7 +5,7 @@ how much of them the anchors so far leave unexplained.
 """
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from kpcamon.kpca.width import median_distance, rbf
 from kpcamon_agent.core.arrays import Floats, Ints
@@ -66,7 +66,8 @@ def _draw(pool: Floats, kernel: Kernel, count: int, rng: np.random.Generator) ->
         tolerance = max(negligible, 0.01 * np.median(block.diagonal()))
         root, order, rank, _ = lapack.dpstrf(block, tol=tolerance, lower=True)
         useful = order[:rank] - 1
-        new = blas.dtrsm(1.0, root[:rank, :rank], unexplained[useful].T, side=1, lower=1, trans_a=1).T
+        # Not SciPy's triangular solver: its BLAS threads and NumPy's stall each other when they take turns.
+        new = np.linalg.inv(np.tril(root[:rank, :rank])) @ unexplained[useful]
         factor[done : done + rank] = new
         left[drawn] = block.diagonal()
         left = np.maximum(left - np.einsum("ij,ij->j", new, new), 0.0)
