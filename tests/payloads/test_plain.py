@@ -61,6 +61,12 @@ def test_sensor_names_are_taken_as_they_are():
     assert each.router.filters == ["p/+/+/raw", "p/+/raw"]
 
 
+def test_names_match_as_training_tidied_them_but_keep_their_case():
+    tap = Wiretap(["Öl temp", "P"])
+    assert tap.send({" O\u0308l \u00a0temp ": 1, "p": 2}) == [(None, {"Öl temp": 1})]
+    assert tap.send({"P": 1, "P ": 2}) == [(None, {"P": 1})]
+
+
 def test_a_sensor_named_quality_says_nothing_of_one_named_value():
     assert Wiretap(["value", "quality"]).send({"value": 3, "quality": 0.7}) == [
         (None, {"value": 3, "quality": 0.7})

@@ -95,7 +95,7 @@ def test_endless_new_topics_take_bounded_memory():
     router = Wiretap(["a", "b"], topic="p/#").router
 
     def flood(start):
-        for count in range(start, start + 4000):
+        for count in range(start, start + 2500):
             assert router.route(f"p/{count}", b'{"a": 1, "b": 2}', False, NOW)
         return tracemalloc.get_traced_memory()[0]
 

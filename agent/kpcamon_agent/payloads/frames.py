@@ -49,6 +49,6 @@ def excerpt(text: object) -> str:
     return shown if len(shown) <= 80 else f"{shown[:77]}..."
 
 
-def check_count(records: int) -> None:
-    if records > MAX_RECORDS:
-        raise Unusable("too_large", f"more than {MAX_RECORDS:,} records in one message")
+def check_count(records: int, most: int = MAX_RECORDS) -> None:
+    if records > most:
+        raise Unusable("too_large", f"more than {most:,} records in one message")

@@ -33,10 +33,11 @@ def decode(payload: bytes, now: float) -> list[Frame]:
             continue
         if not base.keys().isdisjoint(record):
             current = None
-            base = {key: record.get(key, value) for key, value in base.items()}
+            base |= {key: to_number(record[key]) for key in ("bt", "bv", "bs") if key in record}
+            base["bn"] = record.get("bn", base["bn"])
         prefix, value = base["bn"], _value(record, base)
         if value is not None and type(name) is type(prefix) is str and len(prefix) <= MAX_LABEL:
-            key = prefix, prefix if name else "", _sum(base["bt"], record.get("t", 0))
+            key = prefix, prefix if name else "", base["bt"] + to_number(record.get("t", 0))
             groups.setdefault(key, {})[name or prefix] = value
             if name and "t" not in record and not base["bv"]:
                 current = groups[key]
@@ -48,17 +49,13 @@ def decode(payload: bytes, now: float) -> list[Frame]:
 
 def _value(record: dict[str, Any], base: dict[str, Any]) -> Any:
     if "v" in record:
-        return _sum(base["bv"], record["v"])
+        return base["bv"] + to_number(record["v"])
     for key in ("vb", "vs"):
         if key in record:
             return record[key]
     if "s" in record:
-        return _sum(base["bs"], record["s"])
+        return base["bs"] + to_number(record["s"])
     return BAD if "vd" in record else None
-
-
-def _sum(base: object, own: object) -> float:
-    return to_number(own) + to_number(base) if base else to_number(own)
 
 
 def _time(time: float, now: float) -> float | None:

@@ -12,6 +12,7 @@ from kpcamon_agent.payloads.frames import Frame, Unusable, check_count
 from kpcamon_agent.payloads.times import LATEST
 
 REBIRTH_INTERVAL = 60.0
+MAX_METRICS = 100_000  # a birth lists every tag of its device
 MAX_REMEMBERED = 32 << 20  # bytes, roughly, for all nodes, devices and metrics
 _OVERHEAD = 200  # bytes for each, besides its name
 _MAX_NAME = 512
@@ -67,7 +68,7 @@ class Sparkplug:
         if len(levels) not in _KINDS or levels[2] not in _KINDS[len(levels)]:
             raise Unusable("protocol", "a Sparkplug command or host state")
         message = wire.parse(payload)
-        check_count(len(message.metrics))
+        check_count(len(message.metrics), MAX_METRICS)
         kind, levels[2] = levels[2], levels[2][0] + "DATA"
         home = "/".join(levels)
         node = self._node(f"{levels[0]}/{levels[1]}/NCMD/{levels[3]}")
@@ -90,7 +91,7 @@ class Sparkplug:
         for about, frame in lost:  # what this message reports anew has not been lost
             for name in (name for fresh in frames if about == home for name in fresh.fields):
                 frame.fields.pop(name, None)
-        return lost + [(home, frame) for frame in frames], why or news
+        return lost + [(home, frame) for frame in frames], why
 
     def _node(self, command_topic: str) -> _Node:
         if command_topic not in self._nodes:

@@ -1,6 +1,7 @@
 """The entries that read one topic pattern in one format, so that a message is decoded once for them all."""
 
 import re
+import unicodedata
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ from kpcamon_agent.payloads.feed import Feed
 from kpcamon_agent.payloads.frames import BARE, MAX_LABEL, Frame, Unusable, excerpt
 from kpcamon_agent.payloads.json_text import Getter, getter
 from kpcamon_agent.payloads.times import zone
-from kpcamon_agent.payloads.topics import Pattern
+from kpcamon_agent.payloads.topics import MAX_TOPIC, Pattern
 
 Decoder = Callable[[bytes, float], list[Frame]]
 
@@ -76,7 +77,8 @@ class Tap:
 class Subscription:
     def __init__(self, pattern: Pattern, taps: Sequence[Tap]) -> None:
         self.pattern, self.taps = pattern, taps
-        self._names = sorted({name for tap in taps for name in tap.table})
+        self._known = frozenset(name for tap in taps for name in tap.table)
+        self._names = sorted(self._known)
         self._everything = any(tap.takes_any for tap in taps)
         self.decode = self._decoder()
         # A shared topic may carry hundreds of machines, so they are found by look-up.
@@ -97,7 +99,7 @@ class Subscription:
         asset = self.taps[0].feed.asset
         if asset.extractor is None:  # Sparkplug's frames come from its session instead
             return influx.decode if asset.format == "influx" else senml.decode
-        names = set(self._names)
+        names = set(self._known)
         if "{sensor}" in self.pattern.text:  # the topic gives a name's start, and the payload any end of it
             names |= {name[dot.end() :] for name in names for dot in re.finditer(r"\.", name)}
         return JsonDecoder(asset.extractor, zone(asset.timezone), names, self._everything)
@@ -128,19 +130,27 @@ class Subscription:
         own = next((name for name in (BARE, "value", level) if name in frame.fields), None)
         fields = {} if own is None else {level: frame.fields[own]}
         # What stands beside a value, such as its unit, is no sensor unless the config says so.
-        if (own is None and self._everything) or self.has_names_from(f"{level}."):
+        unnamed = own is None and self._everything and len(level) <= MAX_LABEL
+        if unnamed or self.has_names_from(f"{level}."):
             fields.update((f"{level}.{name}", value) for name, value in frame.fields.items() if name)
         return Frame(frame.time, fields, frame.labels)
 
     def fields(self, frame: Frame) -> dict[str, Any]:
         """A frame's fields under each name they answer to: `rpm` and `fan.rpm`; `fan` for `fan.value`."""
-        stem = frame.scope[:-1]
-        if not frame.scope or not self.has_names_from(stem):
-            return frame.fields
-        fields = frame.fields | {frame.scope + name: value for name, value in frame.fields.items()}
-        if "value" in frame.fields:
-            fields.setdefault(stem, frame.fields["value"])
-        return fields
+        fields, stem = frame.fields, frame.scope[:-1]
+        if frame.scope and self.has_names_from(stem):
+            fields = fields | {frame.scope + name: value for name, value in fields.items()}
+            if "value" in fields:
+                fields.setdefault(stem, fields["value"])
+        if self._known.issuperset(fields):
+            return fields
+        # Training tidies a name's blanks and accents. Letter case stays, since P and p may be two sensors.
+        tidied = {
+            tidy: fields[name]
+            for name in fields.keys() - self._known
+            if (tidy := " ".join(unicodedata.normalize("NFC", name[:MAX_TOPIC]).split())) in self._known
+        }
+        return tidied | fields if tidied else fields
 
     def taps_for(self, frame: Frame, fields: dict[str, Any]) -> Iterator[Tap]:
         yield from self._always

@@ -77,12 +77,18 @@ def roots(topic: str) -> Iterator[str]:
 
 def without_covered(filters: Iterable[str]) -> list[str]:
     """Leave out each filter that another one covers, since MQTT 5 delivers a message once per filter."""
-    split = {text: text.split("/") for text in sorted(filters)}
-    wild = {text: levels for text, levels in split.items() if "+" in text or "#" in text}
+    by_root: dict[str, list[Pattern]] = {}
+    patterns = [Pattern(text) for text in sorted(set(filters))]
+    for pattern in patterns:
+        by_root.setdefault(pattern.root, []).append(pattern)
     return [
-        text
-        for text, levels in split.items()
-        if not any(other != text and _covers(wide, levels) for other, wide in wild.items())
+        pattern.text
+        for pattern in patterns
+        if not any(
+            other is not pattern and _covers(other.levels, pattern.levels)
+            for root in roots(pattern.text)
+            for other in by_root.get(root, ())
+        )
     ]
 
 

@@ -1,5 +1,7 @@
 """A survey as lines for the terminal: a table for each asset, and the remedy beside each fault."""
 
+from functools import cache
+
 from kpcamon_agent.payloads.feed import Feed
 from kpcamon_agent.payloads.frames import excerpt
 from kpcamon_agent.tools import verdicts
@@ -14,6 +16,7 @@ class Report:
     def __init__(self, survey: Survey, now: float) -> None:
         self._survey, self._now, self._silent = survey, now, survey.silent_topics()
         self._absences: dict[tuple[int, str], str] = {}
+        self._apparent_format = cache(survey.apparent_format)
         self.lacking = self.suspect = 0
         self.lines: list[str] = []
         for feed, machines in zip(survey.feeds, survey.latest, strict=True):
@@ -71,6 +74,9 @@ class Report:
             own = topic.replace("{sensor}", feed.tag(name)) if feed.sensors else topic
             close = near_miss(own, self._survey.other_topics)
             return f"no message on {own}" + (f"; the broker has {excerpt(close)}" if close else "")
+        looks_like = None if heard else self._apparent_format(feed.entry, topic)
+        if looks_like and looks_like != feed.asset.format:
+            return f"the messages look like `format: {looks_like}`"
         offered, wanted = self._survey.offered[feed.entry, topic], feed.field(name)
         if not offered or wanted in offered:
             return "its messages are not used (see below), or hold null for it"
@@ -80,7 +86,7 @@ class Report:
             return f"nothing is named {wanted!r}; is it {excerpt(close)}? Then set that as its `tag`"
         more = ", ..." if len(spare) > NAMES_SHOWN else ""
         unused = f"; unused names: {', '.join(map(excerpt, spare[:NAMES_SHOWN]))}{more}" if spare else ""
-        return f"nothing is named {wanted!r}{unused}"
+        return f"nothing named {wanted!r} came in this time{unused}"
 
 
 def _span(seconds: float) -> str:

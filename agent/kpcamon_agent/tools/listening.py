@@ -5,25 +5,49 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 from kpcamon_agent.config import Config
+from kpcamon_agent.errors import InputError
 from kpcamon_agent.service.link import Link, Message
+from kpcamon_agent.service.throttle import log
 from kpcamon_agent.yamlfile import seconds
 
 CONNECT_SECONDS = 10.0
 
 
-def duration(text: str) -> float:
+def _duration(text: str) -> float:
     try:
         return seconds(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def add_listening_arguments(parser: argparse.ArgumentParser, span: float, said: str) -> None:
+    parser.add_argument("-c", "--config", type=Path, required=True, metavar="agent.yaml")
+    parser.add_argument(
+        "--duration", type=_duration, default=span, help=f"such as 90s or 2h (default: {said})"
+    )
+
+
+@contextmanager
+def faults_of(path: Path) -> Iterator[None]:
+    """A router knows the config but not its file, which an error has to name."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
 def connect(config: Config, filters: Sequence[str]) -> Link:
     """A link with its own client id and a clean session, which leaves the service's alone."""
     link = Link(config.mqtt, filters, max_payload=config.limits.max_payload_bytes)
-    link.wait_until_connected(CONNECT_SECONDS)
+    log.disabled = True  # a failure now becomes the command's own error, and need not be said twice
+    try:
+        link.wait_until_connected(CONNECT_SECONDS)
+    finally:
+        log.disabled = False
     return link
 
 

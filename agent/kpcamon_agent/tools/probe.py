@@ -7,21 +7,24 @@ from functools import cache
 
 from kpcamon_agent.config import Config, load_config
 from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.modelfile import load_model
 from kpcamon_agent.tools.findings import Report
-from kpcamon_agent.tools.listening import batches, connect, duration
+from kpcamon_agent.tools.listening import add_listening_arguments, batches, connect, faults_of
 from kpcamon_agent.tools.survey import Survey
 
 LOOK_AROUND_SECONDS = 2.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--duration", type=duration, default="10s", help="how long to listen (default: 10s)")
+    add_listening_arguments(parser, 10.0, "10s")
 
 
 def run(args: argparse.Namespace) -> int:
     """Exits with 1 if some sensor has no usable value."""
     config = load_config(args.config)
-    survey = Survey(config, _sensors(config))
+    sensors = _sensors(config)
+    with faults_of(args.config):
+        survey = Survey(config, sensors)
     with connect(config, survey.filters) as link:
         print(f"Listening to {config.mqtt.url} for {args.duration:g} s.", flush=True)
         for messages in batches(link, args.duration, survey.outgoing):
@@ -39,7 +42,5 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _sensors(config: Config) -> list[Sequence[Sensor] | None]:
-    from kpcamon_agent.modelfile import load_model
-
     sensors_of = cache(lambda path: load_model(path).sensors)
     return [sensors_of(asset.model) if asset.model else None for asset in config.assets]

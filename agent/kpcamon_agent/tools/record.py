@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kpcamon_agent.config import load_config
 from kpcamon_agent.payloads.router import Router
-from kpcamon_agent.tools.listening import Drops, batches, connect, duration
+from kpcamon_agent.tools.listening import Drops, add_listening_arguments, batches, connect, faults_of
 from kpcamon_agent.tools.recording import Recording, folder_name
 
 FLUSH_SECONDS = 1.0
@@ -24,9 +24,9 @@ def size(text: str) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_listening_arguments(parser, math.inf, "until stopped")
     add = parser.add_argument
     add("-o", "--output", type=Path, default=Path("recorded"), metavar="FOLDER", help="default: ./recorded")
-    add("--duration", type=duration, default=math.inf, help="such as 90s or 14d (default: until stopped)")
     add(
         "--max-size",
         type=size,
@@ -39,7 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Exits with 1 if nothing was recorded, or if the disk refused some of it."""
     config, drops = load_config(args.config), Drops()
-    router = Router(config, [None] * len(config.assets), drops)
+    with faults_of(args.config):
+        router = Router(config, [None] * len(config.assets), drops)
     with connect(config, router.filters) as link:
         recording = Recording(args.output, args.max_size)
         print(f"Recording {config.mqtt.url} to {args.output}; Ctrl-C stops.", flush=True)

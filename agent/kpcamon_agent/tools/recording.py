@@ -49,9 +49,9 @@ def _cell(value: Any) -> str | None:
         return None
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, str) and (number == BAD or value.strip().isalpha()):
-        return _as_text(value)
-    return "" if number == BAD else repr(number)
+    if isinstance(value, str):  # as sent, since "007" may be a state
+        return _as_text(value) if number == BAD else value.strip()
+    return "" if number == BAD else repr(number).removesuffix(".0")
 
 
 def csv_rows(time: float, values: dict[str, Any]) -> bytes:

@@ -7,11 +7,15 @@ from typing import Any, NamedTuple
 from kpcamon_agent.config import Asset, Config, Limits
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.payloads.feed import says_something
+from kpcamon_agent.payloads.formats import FormatName
 from kpcamon_agent.payloads.router import Router
 from kpcamon_agent.payloads.topics import MAX_TOPIC, Pattern, sparkplug_data_topic
 from kpcamon_agent.tools.listening import Drops
 
 MAX_NAMES = 5000  # of each kind that traffic supplies
+MAX_EXAMPLE = 32 << 10
+# In this order, since `neuron` would take Telegraf's tags for values, and `kepware` Neuron's values.
+_RECOGNISABLE: tuple[FormatName, ...] = ("telegraf", "neuron", "kepware", "opcua", "influx", "senml")
 
 
 class Heard(NamedTuple):
@@ -35,12 +39,13 @@ class Survey:
         self.messages = 0
         self.latest: list[dict[str, dict[str, Heard]]] = [{} for _ in config.assets]  # [entry][asset][sensor]
         self.offered: defaultdict[tuple[int, str], set[str]] = defaultdict(set)  # by entry and pattern
-        self.topics: set[str] = set()
+        self.topics: dict[str, bytes] = {}  # each with a payload, if it was a small one
         self.other_topics: set[str] = set()
 
     def hear(self, topic: str, payload: bytes, retained: bool, now: float) -> None:
         self.messages += 1
-        _note(self.topics, topic)
+        if len(self.topics) < MAX_NAMES and len(topic) <= MAX_TOPIC:
+            self.topics.setdefault(topic, payload if len(payload) <= MAX_EXAMPLE else b"")
         for machine, time, values in self._router.read(topic, payload, retained, now):
             latest = self.latest[machine.entry].setdefault(machine.name, {})
             for name, value in values.items():
@@ -58,12 +63,22 @@ class Survey:
         return {
             (entry, topic)
             for entry, topic in self._places
-            if (entry, topic) not in self.offered and not self._was_heard(self.config.assets[entry], topic)
+            if (entry, topic) not in self.offered and self._example(entry, topic) is None
         }
 
-    def _was_heard(self, asset: Asset, topic: str) -> bool:
-        pattern = Pattern(sparkplug_data_topic(topic) if asset.format == "sparkplug" else topic)
-        return any(pattern.match(heard) is not None for heard in self.topics)
+    def apparent_format(self, entry: int, topic: str) -> FormatName | None:
+        """The preset that the messages on one of an entry's topics look like."""
+        payload = self._example(entry, topic) or b""
+        for name in _RECOGNISABLE:
+            trial = Router(Config(assets=[Asset(name=name, topic="t", format=name)]), [None], lambda *_: None)
+            if trial.read("t", payload, False, 0.0):
+                return name
+        return None
+
+    def _example(self, entry: int, topic: str) -> bytes | None:
+        sparkplug = self.config.assets[entry].format == "sparkplug"
+        pattern = Pattern(sparkplug_data_topic(topic) if sparkplug else topic)
+        return next((data for heard, data in self.topics.items() if pattern.match(heard) is not None), None)
 
 
 def _scout(asset: Asset, topic: str, label: str) -> Asset:

@@ -1,0 +1,64 @@
+"""Through a real broker and the real agent, every format gives the scores of `replay`."""
+
+import time
+
+import polars as pl
+import pytest
+
+import kpcamon
+from benchmarks.publishers import PUBLISHERS
+from tests.support.agent import Agent
+
+TIMED = {name: publisher for name, publisher in PUBLISHERS.items() if name != "bare"}
+
+
+def readings(frame):
+    return [(row.pop("time").timestamp(), row) for row in frame.iter_rows(named=True)]
+
+
+def assert_as_replayed(page, asset, scores):
+    last = scores.row(-1, named=True)
+    for name in ("t2", "spe", "drift"):
+        assert page.value(name, asset=asset) == pytest.approx(last[name], rel=1e-9), (asset, name)
+        over = (scores[name] > scores[f"{name}_limit"]).sum()
+        assert page.value("windows_over_limit_total", asset=asset, statistic=name) == over, (asset, name)
+    assert page.value("alarm", asset=asset) == last["alarm"], asset
+    assert page.value("windows_total", asset=asset) == scores["t2"].count(), asset
+
+
+def test_formats_with_times(tmp_path, broker, pump):
+    frame = pl.read_csv(pump.faulty, try_parse_dates=True)
+    scores, rows = kpcamon.replay(pump.model, frame), readings(frame)
+    assert scores["alarm"][-1] == 1
+    assets = [{"name": name, "model": pump.model, **publisher.settings} for name, publisher in TIMED.items()]
+    with Agent(tmp_path, broker.url, assets) as agent:
+        for start in range(0, len(rows), 50):
+            broker.publish(
+                message
+                for count in range(start, start + 50)
+                for publisher in TIMED.values()
+                for message in publisher.send(count, *rows[count])
+            )
+            newest = rows[start + 49][0]
+            page = agent.until(
+                lambda page, newest=newest: (
+                    page.by("last_window_timestamp_seconds", "asset") == dict.fromkeys(TIMED, newest)
+                )
+            )
+            for name in TIMED:
+                assert_as_replayed(page, name, scores[: start + 50])
+    assert page.by("messages_dropped_total", "reason") == {"protocol": 1}  # the node's birth
+
+
+def test_bare_values_in_real_time(tmp_path, broker, pump):
+    frame = pl.read_csv(pump.healthy, try_parse_dates=True)[:6]
+    scores, grid = kpcamon.replay(pump.model, frame), kpcamon.load(pump.model).core.grid
+    bare = PUBLISHERS["bare"]
+    with Agent(tmp_path, broker.url, [{"name": "bare", "model": pump.model, **bare.settings}]) as agent:
+        broker.publish([])
+        for _, values in readings(frame):
+            # Early in each step, which leaves a busy machine most of a period to deliver.
+            time.sleep((grid.phase + 0.05 - time.time()) % grid.period)
+            broker.publish(bare.send(0, 0, values))
+        page = agent.until(lambda page: page.value("windows_total") == scores["t2"].count())
+    assert_as_replayed(page, "bare", scores)

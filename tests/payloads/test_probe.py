@@ -1,0 +1,112 @@
+import json
+import re
+import subprocess
+
+import pytest
+
+from benchmarks.publishers import PUBLISHERS
+from kpcamon_agent.config import Asset, Config
+from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.tools.findings import Report
+from kpcamon_agent.tools.survey import Survey
+from tests.payloads.wiretap import NOW, T
+from tests.support.agent import COMMAND, Agent
+from tests.support.broker import free_port
+
+SENSORS = [
+    Sensor("oil", low=60, high=70),
+    Sensor("flow", low=1, high=2),
+    Sensor("mode", states=("idle", "run")),
+]
+
+
+def probed(*payloads, on="t", retained=False, sensors=SENSORS, **asset):
+    survey = Survey(Config(assets=[Asset(**{"name": "m", "topic": "t"} | asset)]), [sensors])
+    for payload in payloads:
+        survey.hear(
+            on, payload if isinstance(payload, bytes) else json.dumps(payload).encode(), retained, NOW
+        )
+    return "\n".join(Report(survey, NOW + 1).lines)
+
+
+def test_each_sensor_has_its_topic_value_and_age():
+    assert probed({"time": T, "oil": 61.4, "flow": 1, "mode": "Run"}).splitlines() == [
+        "",
+        "m",
+        "  sensor  topic  value  age",
+        "  oil     t      61.4   11.0 s  ok",
+        "  flow    t      1      11.0 s  ok",
+        "  mode    t      'Run'  11.0 s  ok",
+        "",
+        "Messages: 1. Sensors with no usable value: 0. With a suspect one: 0.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("payload", "line"),
+    [
+        ({"oil": 75}, "oil .* ok"),
+        ({"oil": 149}, r"oil .* far outside the training range 60 to 70: .*\(°F to °C\)"),
+        ({"flow": 1500}, "flow .* a wrong unit. It would fit with scale 0.001"),
+        ({"oil": 1.5, "flow": 65}, "oil .* swapped with 'flow'"),
+        ({"mode": "purge"}, "mode .* a state unseen in training, which had idle, run"),
+        ({"oil": "warm\x1b[2J"}, r"oil .*'warm\\x1b\[2J'.* UNUSABLE: not a number: give it one with `map`"),
+        ({"oil": {"value": 65, "quality": "bad"}}, "oil .* UNUSABLE: the publisher marks it as bad"),
+        ({"oil": {"c": 65}}, "oil .* set `path`"),
+        ({"oil": 65, "time": NOW + 3600}, "oil .* dated 60 min ahead of this clock: set `timezone`"),
+        ({"Oil": 65}, "oil .* MISSING: nothing is named 'oil'; is it 'Oil'"),
+        ({"Plant": {"Lube": {"oil": 65}}}, "oil .* is it 'Plant.Lube.oil'"),
+        ({"TT104": 65, "flow": 1}, "oil .* unused names: 'TT104'$"),
+    ],
+)
+def test_findings(payload, line):
+    assert re.search(line, report := probed(payload), re.MULTILINE), report
+
+
+def test_messages_that_are_not_used_are_explained():
+    assert re.search("oil .* not used.*1 × retained", probed({"oil": 65}, retained=True), re.DOTALL)
+    other = probed({"node": "c1", "values": {"oil": 65}}, format="neuron", where={"node": "c2"})
+    assert "no asset's `where` fits node: 'c1'" in other
+
+
+@pytest.mark.parametrize("name", ["kepware", "neuron", "opcua", "telegraf", "influx", "senml"])
+def test_a_format_that_was_not_set_is_recognised(name):
+    ((_, payload),) = PUBLISHERS[name].send(0, T, {"oil": 65.0, "flow": 1.5})
+    assert f"MISSING: the messages look like `format: {name}`" in probed(payload)
+
+
+def test_a_near_miss_among_topics():
+    assert "is it 'Flow'" in probed(1.5, on="p/Flow", topic="p/{sensor}")
+
+
+def test_with_no_model_every_name_is_listed():
+    assert re.search(r"a\.b +t +2 ", probed({"a": {"b": 2}}, sensors=None))
+
+
+def test_a_broker_that_is_not_there_is_one_line(tmp_path):
+    url, config = f"mqtt://127.0.0.1:{free_port()}", tmp_path / "agent.yaml"
+    config.write_text(f"mqtt: {{url: '{url}'}}\nassets: [{{name: a, topic: t}}]")
+    probe = subprocess.run([COMMAND, "probe", "-c", config], capture_output=True, text=True)
+    assert probe.returncode == 2
+    assert probe.stderr == f"kpcamon-agent: {url}: cannot connect: Connection refused\n"
+
+
+def test_probe_runs_beside_the_service(tmp_path, broker, pump):
+    assets = [
+        {"name": "pump", "model": pump.model, "topic": "plant/pump"},
+        {"name": "typo", "model": pump.model, "topic": "plant/bloewr"},
+    ]
+    mqtt = {"client_id": "gateway", "persistent_session": True}
+    with Agent(tmp_path, broker.url, assets, mqtt=mqtt) as agent:
+        broker.publish([("plant/blower", "{}")], retain=True)
+        command = [COMMAND, "probe", "--config", agent.config, "--duration", "2"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as probe:
+            probe.stdout.readline()
+            broker.publish([("plant/pump", '{"power_kw": 9000, "Speed_RPM": 1400}')])
+            report = probe.stdout.read()
+        agent.after(messages=1)
+        assert agent.logged().count("connected to") == 1
+    assert probe.returncode == 1
+    assert re.search("power_kw +plant/pump +9000 .* far outside the training range", report), report
+    assert "is it 'Speed_RPM'?" in report
+    assert "no message on plant/bloewr; the broker has 'plant/blower'" in report
