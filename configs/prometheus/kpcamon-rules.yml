@@ -117,28 +117,33 @@ groups:
   - name: kpcamon-drift
     interval: 1m
     rules:
-      # A healthy machine is over its drift limit now and then, in spells whose length in windows does
-      # not depend on the data rate. So this asks for a number of windows, and for most of those in
-      # the range; there is a range each for data that comes by the second, the minute and the hour.
+      # Drift counts while it is over its limit or rising steadily towards it. A healthy machine does
+      # both now and then, for up to about 100 windows whatever its data rate. So this asks for 80% of
+      # the last hour and, where an hour has under 200 windows, of a range that has that many.
       - alert: KpcamonDrifting
         expr: |-
-          max without (statistic) (
-            increase(kpcamon_windows_over_limit_total{statistic="drift"}[30m]) > 150
-              > ignoring (statistic) 0.8 * increase(kpcamon_windows_total[30m])
-            or increase(kpcamon_windows_over_limit_total{statistic="drift"}[12h]) > 150
-              > ignoring (statistic) 0.8 * increase(kpcamon_windows_total[12h])
-            or increase(kpcamon_windows_over_limit_total{statistic="drift"}[3d]) > 150
-              > ignoring (statistic) 0.8 * increase(kpcamon_windows_total[3d])
+          avg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[1h:1m]) > 0.8
+          and (
+            increase(kpcamon_windows_total[1h:1m]) > 200
+            or increase(kpcamon_windows_total[12h:10m]) > 200
+            and avg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[12h:10m]) > 0.8
+            or increase(kpcamon_windows_total[2d:30m]) > 200
+            and avg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[2d:30m]) > 0.8
+            or increase(kpcamon_windows_total[10d:2h]) > 200
+            and avg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[10d:2h]) > 0.8
           )
-          and max_over_time(kpcamon_drift[15m]) > kpcamon_drift_limit
+          unless ignoring (state) kpcamon_state{state="off"} == 1
+        for: 15m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.asset }} is drifting from its healthy behaviour"
           description: >-
             {{ $this := printf "{job=%q,instance=%q,asset=%q}" $labels.job $labels.instance $labels.asset -}}
-            {{ $labels.asset }} has stayed beyond its drift limit.
-            {{- range query (printf "kpcamon_drift%[1]s / kpcamon_drift_limit%[1]s" $this) }}
-            Drift is {{ printf "%.1f" .Value }} times the limit.{{ end }}
+            {{ $labels.asset }} shows a lasting drift.
+            {{- range query (printf "100 * kpcamon_drift%[1]s / kpcamon_drift_limit%[1]s" $this) }}
+            It is at {{ printf "%.0f" .Value }}% of its limit.{{ end }}
+            {{- range query (printf "kpcamon_drift_time_to_limit_seconds%[1]s > 0" $this) }}
+            At this rate it gets there in {{ humanizeDuration .Value }}.{{ end }}
             {{- range query (printf "topk by (job, instance, asset) (1, kpcamon_contribution_ratio%[1]s)" $this) }}
             Look first at {{ .Labels.sensor }}.{{ end }}

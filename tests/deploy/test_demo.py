@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -44,9 +45,13 @@ def test_the_panel_shows_the_alarm_and_why(capsys):
     assert "1.5 × limit" in shown
 
 
-def test_a_taken_port_is_passed_over():
-    with socket.create_server((stack.HOST, 0)) as taken:
-        assert stack.free_port(taken.getsockname()[1]) != taken.getsockname()[1]
+def test_a_taken_port_is_passed_over(tmp_path, pump):
+    model = Path(shutil.copy(pump.model, tmp_path))
+    with socket.create_server((stack.HOST, 0)) as taken, stack.broker() as url:
+        port = taken.getsockname()[1]
+        with stack.agent(model, url, port) as agent:
+            assert agent.port != port
+            assert agent.scrape().value("mqtt_connected") == 1
 
 
 @pytest.mark.parametrize("duration", ["0", "nan", "1e9"])
@@ -56,8 +61,9 @@ def test_a_senseless_duration_is_refused(duration, capsys):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_stopping_leaves_nothing_behind(tmp_path, stop):
-    command = [Path(sys.executable).with_name("kpcamon"), "demo", "--duration", "600"]
+def test_stopping_leaves_nothing_behind(tmp_path, pump, stop):
+    quickly = f"import kpcamon.cli; kpcamon.train = lambda _: kpcamon.load({str(pump.model)!r})"
+    command = [sys.executable, "-c", f"{quickly}; exit(kpcamon.cli.main())", "demo", "--duration", "600"]
     with subprocess.Popen(
         command,
         env=os.environ | {"TMPDIR": str(tmp_path)},

@@ -148,7 +148,7 @@ def test_simulated_pump_with_a_fault_mode_and_remaining_life(tmp_path):
         tmp_path,
     )
     assert healthy["alarm"].mean() <= 0.03
-    assert faulty["alarm"][FAULT_FROM + 100 :].all()
+    assert faulty["alarm"][FAULT_FROM + 100 :].min() == 1
     assert f"Most to blame: {FAULT_SENSOR}," in text
     assert "Likeliest fault mode: bearing." in text
     assert shown["Fault mode"][0][0]["mode"] == "bearing"

@@ -77,7 +77,6 @@ def test_alert_rules_fit_grafanas_schema():
         assert {each["datasourceUid"] for each in queries} == {source["datasources"][0]["uid"]}
 
 
-@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")  # older Grafanas read only the first schema
 def test_dashboard_fits_grafanas_schema():
     ours = json.loads(DASHBOARD.read_text())
     assert lost_in(dashboard.Dashboard, ours) == []

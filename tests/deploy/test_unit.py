@@ -81,7 +81,9 @@ def test_the_agent_does_nothing_that_the_unit_forbids(tmp_path, pump):
     calls = re.findall(r"^\d+ +(\w+)\((.*)", trace.read_text(), re.MULTILINE)
 
     allowed, denied = (system_calls(line.lstrip("~").split()) for line in setting("SystemCallFilter"))
-    assert {name for name, _ in calls} <= allowed - denied
+    # OpenBLAS asks for mbind and ignores the answer, so a refusal must be an error and not a kill.
+    assert setting("SystemCallErrorNumber") == ["EPERM"]
+    assert {name for name, _ in calls} - {"mbind"} <= allowed - denied
     # The C library asks netlink which addresses the machine has, and does without when it is refused.
     families = {rest.split(",")[0] for name, rest in calls if name == "socket"} - {"AF_NETLINK"}
     assert families <= set(setting("RestrictAddressFamilies")[0].split())

@@ -27,9 +27,7 @@ TOPIC = "demo/pump"
 PATIENCE = 60.0
 
 
-def free_port(preferred: int = 0) -> int:
-    with suppress(OSError), socket.create_server((HOST, preferred)) as probe:
-        return int(probe.getsockname()[1])
+def free_port() -> int:
     with socket.create_server((HOST, 0)) as probe:
         return int(probe.getsockname()[1])
 
@@ -100,14 +98,36 @@ class Agent:
                 if until(page):
                     return page
             time.sleep(0.05)
-        last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise InputError(f"the demo's agent stopped working; the last line of its log is: {last_words}")
+        raise self.failure()
+
+    def connects(self, broker_url: str) -> bool:
+        """Asked of its log, because until the agent has its port another program may answer there."""
+        deadline = time.monotonic() + PATIENCE
+        while self.process.poll() is None and time.monotonic() < deadline:
+            if f"connected to {broker_url}" in self.log.read_text(errors="replace"):
+                return True
+            time.sleep(0.05)
+        return False
+
+    def failure(self) -> InputError:
+        last_line = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+        return InputError(f"the demo's agent stopped working; the last line of its log is: {last_line}")
 
 
 @contextmanager
-def agent(model: Path, broker_url: str) -> Iterator[Agent]:
-    """Run the real agent on `model`, with its files beside it, and yield once it is listening."""
-    port = free_port(Metrics().address[1])
+def agent(model: Path, broker_url: str, port: int = Metrics().address[1]) -> Iterator[Agent]:
+    """Run the real agent on `model`, on that port or else a free one, and yield once it has subscribed."""
+    for choice in (port, free_port()):
+        with _started(model, broker_url, choice) as running:
+            if running.connects(broker_url):
+                running.scrape(until=lambda page: page.value("mqtt_connected"))
+                yield running
+                return
+    raise running.failure()
+
+
+@contextmanager
+def _started(model: Path, broker_url: str, port: int) -> Iterator[Agent]:
     config, log = model.with_name("agent.yaml"), model.with_name("agent.log")
     settings = {
         "mqtt": {"url": broker_url},
@@ -121,8 +141,6 @@ def agent(model: Path, broker_url: str) -> Iterator[Agent]:
     command = [sys.executable, "-P", "-c", start, "run", "--config", str(config)]
     with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
-            running = Agent(process, port, log)
-            running.scrape(until=lambda page: page.value("mqtt_connected"))
-            yield running
+            yield Agent(process, port, log)
         finally:
             process.kill()  # its state is about to be deleted, so it has nothing to save

@@ -369,7 +369,7 @@ groups:
         to: 0
       model:
         refId: A
-        expr: "group without () (\nmax without (statistic) (\n  increase(kpcamon_windows_over_limit_total{statistic=\"drift\"}[30m]) > 150\n    > ignoring (statistic) 0.8 * increase(kpcamon_windows_total[30m])\n  or increase(kpcamon_windows_over_limit_total{statistic=\"drift\"}[12h]) > 150\n    > ignoring (statistic) 0.8 * increase(kpcamon_windows_total[12h])\n  or increase(kpcamon_windows_over_limit_total{statistic=\"drift\"}[3d]) > 150\n    > ignoring (statistic) 0.8 * increase(kpcamon_windows_total[3d])\n)\nand max_over_time(kpcamon_drift[15m]) > kpcamon_drift_limit\n)"
+        expr: "group without () (\navg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[1h:1m]) > 0.8\nand (\n  increase(kpcamon_windows_total[1h:1m]) > 200\n  or increase(kpcamon_windows_total[12h:10m]) > 200\n  and avg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[12h:10m]) > 0.8\n  or increase(kpcamon_windows_total[2d:30m]) > 200\n  and avg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[2d:30m]) > 0.8\n  or increase(kpcamon_windows_total[10d:2h]) > 200\n  and avg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[10d:2h]) > 0.8\n)\nunless ignoring (state) kpcamon_state{state=\"off\"} == 1\n)"
         instant: true
         range: false
     - refId: B
@@ -379,7 +379,7 @@ groups:
         to: 0
       model:
         refId: B
-        expr: (kpcamon_drift / kpcamon_drift_limit) or on () vector(0)
+        expr: (100 * kpcamon_drift / kpcamon_drift_limit) or on () vector(0)
         instant: true
         range: false
     - refId: C
@@ -389,6 +389,16 @@ groups:
         to: 0
       model:
         refId: C
+        expr: (kpcamon_drift_time_to_limit_seconds > 0) or on () vector(0)
+        instant: true
+        range: false
+    - refId: D
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: D
         expr: (topk by (job, instance, asset) (1, kpcamon_contribution_ratio)) or on () vector(0)
         instant: true
         range: false
@@ -406,13 +416,13 @@ groups:
             type: gt
             params:
             - 0
-    for: 0s
+    for: 15m
     noDataState: OK
     execErrState: Error
     labels:
       severity: warning
     annotations:
       summary: '{{ $labels.asset }} is drifting from its healthy behaviour'
-      description: '{{ $labels.asset }} has stayed beyond its drift limit. {{- with and $values.B.Labels.asset $values.B }} Drift is {{ printf "%.1f" .Value }} times the limit.{{ end }} {{- with and $values.C.Labels.asset $values.C }} Look first at {{ .Labels.sensor }}.{{ end }}'
+      description: '{{ $labels.asset }} shows a lasting drift. {{- with and $values.B.Labels.asset $values.B }} It is at {{ printf "%.0f" .Value }}% of its limit.{{ end }} {{- with and $values.C.Labels.asset $values.C }} At this rate it gets there in {{ humanizeDuration .Value }}.{{ end }} {{- with and $values.D.Labels.asset $values.D }} Look first at {{ .Labels.sensor }}.{{ end }}'
   orgId: 1
   folder: kpcamon
