@@ -11,6 +11,7 @@ from kpcamon_agent.core.kernel import chunks
 from kpcamon_agent.core.prediction import running_weights
 from kpcamon_agent.core.scores import UNKNOWN_MODE
 from kpcamon_agent.core.smoothing import smooth
+from kpcamon_agent.core.streaks import after, carry, streak
 
 NORMAL_MODE = "normal"
 # The degrees of freedom of each signature's Student t.
@@ -24,7 +25,7 @@ STILL = 0.05
 LEVEL = 3.0
 # A fault keeps its name from this much smaller than it was recorded at, to this much larger.
 SIZES = (-0.3, 2.0)
-# The likeliest mode, the count at which it last failed to fit, and the latest confirmation.
+# The likeliest mode, for how many steps it has fitted, and the mode that was last confirmed.
 MEMORY = 3
 
 
@@ -170,27 +171,24 @@ class Modes(Part, frozen=True):
         edge = 1 + MEMORY + len(self._columns)
         memory, last, averages = state[:, 1 : 1 + MEMORY], state[:, 1 + MEMORY : edge], state[:, edge:]
         count, weight = running_weights(live, state[:, 0], self._spans)
-        previous = np.concatenate(
-            [last[None].copy(), smooth(readings, live[..., None].astype(float), last)[:-1]]
-        )
+        previous = after(last[:, None], carry(readings, live[..., None], last.copy()))[:-1]
         symptoms = self.symptoms.of(readings, previous, count <= 1)
         evidence = self.signatures.evidence(symptoms.reshape(live.size, -1)).reshape(*live.shape, -1)
         smoothed = smooth(np.concatenate([evidence, symptoms], axis=-1), weight, averages)
         evidence, average = smoothed[..., : len(self.limits)], smoothed[..., len(self.limits) :]
         misfit = self.signatures.misfit(average.reshape(live.size, -1)).reshape(evidence.shape)
-        return self.decide(memory, evidence, misfit, count[..., 0], alarm)
+        return self.decide(memory, evidence, misfit, count[..., 0], live, alarm)
 
-    def decide(self, memory: Floats, evidence: Floats, misfit: Floats, count: Floats, alarm: Bools) -> Ints:
+    def decide(
+        self, memory: Floats, evidence: Floats, misfit: Floats, count: Floats, live: Bools, alarm: Bools
+    ) -> Ints:
         """The verdicts (T, B) on evidence and misfit (T, B, K) that have been averaged for `count` steps."""
         unknown, best = len(self.limits), evidence.argmax(axis=-1)
         misfit = misfit * settled(count, self.symptom_span)[..., None]
         fits = _pick(misfit, best) <= self.limits[best, 0]
-        changed = best != np.concatenate([memory[None, :, 0], best[:-1]])
-        memory[:, 0] = best[-1]
-        fitted = count - _running_max((changed | ~fits) * count, memory[:, 1])
-        # A confirmation is its count and its mode in one number, so the latest is the largest.
-        confirmations = ((fitted >= self.span) | (best == 0)) * (count * unknown + best)
-        held = _running_max(confirmations, memory[:, 2]).astype(np.int64) % unknown
+        changed = best != after(memory[:, :1, None], best[..., None].astype(float))[:-1, :, 0]
+        fitted = streak(live & fits, changed | ~fits, memory[:, 1])
+        held = carry(best.astype(float), (fitted >= self.span) | (best == 0), memory[:, 2]).astype(np.int64)
         mode = np.where(fits, best, held * (_pick(misfit, held) <= self.limits[held, 1]))
         sure = (_pick(evidence, mode) - evidence[..., 0]) * settled(count, self.span) > self.margin
         return np.where((mode > 0) & (alarm | sure), mode, alarm * unknown)
@@ -198,13 +196,6 @@ class Modes(Part, frozen=True):
 
 def _pick(values: Floats, mode: Ints) -> Floats:
     return values.reshape(mode.size, -1)[np.arange(mode.size), mode.ravel()].reshape(mode.shape)
-
-
-def _running_max(values: Floats, before: Floats) -> Floats:
-    """Along the first axis, going on from `before`, which is updated in place."""
-    result = np.maximum(np.maximum.accumulate(values), before)
-    before[:] = result[-1]
-    return result
 
 
 def settled(count: Floats, span: int) -> Floats:

@@ -78,5 +78,5 @@ def _cluster(directions: Floats, seed: int) -> Ints:
     centres = kmeans(directions, count, iter=8, seed=seed)[0]
     if len(centres) == 1:
         return np.zeros(len(directions), dtype=np.int64)
-    merged: Ints = fcluster(linkage(centres, "average", "cosine"), 1 - ALIKE, "distance")
-    return merged[vq(directions, centres)[0].tolist()]
+    merged = fcluster(linkage(centres, "average", "cosine"), 1 - ALIKE, "distance")
+    return np.array(merged[vq(directions, centres)[0]], dtype=np.int64)

@@ -47,3 +47,15 @@ class Components:
         steepness, axes = np.linalg.eigh(gradients.T @ gradients)
         stretch = axes[:, -MOST_DIRECTIONS:] * (steepness[-MOST_DIRECTIONS:].clip(1e-30)) ** 0.25
         return self.directions @ stretch  # type: ignore[no-any-return]
+
+
+def first_directions(features: Floats, target: Floats) -> Floats:
+    """Each feature stretched by how much it says alone, which finds a bend too sharp for a wide kernel.
+
+    That is its correlation ratio: the share of the target's variance that lies between its quantiles.
+    """
+    bins = int(np.clip(len(target) // 20, 2, 16))
+    ordered = target[np.argsort(features, axis=0, kind="stable")]
+    between = np.var([part.mean(axis=0) for part in np.array_split(ordered, bins)], axis=0)
+    # None is dropped, since two features may matter only together.
+    return np.diag(np.sqrt(between / (between.max() or 1.0) + 0.05))

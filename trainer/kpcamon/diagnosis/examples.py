@@ -66,13 +66,11 @@ class Examples:
     def raw(self) -> Floats:
         """The standardised sensors of each example, with no memory."""
         raw = self.scaling.apply(self.values[self.rows[self.source]])
-        return raw / float(np.sqrt(self.scaling.variances.sum()))
+        return raw / (float(np.sqrt(raw.var(axis=0).sum())) or 1.0)
 
     def averages(self, reading: Reading) -> Averages:
-        bounds, centre, basis, variances = self.scaling
-        return Averages(
-            bounds, centre, basis / np.sqrt(variances) if reading.whitened else basis, reading.spans
-        )
+        bounds, centre, basis, whitened = self.scaling
+        return Averages(bounds, centre, whitened if reading.whitened else basis, reading.spans)
 
     def features(self, reading: Reading) -> Floats:
         """The gateway's own code is run over the history, so training sees what the agent will."""

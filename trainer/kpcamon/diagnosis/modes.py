@@ -126,7 +126,7 @@ def learn(
 
 def _verdicts(modes: Modes, episodes: Episodes, evidence: Floats, misfit: Floats) -> Ints:
     """What the gateway would have said of the held-out steps, had every fault raised an alarm."""
-    inputs = evidence, misfit, episodes.count, episodes.mode > 0
+    inputs = evidence, misfit, episodes.count, episodes.mode >= 0, episodes.mode > 0
     pieces = zip(*(np.split(one[:, None], np.flatnonzero(episodes.first)[1:]) for one in inputs), strict=True)
     return np.concatenate([modes.decide(np.zeros((1, MEMORY)), *piece)[:, 0] for piece in pieces])
 

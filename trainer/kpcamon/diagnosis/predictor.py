@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from kpcamon.diagnosis.components import Components
+from kpcamon.diagnosis.components import Components, first_directions
 from kpcamon.diagnosis.examples import Examples, Reading
 from kpcamon.diagnosis.folds import thinned
 from kpcamon.diagnosis.intervals import Errors, calibrate
@@ -18,7 +18,7 @@ from kpcamon_agent.errors import InputError
 FEWEST_ROWS = 20
 MEMORIES = ((1,), (1, 2, 4, 16), (4, 16, 64, 256))
 WIDTHS = (1.0, 0.4, 2.5)
-ROUNDS = 3
+MOST_ROUNDS = 6
 SEARCH_ROWS, SEARCH_ANCHORS, ANCHORS = 2500, 128, 256
 # A later, more elaborate choice must lower the error by this much to displace an earlier one.
 WORTH = 0.98
@@ -138,19 +138,26 @@ class Search:
 
     def _trials(self, reading: Reading) -> list[Trial]:
         features = self.examples.features(reading)
-        directions = [np.eye(features.shape[1])] * len(self.few)
+        directions = [self._start(reading, features, rows) for rows in self.few]
         strengths: list[int] = []
-        trials = []
-        for _ in range(ROUNDS + 1):
+        trials: list[Trial] = []
+        for _ in range(MOST_ROUNDS + 1):
             fits = [self._ridge(features, *fold, 1.0) for fold in zip(self.few, directions, strict=True)]
             rmse = self.rmse(self._estimates(features, fits))
             trials.append(Trial(reading, features, directions, strengths, float(rmse.min())))
+            if len(trials) > 2 and trials[-1].rmse > WORTH * trials[-2].rmse:
+                break
             strengths = [*strengths, int(rmse.argmin())]
             directions = [
                 components.refined(features[rows], weights[:, strengths[-1]])
                 for rows, (components, weights, _) in zip(self.few, fits, strict=True)
             ]
         return trials[1:]  # the first has a direction for every feature, which is too many to export
+
+    def _start(self, reading: Reading, features: Floats, rows: Ints) -> Floats:
+        return (
+            np.eye(features.shape[1]) if reading.whitened else first_directions(features[rows], self.y[rows])
+        )
 
     def _ridge(
         self, features: Floats, rows: Ints, directions: Floats, width: float
@@ -191,7 +198,7 @@ class Search:
     ) -> tuple[Components, Floats, Floats, float]:
         """The same steps on every example."""
         features, rows = trial.features, np.arange(len(self.y))
-        directions = np.eye(features.shape[1])
+        directions = self._start(trial.reading, features, rows)
         for penalty in trial.strengths:
             components, weights, _ = self._ridge(features, rows, directions, 1.0)
             directions = components.refined(features, weights[:, penalty])

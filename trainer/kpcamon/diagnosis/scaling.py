@@ -15,8 +15,8 @@ BASIS_CELLS = 40_000
 class Scaling(NamedTuple):
     bounds: Floats  # (2, C)
     centre: Floats  # (C,)
-    basis: Floats  # (C, R): to the leading principal components of the standardised columns
-    variances: Floats  # (R,) of those components
+    basis: Floats  # (C, R): to the standardised columns, or their leading components if they are too many
+    whitened: Floats  # (C, R'): to components of unit variance
 
     def apply(self, values: Floats) -> Floats:
         return (values.clip(*self.bounds) - self.centre) @ self.basis  # type: ignore[no-any-return]
@@ -33,6 +33,8 @@ def fit_scaling(values: Floats, most: int) -> Scaling:
     gain = moving / np.where(moving, sample.std(axis=0), 1.0)
     scaled = (sample - centre) * gain
     variances, axes = np.linalg.eigh(scaled.T @ scaled / len(scaled))
-    count = max(1, min(most, max(16, BASIS_CELLS // len(centre)), int((variances > 1e-10).sum())))
-    leading = slice(-1, -count - 1, -1)
-    return Scaling(bounds, centre, gain[:, None] * axes[:, leading], variances[leading].clip(1e-10))
+    most = min(most, max(16, BASIS_CELLS // len(centre)))
+    leading = slice(-1, -max(1, min(most, int((variances > 1e-10).sum()))) - 1, -1)
+    components = gain[:, None] * axes[:, leading]
+    basis = np.diag(gain)[:, moving] if 0 < moving.sum() <= most else components
+    return Scaling(bounds, centre, basis, components / np.sqrt(variances[leading].clip(1e-10)))
