@@ -6,8 +6,11 @@ import polars as pl
 import pytest
 
 import kpcamon
-from benchmarks.publishers import PUBLISHERS
+from benchmarks.publishers import PUBLISHERS, protobuf
+from kpcamon_agent.config import Mqtt
+from kpcamon_agent.service.link import Link
 from tests.support.agent import Agent
+from tests.support.broker import wait_for
 
 TIMED = {name: publisher for name, publisher in PUBLISHERS.items() if name != "bare"}
 
@@ -62,3 +65,38 @@ def test_bare_values_in_real_time(tmp_path, broker, pump):
             broker.publish(bare.send(0, 0, values))
         page = agent.until(lambda page: page.value("windows_total") == scores["t2"].count())
     assert_as_replayed(page, "bare", scores)
+
+
+def test_values_hold_while_only_changes_are_sent(tmp_path, broker, pump):
+    frame = pl.read_csv(pump.healthy, try_parse_dates=True)[:60]
+    frame = frame.with_columns(pl.col("bearing_temp_c").gather(pl.int_range(60) // 20 * 20))
+    scores, rows = kpcamon.replay(pump.model, frame), readings(frame)
+    assets = [
+        {"name": name, "model": pump.model, **TIMED[name].settings} for name in ("kepware", "sparkplug")
+    ]
+    with Agent(tmp_path, broker.url, assets) as agent:
+        for count, (moment, values) in enumerate(rows):
+            if count % 20:
+                del values["bearing_temp_c"]  # the last, so that the others keep their aliases
+            broker.publish(
+                message for a in assets for message in TIMED[a["name"]].send(count, moment, values)
+            )
+        page = agent.until(lambda page: page.value("windows_total") == 2 * scores["t2"].count())
+    for asset in assets:
+        assert_as_replayed(page, asset["name"], scores)
+
+
+def test_a_sparkplug_node_is_asked_for_its_birth_and_its_death_is_seen(tmp_path, broker, pump):
+    node, rows = TIMED["sparkplug"], readings(pl.read_csv(pump.healthy, try_parse_dates=True)[:20])
+    asset = {"name": "pump", "model": pump.model, "rebirth": True, "stale_after": 600, **node.settings}
+    with Agent(tmp_path, broker.url, [asset]) as agent, Link(Mqtt(broker.url), ["spBv1.0/+/NCMD/+"]) as edge:
+        edge.wait_until_connected(20)
+        broker.publish(node.send(5, *rows[0]))
+        ((topic, request, retained),) = wait_for(lambda: edge.poll(0.1))
+        assert (topic, retained) == ("spBv1.0/plant/NCMD/edge", False) and b"Node Control/Rebirth" in request
+        agent.until(lambda page: page.value("messages_dropped_total", reason="waiting_for_birth"))
+
+        broker.publish(message for count, row in enumerate(rows) for message in node.send(count, *row))
+        agent.until(lambda page: page.value("last_window_timestamp_seconds") == rows[-1][0])
+        broker.publish([("spBv1.0/plant/NDEATH/edge", protobuf((2, protobuf((1, "bdSeq"), (11, 0)))))])
+        agent.until(lambda page: page.by("state", "state") == {"stale": 1})
