@@ -27,7 +27,7 @@ class Read(NamedTuple):
 
 @pytest.fixture
 def read(tmp_path):
-    """Open text, bytes, paths or frames, and join the chunks, which are tiny so that their edges are tested."""
+    """Open text, bytes, paths or frames, and join the chunks: tiny ones, to test their edges."""
 
     def read(*sources, sensors=None, **layout):
         sources = list(sources)

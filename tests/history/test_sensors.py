@@ -121,6 +121,26 @@ def test_dropped(read, cells, reason):
     assert [(d.name, d.reason[: len(reason)]) for d in result.quality.dropped] == [("x", reason)]
 
 
+@pytest.mark.parametrize(
+    ("usual", "late", "value"),
+    [
+        ("1,5", "1.234", 1234),
+        ("1.5", "1,234", 1234),
+        ("1.5", "2.5 ", 2.5),
+        ("1,5", "Bad", BAD),
+        ("1.5", " ", nan),
+    ],
+)
+def test_a_late_cell_in_a_column_of_plain_numbers(read, usual, late, value):
+    assert_array_equal(read(table([usual] * 300 + [late])).column("x"), [1.5] * 300 + [value])
+
+
+def test_late_empty_rows_headers_and_comments(read):
+    rows = "".join(f"{i}.5,2.5\n" for i in range(300))
+    for between in "\n,\n", "a,b\n", "# restart\n":
+        assert read(f"a,b\n{rows}{between}{rows}").history.rows == 600
+
+
 def test_remarks_are_no_states(read):
     assert read("a,Remarks\n1,checked\n2,\n3,checked\n").names == ["a"]
 
@@ -183,7 +203,7 @@ def test_the_summary(read):
     assert describe(quality) == [
         "Rows: 21",
         "Duplicates: 1 merged into rows of the same time",
-        "Gaps: 1, lasting 2 days, 23:59:41 in all and 2 days, 23:59:41 at most",
+        "Gaps: 1, lasting 3 days in all and 3 days at most",
         "Missing: a 4.55%",
         "Status 'Bad', read as missing: 1 in a",
         "Dropped b: it is empty",

@@ -84,7 +84,7 @@ FILES = {
     "grafana: BOM": CLEAN.encode("utf-8-sig"),
     "grafana: sep line": ("sep=,\n" + CLEAN).encode("utf-8-sig"),
     "grafana: UTF-16 and tabs": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
-    "grafana: units": f"time,Flow,Oil °C\n{T0},1.2345 kW,-0.5 °C\n{T1},999.25 W,20.25 °C\n{T2},1.236 kW,21 °C\n",
+    "grafana: units": HEADER + f"{T0},1.2345 kW,-0.5 °C\n{T1},999.25 W,20.25 °C\n{T2},1.236 kW,21 °C\n",
     "excel: decimal commas": EUROPEAN,
     "excel: thousands points": EUROPEAN.replace("1234,5", "1.234,5").replace("1236", "1.236"),
     "excel: thousands blanks": EUROPEAN.replace("1234,5", "1\xa0234,5").replace("1236", "1\u202f236"),

@@ -1,14 +1,16 @@
 """Text cells → numbers and words, block by block, so that a file is never held as text."""
 
+import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from kpcamon.history import units
-from kpcamon.history.table import Column, column_name
+from kpcamon.history.table import Column, column_name, distinct
 
 _SIGN = r"[-+−–(]?"
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
@@ -23,6 +25,7 @@ _NUMBER = {
 }
 # A thousand and more under one decimal mark, and a little over one under the other.
 _EITHER = rf"^{_SIGN}[1-9][0-9]{{0,2}}[.,][0-9]{{3}}(?:[^0-9.,eE]|$)"
+_SURE = re.compile(r"-?[0-9]+[.,](?:[0-9]{1,2}|[0-9]{4,})(?:e[-+]?[0-9]+)?")
 _OTHER = {"point": "comma", "comma": "point"}
 _ASK = "say which is the decimal mark with --decimal point or --decimal comma"
 
@@ -33,11 +36,15 @@ def read_columns(
     verbatim: Callable[[str], bool],
     decimal: str | None,
     usual_mark: str | None,
+    plain: dict[int, str] | None = None,
 ) -> list[Column]:
     """Read blocks of text cells. Columns whose name is `verbatim` hold names, even if they look like numbers.
 
     A column's decimal mark is `decimal` if given, else the one that its own cells prove, else the one
     that most other columns prove, else the `usual_mark` of the format.
+
+    `plain` is kept up to date with the position and mark of each column that has held only plain numbers.
+    Whoever makes the blocks may then send those as numbers, which is quicker.
     """
     readers = [_Reader(name, verbatim(name), decimal) for name in header]
     for block in blocks:
@@ -48,11 +55,17 @@ def read_columns(
         for reader, cells in zip(readers, block, strict=True):
             reader.mark = reader.mark or max(votes, key=votes.__getitem__, default=None)
             reader.add(cells, usual_mark)
+        if plain is not None:
+            plain.clear()
+            plain.update((i, r.mark) for i, r in enumerate(readers) if r.mark and r.plain)
     return [reader.column(position) for position, reader in enumerate(readers)]
 
 
 def _proven_mark(cells: pl.Series) -> str | None:
     """The mark of the first cell that is a number under one mark only. That is nearly always an early one."""
+    first = next(iter(cells.head(1)), None) or ""
+    if _SURE.fullmatch(first):
+        return "point" if "." in first else "comma"
     for some in (cells.head(16), cells):
         marked = _plain(some.filter(some.str.contains("[.,]")))
         if marked.is_empty():
@@ -64,7 +77,16 @@ def _proven_mark(cells: pl.Series) -> str | None:
 
 
 def _plain(text: pl.Series) -> pl.Series:
-    return text.str.normalize("NFKC").str.strip_chars()
+    return _normal(text, "NFKC").str.strip_chars()
+
+
+def _normal(text: pl.Series, form: Literal["NFC", "NFKC"]) -> pl.Series:
+    is_ascii = text.str.len_bytes().sum() == text.str.len_chars().sum()
+    return text if is_ascii else text.str.normalize(form)
+
+
+def _all_times(text: pl.Series) -> bool:
+    return text.str.contains(":", literal=True).all()
 
 
 def _is_unit(suffix: str, numbers: int, all_whole: bool) -> bool:
@@ -79,6 +101,7 @@ class _Reader:
     def __init__(self, name: str, verbatim: bool, mark: str | None) -> None:
         self.name, self.verbatim, self.mark = name, verbatim, mark
         self.doubt: str | None = None
+        self.plain = not verbatim
         # These grow in place, where a list of pieces would need the column twice over to be joined.
         self.numbers = array("d")
         self.codes: list[tuple[int, np.ndarray, int]] = []  # first row, codes, first word
@@ -92,6 +115,7 @@ class _Reader:
         if numbers.null_count() == cells.null_count():
             values = numbers.to_numpy()
         else:
+            self.plain = False
             values = numbers.to_numpy(writable=True)
             self._add_rest(cells, (numbers.is_null() & cells.is_not_null()).arg_true().to_numpy(), values)
         self.numbers.frombytes(values.data.cast("B"))
@@ -111,31 +135,36 @@ class _Reader:
             self.doubt = f"has {either[0]!r}, which can be read in two ways; {_ASK}"
 
     def _quick_numbers(self, cells: pl.Series) -> pl.Series:
-        if self.verbatim:
+        if cells.dtype == pl.Float64:
+            return cells
+        if self.verbatim or (not self.plain and _all_times(cells)):
             return cells.clear(len(cells)).cast(pl.Float64)
         if self.mark == "comma":  # a point is left for the slow path to judge
             cells = cells.str.replace(".", "_", literal=True).str.replace(",", ".", literal=True)
         numbers = cells.cast(pl.Float64, strict=False)
         if numbers.null_count() > cells.null_count() + len(cells) // 2:  # perhaps padded
-            return cells.str.strip_chars().cast(pl.Float64, strict=False)
+            numbers = cells.str.strip_chars().cast(pl.Float64, strict=False)
+            self.plain = False
         return numbers
 
     def _add_rest(self, cells: pl.Series, rows: np.ndarray, values: np.ndarray) -> None:
         """Cells that are no plain numbers. Each distinct one is looked at once."""
-        rest = cells.gather(rows)
-        distinct = rest.unique(maintain_order=True)
-        index = rest.replace_strict(distinct, pl.Series(np.arange(len(distinct)))).to_numpy()
-        words = distinct.str.strip_chars(" \t\r\n\0\xa0\u3000").str.normalize("NFC")
-        if not self.verbatim:
+        rest = cells if len(rows) == len(cells) else cells.gather(rows)
+        times = _all_times(rest)
+        unrepeated = times and rest.head(64).is_unique().all()
+        words, index = (rest, np.arange(len(rest))) if unrepeated else distinct(rest)
+        words = _normal(words.str.strip_chars(" \t\r\n\0\xa0\u3000"), "NFC")
+        if not self.verbatim and not times:
             numbers, words = self._spelled_numbers(words)
             values[rows] = numbers[index]
-        kept = words.filter(words != "").unique(maintain_order=True)
-        if len(kept):
-            code = words.replace_strict(kept, pl.Series(np.arange(len(kept)) + 1), default=0).to_numpy()
-            codes = np.zeros(len(cells), np.min_scalar_type(len(kept)))
-            codes[rows] = code[index]
+            words, again = distinct(words)
+            index = again[index]
+        kept = (words != "").to_numpy()
+        if kept.any():
+            codes = np.zeros(len(cells), np.min_scalar_type(len(words)))
+            codes[rows] = (np.cumsum(kept) * kept)[index]
             self.codes.append((len(self.numbers), codes, len(self.words) - 1))
-            self.words.append(kept)
+            self.words.append(words.filter(kept))
 
     def _spelled_numbers(self, words: pl.Series) -> tuple[np.ndarray, pl.Series]:
         """Numbers with thousands marks, another minus or a unit, and what is left of each word."""

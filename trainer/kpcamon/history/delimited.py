@@ -1,12 +1,14 @@
 """CSV and its relatives → a header and blocks of text cells."""
 
 import codecs
+import contextlib
 import csv
-import io
 import itertools
 import re
 from collections.abc import Iterator
+from functools import partial
 
+import numpy as np
 import polars as pl
 
 from kpcamon.history.header import HEAD_ROWS, Header, find_header, is_number, is_time
@@ -20,9 +22,12 @@ SEPARATORS = "\t;|, "
 
 
 def read_delimited(
-    where: str, raw: Iterator[bytes], encoding: str | None
+    where: str, raw: Iterator[bytes], encoding: str | None, plain: dict[int, str]
 ) -> tuple[Header, Iterator[pl.DataFrame], str]:
-    """The header, the rows below it (with one spare column, to catch long rows), and the separator."""
+    """The header, the rows below it (with one spare column, to catch long rows), and the separator.
+
+    Cells are text, but those of columns that are by then in `plain` (see `read_columns`) may be numbers.
+    """
     blocks = _whole_rows(where, _as_utf8(where, raw, encoding))
     first = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
     if first.count(0, 0, 4096) > min(len(first), 4096) // 4 or re.search(rb"[\x01-\x08]", first[:4096]):
@@ -34,9 +39,12 @@ def read_delimited(
     rows, ends = _split(where, head, separator)
     check_width(where, max(map(len, rows), default=0))
     header = find_header(where, rows)
-    body = b"\n".join(lines[ends[header.above] :])
+    # The head goes first, by itself, so that the plain columns are known for all the rest.
+    body = [b"\n".join(lines[ends[header.above] : HEAD_ROWS]) + b"\n", *lines[HEAD_ROWS:]]
+    if body[0].count(b'"') % 2:
+        body = [b"".join(body)]
     width = len(header.names) + 1
-    cells = (_parse(where, block, separator, width) for block in itertools.chain([body], blocks))
+    cells = (_parse(where, block, separator, width, plain) for block in itertools.chain(body, blocks))
     return header, cells, separator
 
 
@@ -120,26 +128,40 @@ def _values(where: str, head: list[str], separator: str) -> float:
     return values + 0.5 * all(len(row) > 1 for row in rows) + 0.5 * (separator in "".join(lines[:1]))
 
 
-def _parse(where: str, block: bytes, separator: str, width: int) -> pl.DataFrame:
+def _parse(where: str, block: bytes, separator: str, width: int, plain: dict[int, str]) -> pl.DataFrame:
     quoted = _is_quoted(block)
     if separator == " ":
         block = b"\n".join(b" ".join(line.split()) for line in block.split(b"\n"))
     elif quoted and (b' "' in block or b'" ' in block):
         mark = re.escape(separator.encode())
         block = re.sub(rb'(?m)(?:^|(?<=%s)) *("(?:[^"]|"")*+") *(?=%s|$)' % (mark, mark), rb"\1", block)
+    read = partial(
+        pl.read_csv,
+        block,
+        has_header=False,
+        separator=separator,
+        quote_char='"' if quoted else None,
+        missing_columns="insert",
+        extra_columns="ignore",
+        truncate_ragged_lines=True,
+        raise_if_empty=False,
+    )
+    if len(marks := set(plain.values())) == 1 and (marks == {"point"} or separator != ","):
+        with contextlib.suppress(pl.exceptions.PolarsError):
+            schema = {str(i): pl.Float64 if i in plain else pl.String for i in range(width)}
+            cells = read(schema=schema, decimal_comma="comma" in marks)
+            if "point" in marks or _points_are_all_in_text(block, cells):
+                return cells
     try:
-        return pl.read_csv(
-            io.BytesIO(block),
-            has_header=False,
-            separator=separator,
-            quote_char='"' if quoted else None,
-            schema={str(i): pl.String for i in range(width)},
-            missing_columns="insert",
-            extra_columns="ignore",
-            truncate_ragged_lines=True,
-            raise_if_empty=False,
-        )
+        return read(schema={str(i): pl.String for i in range(width)})
     except pl.exceptions.PolarsError:
         stray = next((line for line in block.split(b"\n") if line.count(b'"') % 2), b"")[:60]
         place = f" in the row that starts {stray.decode(errors='replace')!r}" if stray else ""
         raise InputError(f"{where}: a quote is out of place{place}; close it, or double it") from None
+
+
+def _points_are_all_in_text(block: bytes, cells: pl.DataFrame) -> bool:
+    """Even with decimal commas, polars reads 1.234 as a little over one."""
+    texts = (column for column in cells if column.dtype == pl.String)
+    points = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("."))
+    return bool(points == sum(text.str.count_matches(".", literal=True).sum() for text in texts))

@@ -107,7 +107,7 @@ def discover(name: str, tally: Tally, waveform: Waveform | None) -> Sensor | str
         return f"free text: it has over {MAX_STATES} different words"
     if not states or not countable or in_states <= tally.numbers:
         written = [*map(units.spelling, tally.units)]
-        return units.Measured(name, unit=units.plainest(written)) if written else Sensor(name)
+        return Sensor(name, unit=units.plainest(written) if written else "")
     if tally.units:
         return f"it mixes words with numbers such as {min(tally.few):g}{next(iter(tally.units))}"
     if _REMARKS.fullmatch(name):

@@ -23,7 +23,8 @@ class _Window:
 
     def __init__(self, where: str, frame: pl.LazyFrame, names: list[str], height: int) -> None:
         self.where, self.frame, self.height = where, frame.select(pl.col(names).cast(pl.Float64)), height
-        self.length = WINDOW_CELLS // len(names) if len(names) > FEW_COLUMNS else height
+        whole = len(names) <= FEW_COLUMNS or len(names) * height <= 4 * WINDOW_CELLS
+        self.length = height if whole else WINDOW_CELLS // len(names)
         self.start = self.stop = 0
         self.arrays: dict[str, Floats] = {}
 

@@ -123,25 +123,27 @@ def data_rows(where: str, header: Sequence[str], blocks: Iterable[pl.DataFrame])
     for block in blocks:
         for beyond in block.get_columns()[len(header) :]:
             if beyond.null_count() < len(block) and (full := beyond.str.strip_chars() != "").any():
-                raise InputError(_too_long(where, header, block.filter(full).row(0)))
+                raise InputError(_too_long(where, header, block.filter(full).cast(pl.String).row(0)))
         block = block[:, : len(header)]
-        first = block.to_series().str.strip_chars().fill_null("")
-        skip = first.str.contains(_ANNOTATION)
-        if (first == "").any():
-            skip |= _empty_rows(block, first == "")
-        if marker is not None:
-            again = (block.to_series(marker).str.strip_chars(" \ufeff") == header[marker]).fill_null(False)
-            _check_repeats(where, header, block.filter(again & ~skip))
-            skip |= again
+        first = block.to_series()
+        skip = _is_blank(first)
+        for cells in block if skip.any() else ():
+            skip &= _is_blank(cells)
+            if not skip.any():
+                break
+        if first.dtype == pl.String and first.str.starts_with("#").any():
+            skip |= first.str.contains(_ANNOTATION).fill_null(False)
+        if marker is not None and (cells := block.to_series(marker)).dtype == pl.String:
+            again = cells.str.contains(header[marker], literal=True).fill_null(False)
+            if again.any():
+                again &= cells.str.strip_chars(" \ufeff") == header[marker]
+                _check_repeats(where, header, block.filter(again & ~skip).cast(pl.String))
+                skip |= again
         yield block.filter(~skip) if skip.any() else block
 
 
-def _empty_rows(block: pl.DataFrame, empty: pl.Series) -> pl.Series:
-    for cells in block:
-        if not empty.any():
-            break
-        empty &= cells.str.strip_chars().fill_null("") == ""
-    return empty
+def _is_blank(cells: pl.Series) -> pl.Series:
+    return ~cells.str.contains(r"\S").fill_null(False) if cells.dtype == pl.String else cells.is_null()
 
 
 def _check_repeats(where: str, header: Sequence[str], repeats: pl.DataFrame) -> None:

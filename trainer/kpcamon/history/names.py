@@ -1,10 +1,12 @@
 """Column names: their one spelling, and finding the one that the user meant."""
 
 import difflib
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable
 
+from kpcamon.wording import listed
 from kpcamon_agent.errors import InputError
 
 _TIME_WORD = (
@@ -20,6 +22,7 @@ def tidy(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).replace("\0", "").split())
 
 
+@functools.lru_cache(1 << 16)
 def key(name: str) -> str:
     """What two names have in common when they mean the same column."""
     return unicodedata.normalize("NFKC", tidy(name)).casefold()
@@ -40,8 +43,7 @@ def suggestion(wanted: Iterable[str], known: Iterable[str]) -> str:
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:
-    quoted = [repr(name[:80]) for name in names]
-    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+    return listed([repr(name[:80]) for name in names], most)
 
 
 def no_such_column(where: str, option: str, name: str, known: Iterable[str]) -> InputError:

@@ -1,15 +1,13 @@
 """What reading found wrong or odd in a history. It travels in the model and is shown in the report."""
 
-from collections.abc import Iterable
-from datetime import timedelta
-
 import msgspec
 import numpy as np
 
+from kpcamon.wording import duration, listed
 from kpcamon_agent.core.arrays import Floats
 
 GAP_STEPS = 5
-SHOWN = 8
+WORDS_SHOWN = 8
 
 
 class Dropped(msgspec.Struct, frozen=True):
@@ -45,26 +43,21 @@ def describe(quality: Quality) -> list[str]:
     if quality.duplicates:
         lines.append(f"Duplicates: {quality.duplicates:,} merged into rows of the same time")
     if quality.gaps:
-        total, longest = (timedelta(seconds=round(s)) for s in (quality.gap_seconds, quality.longest_gap))
+        total, longest = duration(quality.gap_seconds), duration(quality.longest_gap)
         lines.append(f"Gaps: {quality.gaps:,}, lasting {total} in all and {longest} at most")
     if quality.missing:
         worst = sorted(quality.missing.items(), key=lambda item: -item[1])
-        lines.append(f"Missing: {_few(f'{name} {100 * share:.3g}%' for name, share in worst)}")
+        lines.append(f"Missing: {listed([f'{name} {100 * share:.3g}%' for name, share in worst])}")
     words: dict[str, dict[str, int]] = {}
     for name, counts in quality.status_words.items():
         for word, count in counts.items():
             words.setdefault(word, {})[name] = count
-    for word in sorted(words, key=lambda word: -sum(words[word].values()))[:SHOWN]:
+    for word in sorted(words, key=lambda word: -sum(words[word].values()))[:WORDS_SHOWN]:
         lines.append(
-            f"Status {word!r}, read as missing: {sum(words[word].values()):,} in {_few(words[word])}"
+            f"Status {word!r}, read as missing: {sum(words[word].values()):,} in {listed([*words[word]])}"
         )
     reasons: dict[str, list[str]] = {}
     for dropped in quality.dropped:
         reasons.setdefault(dropped.reason, []).append(dropped.name)
-    lines += [f"Dropped {_few(names)}: {reason}" for reason, names in reasons.items()]
+    lines += [f"Dropped {listed(names)}: {reason}" for reason, names in reasons.items()]
     return lines + quality.notes
-
-
-def _few(items: Iterable[str]) -> str:
-    listed = list(items)
-    return ", ".join(listed[:SHOWN]) + (f" and {len(listed) - SHOWN} more" if len(listed) > SHOWN else "")

@@ -21,6 +21,7 @@ from kpcamon.history.series import Series
 from kpcamon.history.sources import read_source
 from kpcamon.history.table import Table
 from kpcamon.history.values import Encoder
+from kpcamon.wording import name_of
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.errors import InputError
 
@@ -35,7 +36,9 @@ def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Senso
         raise InputError("no history was given; name at least one file")
     zones.fixed_offset(layout.timezone)  # a misspelt zone is refused before the files are read
     tables = [read_source(source, i, layout, holds_names(layout)) for i, source in enumerate(sources)]
-    where = tables[0].name + (f" and {len(tables) - 1} more" if len(tables) > 1 else "")
+    if len(tables) == 1:
+        tables[0].release = lambda: None  # no other file needs the room
+    where = name_of(sources)
     quality = Quality()
     by_table = _split(tables, layout, quality.dropped)
     bundles = runs.join([runs.bundle(series, layout) for series in by_table])
@@ -141,13 +144,13 @@ def _discover(where: str, tallies: dict[str, Tally], layout: Layout, quality: Qu
 def _review(where: str, sensor: Sensor, tally: Tally, quality: Quality) -> None:
     written = sorted({*map(units.spelling, tally.units)})
     if written and len(sensor.columns) == 1:
-        if tally.bare or (len(written) > 1 and not units.of(sensor)):
+        if tally.bare or (len(written) > 1 and not sensor.unit):
             plain = " and with no unit" * bool(tally.bare)
             raise InputError(
                 f"{where}: {sensor.name!r} has readings in {', '.join(written)}{plain}, and the unit to "
                 "use is not clear; export it as plain numbers"
             )
-        quality.notes.append(f"{sensor.name} is read in {units.of(sensor) or written[0]}")
+        quality.notes.append(f"{sensor.name} is read in {sensor.unit or written[0]}")
     if share := 1 - tally.filled(sensor) / max(tally.cells, 1):
         quality.missing[sensor.name] = share
     if words := tally.status_words(sensor):

@@ -47,10 +47,11 @@ def read_source(source: Any, position: int, layout: Layout, verbatim: Callable[[
 
 def _read_file(path: Path, layout: Layout, verbatim: Callable[[str], bool]) -> Table:
     where = str(path)
+    plain: dict[int, str] = {}
 
     def text_table(header: Header, blocks: Iterable[pl.DataFrame], usual_mark: str | None) -> Table:
         rows = data_rows(where, header.names, blocks)
-        columns = read_columns(header.names, rows, verbatim, layout.decimal, usual_mark)
+        columns = read_columns(header.names, rows, verbatim, layout.decimal, usual_mark, plain)
         return Table(where, len(columns[0].numbers[:]), columns, header.notes)
 
     with path.open("rb") as file:
@@ -65,7 +66,7 @@ def _read_file(path: Path, layout: Layout, verbatim: Callable[[str], bool]) -> T
         raw = (
             _unpacked(where, file) if magic[:2] == b"\x1f\x8b" else iter(lambda: file.read(BLOCK_BYTES), b"")
         )
-        header, blocks, separator = read_delimited(where, raw, layout.encoding)
+        header, blocks, separator = read_delimited(where, raw, layout.encoding, plain)
         return text_table(header, blocks, {",": "point", ";": "comma"}.get(separator))
 
 

@@ -52,13 +52,19 @@ class Column:
 
     def spelled(self, rows: Rows) -> tuple[list[str], Ints]:
         """Cells as names (of runs, tags or labels): the distinct texts, and the index of each row's."""
-        text = pl.Series(self.numbers[rows], nan_to_null=True).cast(pl.String).fill_null("")
-        if self.codes is not None:
-            text += self.words.gather(self.codes[rows])
-        text = text.str.replace(r"^(?:(-?\d+)\.0+|NaN)$", "$1")
-        distinct = text.unique(maintain_order=True)
-        index = text.replace_strict(distinct, pl.Series(np.arange(len(distinct))), return_dtype=pl.Int64)
-        return distinct.to_list(), index.to_numpy()
+        numbers = pl.Series(self.numbers[rows], nan_to_null=True)
+        if self.codes is None:
+            some, index = distinct(numbers)
+            text = some.cast(pl.String).fill_null("")
+        elif numbers.null_count() == len(numbers):
+            some, index = distinct(pl.Series(self.codes[rows]))
+            text = self.words.gather(some)
+        else:
+            text, index = distinct(
+                numbers.cast(pl.String).fill_null("") + self.words.gather(self.codes[rows])
+            )
+        text, again = distinct(text.str.replace(r"^(?:(-?\d+)\.0+|NaN)$", "$1"))
+        return text.to_list(), again[index]
 
 
 @dataclass(eq=False)
@@ -78,6 +84,13 @@ class Table:
         if column := self.find(name):
             return column
         raise names.no_such_column(self.name, option, name, (column.name for column in self.columns))
+
+
+def distinct(series: pl.Series) -> tuple[pl.Series, Ints]:
+    """The distinct values in order of first appearance, and the index of each element among them."""
+    values = series.unique(maintain_order=True)
+    index = series.replace_strict(values, pl.Series(np.arange(len(values))), return_dtype=pl.Int64)
+    return values, index.to_numpy()
 
 
 def column_name(name: str, position: int) -> tuple[str, bool]:

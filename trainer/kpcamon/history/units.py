@@ -3,8 +3,6 @@
 import re
 import unicodedata
 
-from kpcamon_agent.core.sensors import Sensor
-
 _PREFIXES = {"n": -9, "μ": -6, "u": -6, "m": -3, "c": -2, "h": 2, "k": 3, "K": 3, "M": 6, "G": 9, "T": 12}
 _SCALABLE = "W|Wh|VA|VAh|[vV][aA][rR]h?|V|A|Ah|Hz|Pa|bar|N|N·?m|J|Ω|[oO]hm|m|g|[lL]|s|S|B"
 _PREFIXED = re.compile(rf"([{''.join(_PREFIXES)}]?)((?:{_SCALABLE})(?:/\w+)?)")
@@ -13,14 +11,6 @@ _OTHER = re.compile(
     r"|n?m[23](/\w+)?|(t|1|in)/\w+",
     re.IGNORECASE,
 )
-
-
-class Measured(Sensor, frozen=True):
-    unit: str = ""
-
-
-def of(sensor: Sensor) -> str:
-    return getattr(sensor, "unit", "")
 
 
 def spelling(unit: str) -> str:

@@ -62,10 +62,10 @@ def _reading(word: str, sensor: Sensor) -> object:
 
 
 def _factor(where: str, sensor: Sensor, unit: str) -> float:
-    factor = units.factor(unit, units.of(sensor) or unit)
+    factor = units.factor(unit, sensor.unit or unit)
     if factor is None:
         raise InputError(
-            f"{where}: {sensor.name!r} is in {unit} here and in {units.of(sensor)} elsewhere; "
+            f"{where}: {sensor.name!r} is in {unit} here and in {sensor.unit} elsewhere; "
             "export it in one unit, or as plain numbers"
         )
     return factor

@@ -1,10 +1,9 @@
 """Times on a wall clock → UTC, through the hour that autumn repeats."""
 
-from datetime import UTC, datetime
-
 import numpy as np
 import polars as pl
 
+from kpcamon.wording import moment
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.payloads.times import zone as named_zone
@@ -17,10 +16,6 @@ def fixed_offset(zone: str) -> float | None:
     except ValueError as error:
         raise InputError(str(error)) from None
     return None if offset is None else offset.total_seconds()
-
-
-def show(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S")
 
 
 def to_utc(where: str, times: Floats, on_wall: Bools, zone: str) -> Floats:
@@ -39,7 +34,7 @@ def to_utc(where: str, times: Floats, on_wall: Bools, zone: str) -> Floats:
     )
     if np.isnan(first).any():
         raise InputError(
-            f"{where}: the clocks of {zone} skipped {show(wall[np.isnan(first)][0])}, so the file was "
+            f"{where}: the clocks of {zone} skipped {moment(wall[np.isnan(first)][0])}, so the file was "
             "written in another zone; for winter time all year, give an offset, as in --timezone +01:00"
         )
     twice = np.flatnonzero(first != second)[:: -1 if wall[0] > wall[-1] else 1]
