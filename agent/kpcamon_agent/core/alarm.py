@@ -2,18 +2,19 @@
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Part
+from kpcamon_agent.core.arrays import Bools, Floats, Ints, Part
+from kpcamon_agent.core.scores import STATISTICS
 from kpcamon_agent.core.streaks import carry, streak
 
 
 class AlarmRule(Part, frozen=True):
     """The whole state machine:
 
-    from    on                                                          to
-    quiet   `raise_after` windows in a row with a statistic over limit  alarm
-    alarm   `clear_after` in a row with all under `clear_below`·limit   quiet
-    alarm   the machine is switched off                                 quiet
-    any     a step with no window (warming up, stale, between hops)     the same
+    from    on                                                           to
+    quiet   one statistic over its limit for `raise_after` windows       alarm
+    alarm   all under `clear_below` of theirs for `clear_after` windows  quiet
+    alarm   the machine is switched off                                  quiet
+    any     a step with no window (warming up, stale, between hops)      the same
     """
 
     raise_after: int = 3
@@ -25,12 +26,16 @@ class AlarmRule(Part, frozen=True):
             raise ValueError("raise_after and clear_after must be 1 or more, and clear_below 0 to 1")
 
     def start(self) -> Floats:
-        """The alarm, the windows over the limit, and the calm windows."""
-        return np.zeros(3)
+        """The alarm, the calm windows, and each statistic's windows over its limit."""
+        return np.zeros(2 + len(STATISTICS))
 
-    def advance(self, state: Floats, ratio: Floats, window: Bools, off: Bools) -> Bools:
-        """The alarm (T, B), given the greatest ratio of a statistic to its limit."""
-        over, calm = window & (ratio > 1), window & (ratio < self.clear_below)
-        raised = streak(over, (window ^ over) | off, state[:, 1]) >= self.raise_after
-        cleared = streak(calm, window ^ calm, state[:, 2]) >= self.clear_after
+    def advance(self, state: Floats, ratios: Floats, window: Bools, off: Bools, echoes: Ints) -> Bools:
+        """The alarm (T, B), given the statistics over their limits (T, B, 3).
+
+        `echoes` (3,) is how many further windows one odd step shows in. They do not count as persistence.
+        """
+        over, calm = window[..., None] & (ratios > 1), window & (ratios.max(axis=2) < self.clear_below)
+        runs = streak(over, (window | off)[..., None] ^ over, state[:, 2:])
+        raised = (runs >= self.raise_after + echoes).any(axis=2)
+        cleared = streak(calm, window ^ calm, state[:, 1]) >= self.clear_after
         return carry(raised.astype(np.float64), raised | cleared | off, state[:, 0]) > 0

@@ -8,27 +8,33 @@ from kpcamon_agent.core.arrays import Bools, Floats, Part, require_shape
 from kpcamon_agent.core.smoothing import smooth
 from kpcamon_agent.core.streaks import after, carry, streak
 
-# The ways in which a column's deviation can leave its healthy path.
-SIGNS = ("level", "change", "unrest", "frozen")
-LEVEL, CHANGE, UNREST, FROZEN = range(4)
-CHANGE_WEIGHT = 0.03
+# The ways in which a column's deviation can leave its healthy path. All but the last are averages.
+SIGNS = ("level", "creep", "change", "unrest", "frozen")
+LEVEL, CREEP, CHANGE, UNREST, FROZEN = range(5)
+LEVEL_WEIGHT, CHANGE_WEIGHT, UNREST_WEIGHT = 0.3, 0.03, 0.15
 # A step may stand this many times its noise from the median of the last five; the rest is a spike.
 SPIKE = 4.0
-_RECENT = 4
+# Creep takes in deviations up to this size, and stands at most _LEAD of level's allowances above level.
+# Both let it fall soon after a fault is mended.
+_CREEP_CAP, _LEAD = 4.0, 1.5
+# A stream's state has these rows, each with an entry for every column.
+_AVERAGES, _SETTLED, _STILL, _DEVIATION = slice(0, 4), 4, 5, 6
+_VALUE, _PATH, _RECENT = slice(7, 8), slice(8, 9), slice(9, 13)
 
 
 class Drift(Part, frozen=True):
-    """Four signs for each column, each over its own allowance. Drift is the greatest of them all.
+    """Five signs for each column, each over its own allowance. Drift is the greatest of them all.
 
-    level   the smoothed deviation. Its zero is fixed in training, so wear is never learned as normal
-    change  how far the deviation has moved of late: it watches a slow sensor, whose level has much room
-    unrest  how much more the deviation jumps from step to step than it did when healthy
+    level   the deviation, lightly smoothed. Its zero is fixed in training, so wear never becomes normal
+    creep   the same over a longer time, which shows a smaller shift
+    change  how far it has moved away of late. This watches a slow sensor, whose level has much room
+    unrest  how much more it jumps from step to step than it did when healthy
     frozen  for how many steps a reading that used to move has not
     """
 
-    weight: float  # of the newest step in `level`
+    weight: float  # of the newest step in `creep`
     noise: Floats  # (C,): the deviation's usual step
-    allowances: Floats  # (4, C)
+    allowances: Floats  # (5, C)
 
     def __post_init__(self) -> None:
         require_shape("noise", self.noise, self.noise.size)
@@ -38,45 +44,51 @@ class Drift(Part, frozen=True):
 
     @cached_property
     def _weights(self) -> Floats:
-        return np.array([self.weight, CHANGE_WEIGHT, self.weight / 2])[:, None]
+        return np.array([max(LEVEL_WEIGHT, self.weight), self.weight, CHANGE_WEIGHT, UNREST_WEIGHT])[:, None]
 
     @cached_property
     def _blame_weights(self) -> Floats:
         """Between two sensors that explain each other, the larger deviation is the guilty one.
 
-        So levels are compared as they are, not over allowances that differ from column to column.
+        So level and creep are compared as they are, not over allowances that differ from column to column.
         """
         weights = np.ones_like(self.allowances)
-        weights[LEVEL] = self.allowances[LEVEL] / np.median(self.allowances[LEVEL])
-        return np.minimum(weights, 3.0)
+        shifts = self.allowances[:CHANGE]
+        weights[:CHANGE] = np.minimum(shifts / np.sort(shifts)[:, [self.noise.size // 2]], 3.0)
+        return weights
 
     def start(self) -> Floats:
-        """Per column: 3 averages, 2 streaks, the last reading, path and deviation, and _RECENT deviations."""
-        return np.zeros((8 + _RECENT) * self.noise.size)
+        return np.zeros(_RECENT.stop * self.noise.size)
 
     def advance(
         self, state: Floats, deviations: Floats, values: Floats, valid: Bools, fresh: Bools, gap: Bools
     ) -> Floats:
-        """Signs (T, B, 4, C) over their allowances. All inputs are (T, B, C), or broadcast to it.
+        """Signs (T, B, 5, C) over their allowances. All inputs are (T, B, C), or broadcast to it.
 
         A column that is not `valid` keeps its averages and shows no sign. After a `gap` they carry on,
         but the jump across it is no change and no unrest.
         """
         memory = state.reshape(len(state), -1, self.noise.size)
-        path = self._despiked(memory[:, 8:], carry(deviations, valid, memory[:, 7]))
-        settled = streak(valid, gap | ~valid, memory[:, 3]) > _RECENT - 1
-        step = (path - after(memory[:, 6:7], path)[:-1]) * settled
+        path = self._despiked(memory[:, _RECENT], carry(deviations, valid, memory[:, _DEVIATION]))
+        settled = (
+            streak(valid, gap | ~valid, memory[:, _SETTLED]) > 3
+        )  # the filter passes a jump on its third step
+        step = (path - after(memory[:, _PATH], path)[:-1]) * settled
 
         signs = np.empty((*path.shape[:2], len(SIGNS), self.noise.size))
-        signs[:, :, LEVEL], signs[:, :, CHANGE] = path, step / CHANGE_WEIGHT
-        # The cap lets unrest die down soon after a large fault; level is what keeps rising with one.
-        signs[:, :, UNREST] = np.minimum(np.abs(step), 4 * SPIKE * self.noise) - self.noise * settled
-        averages = smooth(signs[:, :, :FROZEN], self._weights * valid[:, :, None], memory[:, :3])
+        level, creep, change, unrest, frozen = signs.transpose(2, 0, 1, 3)
+        level[...] = path
+        np.minimum(np.maximum(path, -_CREEP_CAP), _CREEP_CAP, out=creep)
+        np.divide(step, CHANGE_WEIGHT, out=change)
+        np.subtract(np.minimum(np.abs(step), 4 * SPIKE * self.noise), self.noise * settled, out=unrest)
+        averages = smooth(signs[:, :, :FROZEN], self._weights * valid[:, :, None], memory[:, _AVERAGES])
         np.abs(averages[:, :, :UNREST], out=signs[:, :, :UNREST])
-        np.maximum(averages[:, :, UNREST], 0.0, out=signs[:, :, UNREST])
+        np.minimum(creep, level + _LEAD * self.allowances[LEVEL], out=creep)
+        np.minimum(change, np.abs(path), out=change)  # the way back to the reference is no concern
+        np.maximum(averages[:, :, UNREST], 0.0, out=unrest)
 
-        same = values == after(memory[:, 5:6], values)[:-1]
-        signs[:, :, FROZEN] = streak(same & fresh & valid, ~(same & valid), memory[:, 4])
+        same = valid & (values == after(memory[:, _VALUE], values)[:-1])
+        frozen[...] = streak(same & fresh, ~same, memory[:, _STILL])
         signs *= valid[:, :, None] / self.allowances
         return signs
 

@@ -94,7 +94,10 @@ class Monitor:
 
         statistics = np.concatenate([latest[..., :2], drift[..., None]], axis=2)
         ratios = statistics / self._limits
-        alarm = model.alarm.advance(part["alarm"], ratios.max(axis=2), window, off)
+        alarm = model.alarm.advance(part["alarm"], ratios, window, off, model.window.echoes)
+        # T² and SPE level off, so they only take severity up to 1; drift and distance take it on from there.
+        distance = compared.distance.reshape(drift.shape) / model.distance_limit
+        severity = np.maximum(np.maximum(ratios[..., 2], distance), np.minimum(ratios.max(axis=2), 1.0))
         scores = Scores(
             time=times,
             state=np.where(usable ^ live, WARMING_UP, held.state),
@@ -102,7 +105,7 @@ class Monitor:
             statistics=statistics,
             over=(ratios > 1) & window[..., None],
             alarm=alarm,
-            severity=np.maximum(ratios[..., 2], compared.distance.reshape(shape[:2]) / model.distance_limit),
+            severity=severity,
             drift_rate=rate / model.grid.period,
             time_to_limit=steps_left * model.grid.period,
             components=latest[..., 2:],

@@ -104,6 +104,7 @@ class Regions:
         self.log_weights = np.log(weights) - np.linalg.slogdet(covariances)[1] / 2
         self.variances = 1 / np.diagonal(precisions, axis1=1, axis2=2)  # of a column, given the others
         self.log_spreads = np.log(self.variances) / 2
+        self.usual_variances = np.exp(weights @ np.log(self.variances))
 
     def measure(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
         """For each region: precision·(row - centre), the squared distance, and the log density."""
@@ -125,6 +126,9 @@ class Regions:
         residual = np.einsum("nrc,nrc->nc", shares, residuals)
         residuals -= residual[:, None]
         variance = np.einsum("nrc,nrc->nc", shares, self.variances + residuals * residuals)
+        # Where the others say less about a column than they usually do, its deviation counts for less,
+        # down to half. Wind speed at rated power is such a case: it is then the load, not a symptom.
+        variance *= np.minimum(np.maximum(variance / self.usual_variances, 1.0), 4.0)
         return residual, np.sqrt(variance), squared.min(axis=1)
 
 

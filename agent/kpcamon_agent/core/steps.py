@@ -1,9 +1,13 @@
 """Samples → steps: everything that falls in one period becomes one row."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from kpcamon_agent.core.arrays import Floats, Part
 from kpcamon_agent.core.sensors import BAD
+
+Time = TypeVar("Time", float, Floats)
 
 
 class Grid(Part, frozen=True):
@@ -22,8 +26,8 @@ class Grid(Part, frozen=True):
         if not self.period > 0:
             raise ValueError("the period must be above zero")
 
-    def index(self, times: Floats) -> Floats:
-        """The step of each time. A plain float works too."""
+    def index(self, times: Time) -> Time:
+        """The step of each time."""
         return (times - self.phase) // self.period
 
     def steps(self, times: Floats, values: Floats) -> tuple[Floats, Floats]:

@@ -34,6 +34,11 @@ class Window(Part, frozen=True):
         """The places of a window's steps, counted from its oldest."""
         return np.arange(self.length)[::-1]
 
+    @cached_property
+    def echoes(self) -> Ints:
+        """For T², SPE and drift: how many further windows a step is in. Drift does not use windows."""
+        return np.array([1, 1, 0]) * ((self.length - 1) // self.hop)
+
     def rows(self, windows: Floats) -> Floats:
         """Windows (n, length, C), newest step first, to features (n, blocks·C), one block after another."""
         if self.features == ("lags",):

@@ -6,18 +6,25 @@ import numpy as np
 from scipy.special import stdtrit
 
 from kpcamon.training.gather import Steps
-from kpcamon.training.limits import alarms, window_chance, within_budget
-from kpcamon_agent.core.alarm import AlarmRule
+from kpcamon.training.limits import window_chance
 from kpcamon_agent.core.arrays import Bools, Floats
-from kpcamon_agent.core.drift import CHANGE, FROZEN, LEVEL, SIGNS, UNREST, Drift
+from kpcamon_agent.core.drift import CHANGE, CREEP, FROZEN, LEVEL, LEVEL_WEIGHT, SIGNS, UNREST, Drift
 from kpcamon_agent.core.trend import SPANS, Trend
 
-WEIGHTS = (0.3, 0.15, 0.6)
-CLEAR_GAIN = 0.1
-_SHIFT_STEPS = 20
+WEIGHTS = (LEVEL_WEIGHT, 0.1, 0.03, 0.01)
+# An average's healthy spread can be measured only if the history holds its span this many times.
+REPEATS = 30
+# A slower average must have this much more of the made-up shifts over the limit to win.
+CLEAR_GAIN = 0.01
+# However long the average, a shift of about one deviation is no reason to call anyone out.
+LEAST_ALLOWANCE = 0.3
 # Change and unrest back up level, and have heavier tails than it, so they get more room.
-MARGINS = np.array([1.0, 2.5, 2.5])[:, None]
+MARGIN = 3.0
+# Steps that make one independent look at an average's spread.
+STRETCH = 15
 UNWATCHED = 1e30
+_TRIAL_STEPS = 6000
+_SHIFTS = np.linspace(1, 4, 32) * np.resize([1, 1, -1, -1], 32)
 
 
 class Deviations(NamedTuple):
@@ -30,34 +37,53 @@ class Deviations(NamedTuple):
 
 class Calibrated(NamedTuple):
     drift: Drift
-    limit: float
+    limit: float  # by theory; held-out steps may call for a higher one
     held_out: Floats  # (n,)
 
 
-def calibrate_drift(
-    steps: Steps, found: Deviations, weight: float, rule: AlarmRule, budget: float
-) -> Calibrated:
-    columns = steps.values.shape[1]
-    seen = ~steps.lost
+def choose_smoothing(
+    steps: Steps, found: Deviations, pinned: float | None, budget: float
+) -> tuple[Calibrated, list[tuple[float, float]]]:
+    """A slower average may find smaller shifts. Lasting ones, added to held-out deviations, show if it does."""
+    weights = [pinned] if pinned else [WEIGHTS[0], *(w for w in WEIGHTS[1:] if w * len(steps) >= REPEATS)]
+    watched = np.flatnonzero(found.watched)
+    columns = watched[np.arange(len(_SHIFTS)) * max(1, len(watched) // len(_SHIFTS)) % len(watched)]
+    some = steps.where(np.arange(len(steps)) < _TRIAL_STEPS).of_columns(columns)
+    shifted = found.series[: len(some), columns] + _SHIFTS
+
+    options, trials, best = [], [], 0
+    for weight in weights:
+        drift, limit, _ = calibrated = calibrate_drift(steps, found, weight, budget)
+        signs = _signs(Drift(weight, drift.noise[columns], drift.allowances[:, columns]), some, shifted)
+        options.append(calibrated)
+        trials.append((weight, float((signs.max(axis=1) > limit).mean())))
+        if trials[-1][1] > trials[best][1] + CLEAR_GAIN:
+            best = len(trials) - 1
+    return options[best], trials
+
+
+def calibrate_drift(steps: Steps, found: Deviations, weight: float, budget: float) -> Calibrated:
+    columns, seen = steps.values.shape[1], ~steps.lost
     follows = seen[1:] & seen[:-1] & ~steps.first[1:, None]
     noise = (np.abs(np.diff(found.series, axis=0)) * follows).sum(axis=0) / np.maximum(follows.sum(axis=0), 1)
-    # Where the reference's own floor hides all noise, as in a constant or a copied tag, that floor stands in.
-    unexplained = np.maximum(1 - found.room - _mean_square(found.series, seen), 0.0)
-    noise = np.maximum(noise, 0.2 * np.sqrt(unexplained) * (noise < 1e-3 * np.sqrt(unexplained)) + 1e-9)
-    signs = drift_signs(Drift(weight, noise, np.ones((len(SIGNS), columns))), steps, found.series)
-
-    chance = window_chance(budget) / columns
-    independent = len(steps) * weight / (2 - weight)
-    limit = float(-stdtrit(max(independent, 5), chance))
-    averages = signs[:, :FROZEN]
-    allowances = np.empty((len(SIGNS), columns))
-    allowances[:FROZEN] = np.sqrt(_mean_square(averages, seen[:, None]))
-    allowances[LEVEL] = np.sqrt(
-        allowances[LEVEL] ** 2 + found.room + FLOOR * unexplained * weight / (2 - weight)
+    # A constant or a copied tag shows no noise at all, and the reference's own floor stands in for it.
+    noise = np.maximum(
+        noise, 0.1 * np.sqrt(np.maximum(1 - found.room - _mean_square(found.series, seen), 0.0))
     )
-    allowances[CHANGE] = np.maximum(allowances[CHANGE], noise / 2)
-    allowances[UNREST] = np.maximum(allowances[UNREST], noise * np.sqrt(weight) / 4)
-    allowances[:FROZEN] *= MARGINS
+    noise = np.maximum(noise, 1e-9)
+    allowances = np.ones((len(SIGNS), columns))
+    allowances[LEVEL] = UNWATCHED  # for now level does not hold creep back
+    signs = _signs(Drift(weight, noise, allowances), steps, found.series) * allowances
+    averages = signs[:, :FROZEN]
+
+    # Normal theory, for a spread that was itself measured on few independent stretches: fewer, for creep.
+    looks = len(steps) / STRETCH * np.sqrt([1.0, weight / LEVEL_WEIGHT])
+    limit, creep_limit = (-stdtrit(looks, window_chance(budget) / columns)).tolist()
+    spreads = np.sqrt(_mean_square(averages, seen[:, None]))
+    allowances[:CHANGE] = np.maximum(np.sqrt(spreads[:CHANGE] ** 2 + found.room), LEAST_ALLOWANCE)
+    allowances[CREEP] *= creep_limit / limit
+    allowances[CHANGE] = MARGIN * np.maximum(spreads[CHANGE], noise / 2)
+    allowances[UNREST] = MARGIN * np.maximum(spreads[UNREST], noise / 8)
     # A column with rare large swings gets room for them itself, rather than raise the limit for all.
     swings = np.quantile(averages[:: 1 + len(steps) // 20000], 1 - budget / columns, axis=0)
     allowances[:FROZEN] = np.maximum(allowances[:FROZEN], swings / limit)
@@ -65,21 +91,13 @@ def calibrate_drift(
     allowances[:, ~found.watched] = UNWATCHED
 
     held_out = (signs / allowances).max(axis=(1, 2))
-    limit = within_budget(held_out, limit, rule, budget)
     return Calibrated(Drift(weight, noise, allowances), limit, held_out)
 
 
-FLOOR = 0.25
-
-
-def drift_signs(drift: Drift, steps: Steps, deviations: Floats) -> Floats:
-    """Signs (n, 4, C), as the agent would find them."""
-    state, signs = drift.start()[None], np.empty((len(steps), *drift.allowances.shape))
-    for start in range(0, len(steps), 2048):
-        rows = slice(start, start + 2048), None
-        inputs = deviations[rows], steps.values[rows], ~steps.lost[rows], steps.fresh[rows]
-        signs[rows] = drift.advance(state, *inputs, steps.first[rows][..., None])
-    return signs
+def smallest_shifts(calibrated: Calibrated) -> Floats:
+    """For each column, the least lasting deviation that takes drift over its limit."""
+    shifts: Floats = calibrated.limit * calibrated.drift.allowances[[LEVEL, CREEP]].min(axis=0)
+    return shifts
 
 
 def fit_trend(calibrated: Calibrated) -> Trend:
@@ -92,6 +110,16 @@ def fit_trend(calibrated: Calibrated) -> Trend:
     return Trend(blank.usual, np.maximum(4 * usual, calibrated.limit / 50))
 
 
+def _signs(drift: Drift, steps: Steps, deviations: Floats) -> Floats:
+    """Signs (n, 5, C), as the agent would find them."""
+    state, signs = drift.start()[None], np.empty((len(steps), *drift.allowances.shape))
+    for start in range(0, len(steps), 512):
+        rows = slice(start, start + 512), None
+        inputs = deviations[rows], steps.values[rows], ~steps.lost[rows], steps.fresh[rows]
+        signs[rows] = drift.advance(state, *inputs, steps.first[rows][..., None])
+    return signs
+
+
 def _mean_square(series: Floats, seen: Bools) -> Floats:
     mean: Floats = np.einsum("n...,n...,n...->...", series, series, seen) / np.maximum(seen.sum(axis=0), 1)
     return mean
@@ -102,27 +130,5 @@ def _frozen_after(steps: Steps, longest: Floats) -> Floats:
 
     A smooth sensor gets the time that it takes to move, since the live feed may be coarser than the export.
     """
-    step = np.diff(steps.values, axis=0).var(axis=0)
-    slowness = steps.values.var(axis=0) / (step + 1e-300)
+    slowness = steps.values.var(axis=0) / (np.diff(steps.values, axis=0).var(axis=0) + 1e-300)
     return np.where(longest > 20, UNWATCHED, 15 + 5 * longest + 3 * slowness)
-
-
-def choose_smoothing(
-    steps: Steps, found: Deviations, weights: tuple[float, ...], rule: AlarmRule, budget: float, seed: int
-) -> tuple[Calibrated, list[tuple[float, float]]]:
-    """Smoother finds smaller shifts, and later. The weight that has most of some made-up shifts in alarm wins."""
-    rng = np.random.default_rng(seed)
-    some = steps.where(np.arange(len(steps)) < 6000)
-    trial, age = np.divmod(np.arange(len(some)), 3 * _SHIFT_STEPS)
-    column = rng.choice(np.flatnonzero(found.watched), trial[-1] + 1)[trial]
-    size = rng.uniform(2, 8, trial[-1] + 1)[trial] * (age < _SHIFT_STEPS)
-    shifted = found.series[: len(some)].copy()
-    shifted[np.arange(len(some)), column] += size
-
-    options, trials = [], []
-    for weight in weights:
-        options.append(calibrate_drift(steps, found, weight, rule, budget))
-        drift = drift_signs(options[-1].drift, some, shifted).max(axis=(1, 2))
-        trials.append((weight, float(alarms(drift / options[-1].limit, rule)[size > 0].mean())))
-    best = int(np.argmax([share + CLEAR_GAIN * (weight == weights[0]) for weight, share in trials]))
-    return options[best], trials

@@ -54,7 +54,7 @@ def clean(values: Floats, seed: int) -> Cleaning:
     for last in False, True:
         kept = found.kept
         if last:
-            recipe = choose_recipe(values[kept], time_folds(int(kept.sum())), seed, None)
+            recipe = choose_recipe(values[kept], seed, None)
         held_out = np.empty_like(values)
         for train, test in time_folds(len(values), blocks=5, gap=MODE_SHARE / 2):
             held_out[test] = recipe.fit(values[train & kept]).compare(values[test]).deviations
@@ -64,26 +64,16 @@ def clean(values: Floats, seed: int) -> Cleaning:
 
 
 def _oddness(series: Floats) -> Floats:
-    """How far each entry, or the stretch around it, stands out from its column, in robust units."""
-    single = _standing_out(series)
-    tamed = np.clip(single, -FAR, FAR)  # or one spike would make a stretch
-    return np.maximum(
-        np.abs(single), np.abs(_standing_out(uniform_filter1d(tamed, 9, axis=0))) * (np.abs(tamed) > 0.5)
-    )
-
-
-def _standing_out(series: Floats) -> Floats:
-    some = series[:: 1 + len(series) // 10000]
-    middle = np.median(some, axis=0)
-    usual = np.quantile(np.abs(some - middle), 0.9, axis=0)
-    result: Floats = (series - middle) / np.maximum(
-        usual, 1e-3 * np.abs(series - middle).mean(axis=0) + 1e-300
-    )
-    return result
+    """How far each entry is from its column's median, over the 90th percentile of that distance."""
+    some = slice(None, None, 1 + len(series) // 10000)
+    distance = np.abs(series - np.median(series[some], axis=0))
+    distance /= np.maximum(np.quantile(distance[some], 0.9, axis=0), 1e-3 * distance.mean(axis=0) + 1e-300)
+    return distance
 
 
 def _sorted_out(odd: Floats, alone: Floats) -> Cleaning:
     worst = odd.max(axis=1)
+    clearly = FAR * (1 + 200 / len(odd))  # a short history says little about its own usual excursions
     spikes, episodes = np.zeros(len(odd), dtype=bool), []
     for column in np.unique(odd[worst > FAR].argmax(axis=1)).tolist():
         far = (odd[:, column] > FAR) & (odd[:, column] >= worst)
@@ -93,7 +83,7 @@ def _sorted_out(odd: Floats, alone: Floats) -> Cleaning:
             (steps,) = spans[number - 1]
             if (odd[steps, column] > FAR).sum() <= LONGEST_SPIKE:
                 spikes[steps] |= far[steps]
-            else:
+            elif (odd[steps, column] > clearly).sum() > LONGEST_SPIKE:
                 broad = (np.median(alone[steps], axis=0) > STILL_ODD).mean() >= 0.5
                 episodes.append(Episode(steps, column, bool(broad)))
     episodes = _distinct(episodes, odd)

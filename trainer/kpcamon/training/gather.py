@@ -1,6 +1,6 @@
 """A second pass: the steps to learn from, held and switched off just as the agent will do it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -39,6 +39,11 @@ class Steps:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
         arrays["first"] = self.first | ~np.roll(kept, 1)
         return Steps(**{name: array[kept] for name, array in arrays.items()})
+
+    def of_columns(self, columns: Ints) -> "Steps":
+        return replace(
+            self, **{name: getattr(self, name)[:, columns] for name in ("values", "lost", "fresh")}
+        )
 
     def by_run(self, array: np.ndarray) -> list[np.ndarray]:
         return np.split(array, np.flatnonzero(np.diff(self.run)) + 1)

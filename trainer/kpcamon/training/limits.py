@@ -5,10 +5,13 @@ import numpy as np
 from kpcamon_agent.core.alarm import AlarmRule
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.scores import STATISTICS
+from kpcamon_agent.core.windows import Window
 
 # An alarm outlasts the windows that raised it, and tomorrow differs from the history, so a single
 # window may pass a limit only this share as often as the budget allows the alarm to stand.
 WINDOW_SHARE = 0.1
+# Below this a statistic is rounding error, as SPE is when the components leave nothing over.
+SMALLEST_LIMIT = 1e-9
 
 
 def window_chance(budget: float) -> float:
@@ -17,31 +20,39 @@ def window_chance(budget: float) -> float:
 
 
 def tail_limit(held_out: Floats, chance: float) -> Floats:
-    """What each column passes with that chance, by an exponential tail fitted to its top tenth.
+    """What each column passes with that chance, by a Pareto tail fitted to its top tenth (Hill, 1975).
 
     A few hundred steps cannot show a quantile this high, and their maximum is too low and too noisy.
     """
-    start, end = np.quantile(held_out, [0.9, 0.998], axis=0)
-    excess = np.clip(held_out, start, end).mean(axis=0) - start
-    limit: Floats = start + excess / 0.098 * np.log(0.1 / chance)
-    return np.maximum(limit, 1e-9)
+    logs = np.log(np.maximum(held_out, SMALLEST_LIMIT))
+    start, end = np.quantile(logs, [0.9, 0.998], axis=0)
+    excess = np.clip(logs, start, end).mean(axis=0) - start
+    limit: Floats = np.exp(start + excess / 0.098 * np.log(0.1 / chance))
+    return limit
 
 
-def alarms(ratios: Floats, rule: AlarmRule) -> Bools:
-    """The alarm over a series of ratios to the limit, in which NaN is a step with no window."""
-    window = ~np.isnan(ratios[:, None])
-    return rule.advance(rule.start()[None], ratios[:, None], window, np.zeros_like(window))[:, 0]
+def alarms(ratios: Floats, rule: AlarmRule, window: Window) -> Bools:
+    """The alarm over a series of windows, given their statistics over the limits (n, 3)."""
+    every = np.ones((len(ratios), 1), dtype=bool)
+    return rule.advance(rule.start()[None], ratios[:, None], every, ~every, window.echoes)[:, 0]
 
 
-def within_budget(held_out: Floats, limit: float, rule: AlarmRule, budget: float) -> float:
-    """`limit`, raised until this statistic alone keeps to its part of the budget."""
-    low, high = limit, max(limit, float(np.nanmax(held_out)))
-    if alarms(held_out / limit, rule).mean() <= budget / len(STATISTICS):
-        return limit
-    while high > 1.005 * low:
-        middle = float(np.sqrt(low * high))
-        if alarms(held_out / middle, rule).mean() <= budget / len(STATISTICS):
-            high = middle
-        else:
-            low = middle
-    return high
+def joint_limits(
+    held_out: Floats, drift_floor: float, rule: AlarmRule, window: Window, budget: float
+) -> Floats:
+    """Limits for held-out statistics (n, 3): what their tails suggest, raised until they keep to the budget.
+
+    T² may use a quarter of it, T² and SPE together a half, and all three the whole.
+    """
+    floors = *tail_limit(held_out[:, :2], window_chance(budget)), drift_floor
+    limits = np.full(len(STATISTICS), np.inf)
+    for index, share in enumerate((budget / 4, budget / 2, budget)):
+        low = high = limits[index] = floors[index]
+        if alarms(held_out / limits, rule, window).mean() > share:
+            high = held_out[:, index].max() / rule.clear_below
+        while high > 1.005 * low:
+            middle = limits[index] = np.sqrt(low * high)
+            fits = alarms(held_out / limits, rule, window).mean() <= share
+            low, high = (low, middle) if fits else (middle, high)
+        limits[index] = high
+    return limits

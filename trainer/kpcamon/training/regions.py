@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kpcamon.kpca.width import sample
-from kpcamon.training.folds import Fold
+from kpcamon.training.folds import FOLDS, time_folds
 from kpcamon.training.gather import Steps
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.reference import Reference, Regions, softmax
@@ -17,7 +17,7 @@ MOST_NUMBERS = 60_000  # in the covariances of several regions, which keeps the 
 LEAST_VARIANCE = 1e-5
 # A column that never moved is taken to have this deviation, as a share of its value.
 CONSTANT_TOLERANCE = 1e-3
-_FIT_CELLS, _ROUNDS = 150_000, 15
+_FIT_CELLS, _ROUNDS = 150_000, 20
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,12 @@ def completed(steps: Steps, recipe: Recipe) -> Floats:
     return values
 
 
-def choose_recipe(values: Floats, folds: list[Fold], seed: int, regions: int | None) -> Recipe:
-    """More regions must earn their place, by predicting held-out columns clearly better."""
+def choose_recipe(values: Floats, seed: int, regions: int | None) -> Recipe:
+    """More regions must earn their place, by predicting held-out columns clearly better.
+
+    The blocks held out are long, or regions would win by using a slow sensor as a clock.
+    """
+    folds = time_folds(len(values), blocks=FOLDS)
     most = max(min(6000, _FIT_CELLS // values.shape[1]), 10 * values.shape[1])
     trials = [
         (sample(values[train], most, seed), sample(values[test], most // 4, seed))
@@ -83,7 +87,7 @@ def choose_recipe(values: Floats, folds: list[Fold], seed: int, regions: int | N
     best, count = _error(recipe, trials), 2
     while count <= min(limit, 4 * recipe.regions):
         error = _error(replace(recipe, regions=count), trials)
-        if error < best - 0.03 * np.sqrt(columns):
+        if error < best - (0.03 if recipe.regions == 1 else 0.005) * np.sqrt(columns):
             best, recipe = error, replace(recipe, regions=count)
         count *= 2
     return recipe

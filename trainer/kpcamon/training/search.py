@@ -21,6 +21,8 @@ LAGS = (0, 1, 2)
 COMPONENTS = (3, 6, 12, 25, 50, 100)
 # A more elaborate candidate must find this much more of the faults to win.
 CLEAR_GAIN = 0.01
+# And this much more for each lag, since a longer window makes every alarm later.
+LAG_COST = 0.1
 _SEARCH_ROWS, _SEARCH_ANCHORS, _FINAL_ROWS, _FAULTS = 1500, 256, 20_000, 200
 _SHOWN = 300
 
@@ -67,7 +69,8 @@ class Search:
         for candidate in plan():
             progress(f"Trying kernel {len(tried) + 1} of {len(whitens) * len(widths) + len(windows) - 1}")
             tried.append(self._judge(candidate))
-            if tried[-1][1] > tried[best][1] + CLEAR_GAIN:
+            longer = candidate.window.length - tried[best][0].window.length
+            if tried[-1][1] > tried[best][1] + CLEAR_GAIN + LAG_COST * longer:
                 best = len(tried) - 1
         trials = [
             Trial(each.width, each.whiten, each.window.length, int(each.components), found, number == best)

@@ -61,7 +61,7 @@ class Settings(Layout, kw_only=True, forbid_unknown_fields=True):
     anchors: Annotated[int, Meta(ge=2, le=4096)] = 512
     regions: Annotated[int, Meta(ge=1, le=256)] | None = None
     smoothing: Annotated[float, Meta(gt=0, le=1)] | None = None
-    alarm: AlarmRule | None = None
+    alarm: AlarmRule = msgspec.field(default_factory=AlarmRule)
 
     regressor: Literal["ridge", "pls", "svr"] | None = None
     mode_names: dict[str, str] = msgspec.field(default_factory=dict)

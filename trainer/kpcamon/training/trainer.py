@@ -11,21 +11,19 @@ from kpcamon.history.reader import History
 from kpcamon.kpca.fit import approximation_error
 from kpcamon.kpca.width import diagnose, sample
 from kpcamon.training import advice
-from kpcamon.training.allowances import WEIGHTS, Deviations, choose_smoothing, fit_trend
+from kpcamon.training.allowances import Deviations, choose_smoothing, fit_trend, smallest_shifts
 from kpcamon.training.cleaning import Cleaning, clean
 from kpcamon.training.folds import Fold, time_folds
 from kpcamon.training.gather import Steps, gather, off_condition
 from kpcamon.training.heads import fit_heads, healthy_steps
-from kpcamon.training.limits import alarms, tail_limit, window_chance, within_budget
+from kpcamon.training.limits import alarms, joint_limits, tail_limit, window_chance
 from kpcamon.training.regions import Recipe, choose_recipe, completed, is_constant, with_room
 from kpcamon.training.search import Search
 from kpcamon.training.settings import Settings
 from kpcamon.training.summary import Sensitivity, SetAside, Summary
 from kpcamon.training.survey import survey
 from kpcamon.training.wander import room_for_each, wanderings
-from kpcamon_agent.core.alarm import AlarmRule
 from kpcamon_agent.core.arrays import Bools, Floats
-from kpcamon_agent.core.drift import LEVEL
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.reference import Reference
 from kpcamon_agent.core.windows import Window
@@ -82,18 +80,12 @@ def fit_model(history: History, settings: Settings, name: str, progress: Callabl
     progress("Setting the limits from held-out steps")
     final = search.finish(candidate)
     window, budget = candidate.window, settings.false_alarm_budget
-    # One odd step is in every window that spans it, and must not raise the alarm alone.
-    rule = settings.alarm or AlarmRule(raise_after=2 + -(-window.length // window.hop))
-    weights = (settings.smoothing,) if settings.smoothing else WEIGHTS
-    drift, smoothing_trials = choose_smoothing(
-        steps, healthy.deviations, weights, rule, budget, settings.seed
-    )
+    drift, smoothing_trials = choose_smoothing(steps, healthy.deviations, settings.smoothing, budget)
     held_out = np.column_stack([final.held_out, drift.held_out])
     held_out = held_out[~np.isnan(held_out[:, 0])][:: window.hop]
-    tails = tail_limit(held_out[:, :2], window_chance(budget))
-    t2_limit, spe_limit = (within_budget(held_out[:, i], float(tails[i]), rule, budget) for i in (0, 1))
-    limits = t2_limit, spe_limit, drift.limit
-    in_alarm = alarms((held_out / limits).max(axis=1), rule)
+    limits = tuple(joint_limits(held_out, drift.limit, settings.alarm, window, budget).tolist())
+    drift = drift._replace(limit=limits[2])
+    in_alarm = alarms(held_out / limits, settings.alarm, window)
 
     abnormal = np.zeros(len(usable), dtype=bool)
     abnormal[known_healthy] = cleaning.lasting
@@ -101,7 +93,7 @@ def fit_model(history: History, settings: Settings, name: str, progress: Callabl
 
     rows = final.fitted.whitening(sample(final.features, 2000, settings.seed))
     notes += advice.notes(unclean, steps, found, settings, diagnose(final.fitted.projection.kernel, rows))
-    shifts = drift.limit * drift.drift.allowances[LEVEL] * healthy.spread
+    shifts = smallest_shifts(drift) * healthy.spread
     constant = is_constant(steps.values)
     summary = Summary(
         quality=replace(history.quality, dropped=[*history.quality.dropped, *found.dropped]),
@@ -156,7 +148,7 @@ def fit_model(history: History, settings: Settings, name: str, progress: Callabl
         distance_limit=float(
             tail_limit(healthy.distances, window_chance(budget)) + np.sqrt(healthy.slow.sum()) * 3
         ),
-        alarm=rule,
+        alarm=settings.alarm,
         predictor=heads.predictor,
         modes=heads.modes,
         summary=msgspec.to_builtins(summary),
@@ -167,7 +159,7 @@ def _fit_reference(steps: Steps, folds: list[Fold], watched: Bools, settings: Se
     values = steps.values
     # A counter is an input of the predictor alone: with this much room it explains nothing and shows nothing.
     boundless = 1e12 * values.var(axis=0) * ~watched
-    recipe = choose_recipe(values[:, watched], folds, settings.seed, settings.regions)
+    recipe = choose_recipe(values[:, watched], settings.seed, settings.regions)
     bare = with_room(recipe.fit(values), boundless)
     room, share = room_for_each(bare, values)
     room *= watched
