@@ -1,7 +1,8 @@
 """Naming a fault: the likeliest of the learned signatures, or `unknown` when even that one does not fit."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import msgspec
 import numpy as np
@@ -21,10 +22,10 @@ TAILS = 20.0
 MOST_EVIDENCE = 20.0
 # A step of less than this share of the usual one is as good as none.
 STILL = 0.05
-# Surprises level off at this many healthy deviations, so a large fault is known by its direction alone.
-LEVEL = 3.0
-# A fault keeps its name from this much smaller than it was recorded at, to this much larger.
-SIZES = (-0.3, 2.0)
+# Spans for which a fault must fit to be confirmed.
+CONFIRMING = 2
+# A fault fits from this much smaller than it was recorded at, to this much larger.
+SIZES = (-0.5, 2.0)
 # The likeliest mode, for how many steps it has fitted, and the mode that was last confirmed.
 MEMORY = 3
 
@@ -42,6 +43,7 @@ class Symptoms(Part, frozen=True):
     before: Floats  # (R, R); zero where the order of the rows says nothing
     usual_step: Floats  # (R,)
     liveliness: Floats  # (2, R): its healthy mean, and the gain that standardises it
+    level: float  # surprises level off at this many healthy deviations
 
     def __post_init__(self) -> None:
         size = len(self.columns)
@@ -55,7 +57,9 @@ class Symptoms(Part, frozen=True):
         """Symptoms (..., 2R) of readings (..., R). Where `first` (..., 1) is set there is no step before."""
         previous = np.where(first, readings, previous)
         surprise = (readings - self.centre) @ self.now - (previous - self.centre) @ self.before
-        surprise /= np.sqrt(1 + np.vecdot(surprise, surprise) / (LEVEL**2 * len(self.columns)))[..., None]
+        surprise /= np.sqrt(1 + np.vecdot(surprise, surprise) / (self.level**2 * len(self.columns)))[
+            ..., None
+        ]
         lively = (liveliness(readings - previous, self.usual_step) - self.liveliness[0]) * self.liveliness[1]
         return np.concatenate([surprise, np.where(first, 0.0, lively)], axis=-1)
 
@@ -119,7 +123,7 @@ class Modes(Part, frozen=True):
     """In an alarm the answer is a fault or `unknown`. Outside one it is `normal`, unless a fault that fits
     leads `normal` by more than `margin`.
 
-    Some faults develop beyond what was recorded of them. So one that has fitted for a whole span is
+    Some faults develop beyond what was recorded of them. So one that has fitted for long enough is
     confirmed: it keeps its name within a wider limit, until another mode fits or `normal` leads.
 
     A stream's state is its count of steps, the MEMORY, its last readings, and its averages.
@@ -136,7 +140,9 @@ class Modes(Part, frozen=True):
     def __post_init__(self) -> None:
         require_shape("limits", self.limits, len(self.names) - 1, 2)
         require_shape("means", self.signatures.means, len(self.limits), 2 * len(self.symptoms.columns))
-        if (self.names[0], self.names[-1]) != (NORMAL_MODE, UNKNOWN_MODE) or min(self._spans) < 1:
+        if (self.names[0], self.names[-1]) != (NORMAL_MODE, UNKNOWN_MODE) or min(
+            self.span, self.symptom_span
+        ) < 1:
             raise ValueError("modes run from normal to unknown, and their spans are 1 or more")
         if len({name.strip().casefold() for name in self.names} - {""}) != len(self.names):
             raise ValueError(f"each mode needs a name of its own, but they are {', '.join(self.names)}")
@@ -150,15 +156,16 @@ class Modes(Part, frozen=True):
         return msgspec.structs.replace(self, names=tuple(mapping.get(name, name) for name in self.names))
 
     @cached_property
-    def _spans(self) -> Floats:
-        return np.repeat([float(self.span), self.symptom_span], self.signatures.means.shape)
+    def _parts(self) -> list[slice]:
+        edges = accumulate([0, 1, MEMORY, len(self._columns), *self.signatures.means.shape])
+        return [slice(*edge) for edge in pairwise(edges)]
 
     @cached_property
     def _columns(self) -> Ints:
         return np.array(self.symptoms.columns)
 
     def start(self) -> Floats:
-        return np.zeros(1 + MEMORY + len(self._columns) + len(self._spans))
+        return np.zeros(self._parts[-1].stop)
 
     def advance(self, state: Floats, values: Floats, live: Bools, alarm: Bools) -> Ints:
         """Indices (T, B) into `names`, for values (T, B, C). `state` (B, N) is updated in place."""
@@ -168,15 +175,12 @@ class Modes(Part, frozen=True):
         return mode
 
     def _advance(self, state: Floats, readings: Floats, live: Bools, alarm: Bools) -> Ints:
-        edge = 1 + MEMORY + len(self._columns)
-        memory, last, averages = state[:, 1 : 1 + MEMORY], state[:, 1 + MEMORY : edge], state[:, edge:]
-        count, weight = running_weights(live, state[:, 0], self._spans)
+        counted, memory, last, evidence, average = (state[:, part] for part in self._parts)
+        count, weight = running_weights(live, counted[:, 0], np.array([self.span, self.symptom_span]))
         previous = after(last[:, None], carry(readings, live[..., None], last.copy()))[:-1]
         symptoms = self.symptoms.of(readings, previous, count <= 1)
-        evidence = self.signatures.evidence(symptoms.reshape(live.size, -1)).reshape(*live.shape, -1)
-        smoothed = smooth(np.concatenate([evidence, symptoms], axis=-1), weight, averages)
-        evidence, average = smoothed[..., : len(self.limits)], smoothed[..., len(self.limits) :]
-        misfit = self.signatures.misfit(average.reshape(live.size, -1)).reshape(evidence.shape)
+        evidence = smooth(_by_row(self.signatures.evidence, symptoms), weight[..., :1], evidence)
+        misfit = _by_row(self.signatures.misfit, smooth(symptoms, weight[..., 1:], average))
         return self.decide(memory, evidence, misfit, count[..., 0], live, alarm)
 
     def decide(
@@ -187,11 +191,15 @@ class Modes(Part, frozen=True):
         misfit = misfit * settled(count, self.symptom_span)[..., None]
         fits = _pick(misfit, best) <= self.limits[best, 0]
         changed = best != after(memory[:, :1, None], best[..., None].astype(float))[:-1, :, 0]
-        fitted = streak(live & fits, changed | ~fits, memory[:, 1])
-        held = carry(best.astype(float), (fitted >= self.span) | (best == 0), memory[:, 2]).astype(np.int64)
+        confirmed = streak(live & fits, changed | ~fits, memory[:, 1]) >= CONFIRMING * self.span
+        held = carry(best.astype(float), confirmed | (best == 0), memory[:, 2]).astype(np.int64)
         mode = np.where(fits, best, held * (_pick(misfit, held) <= self.limits[held, 1]))
         sure = (_pick(evidence, mode) - evidence[..., 0]) * settled(count, self.span) > self.margin
         return np.where((mode > 0) & (alarm | sure), mode, alarm * unknown)
+
+
+def _by_row(function: Callable[[Floats], Floats], values: Floats) -> Floats:
+    return function(values.reshape(-1, values.shape[-1])).reshape(*values.shape[:-1], -1)
 
 
 def _pick(values: Floats, mode: Ints) -> Floats:

@@ -112,7 +112,7 @@ class Predictor(Part, frozen=True):
         return self.interval.around(estimate, age)
 
 
-def running_weights(live: Bools, count: Floats, spans: Floats | float) -> tuple[Floats, Floats]:
+def running_weights(live: Bools, count: Floats, spans: Floats) -> tuple[Floats, Floats]:
     """Each step's count of live steps (T, B, 1), and its weight in an average over each span.
 
     An average is a plain mean until it has seen a whole span, so it owes nothing to a starting value.

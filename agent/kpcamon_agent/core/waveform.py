@@ -95,7 +95,7 @@ class Waveform(Part, frozen=True):
             for fault in self.fault_frequencies.values():
                 lines = fault / step * HARMONICS[:, None]
                 near = np.abs(np.arange(1, len(envelope)) - lines) <= np.maximum(SLIP * lines, 1)
-                features.append(_rms(envelope[1:][near.any(axis=0)]) / loss)
+                features.append(_rms(envelope[1:][near.any(axis=0)]))
         return features
 
 
@@ -114,10 +114,10 @@ def _envelope(band: Lines) -> Lines:
     """
     size = 1 << max(5, (2 * len(band) - 1).bit_length())
     envelope = 2 * np.abs(np.fft.ifft(band, size, norm="forward")) if len(band) else np.zeros(size)
-    taper = _taper(size)[0]
+    taper, loss = _taper(size)
     mean = envelope.sum() / taper.sum()
     envelope -= mean * taper  # the fade is no modulation
-    lines = np.fft.rfft(envelope, norm="forward")
+    lines = np.fft.rfft(envelope, norm="forward") / loss
     lines[0] = mean
     return lines
 

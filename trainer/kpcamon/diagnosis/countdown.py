@@ -22,9 +22,10 @@ def lives(target: Floats) -> Ints | None:
     # A slow wave has long falls too, but it climbs back step by step, and a life starts in one jump.
     if (rises[1:] & rises[:-1]).sum() > 0.1 * rises.sum():
         return None
-    steps = -change[falls]
-    steady = np.abs(np.diff(steps)) <= 0.05 * steps[1:]
-    return life if steady.mean() >= 0.5 else None
+    # At a steady rate, half of a life's falls make half of its drop. Single steps may be uneven.
+    drops = np.split(change[falls], np.flatnonzero(np.diff(life[1:][falls])) + 1)
+    halves = [drop[: len(drop) // 2].sum() / drop.sum() for drop in drops]
+    return life if np.median(np.abs(np.subtract(halves, 0.5))) <= 0.2 else None
 
 
 def healthy_rows(targets: list[Floats]) -> tuple[list[Bools], str]:

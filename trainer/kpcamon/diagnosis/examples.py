@@ -50,7 +50,7 @@ class Examples:
         unit = run if life is None else life[picked]
         # Blocks of one life say nothing about the next machine, so even two lives are kept whole.
         sizes = np.unique(unit, return_counts=True)[1]
-        self.whole = len(sizes) > 1 if self.countdown else sizes.max() <= 2 * len(unit) / FOLDS
+        self.whole = sizes.max() <= len(unit) * (1 - 1 / FOLDS if self.countdown else 2 / FOLDS)
         folds = whole_runs(unit) if self.whole else time_blocks(len(unit))
 
         rng = np.random.default_rng(seed)

@@ -1,5 +1,7 @@
 """Estimating symptoms and signatures. Every estimate is shrunk by how few rows there are for its size."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from kpcamon.diagnosis.episodes import Episodes
@@ -8,18 +10,36 @@ from kpcamon_agent.core.modes import Signatures, Symptoms, liveliness
 
 # A fault may come at another size than it was recorded at: the variance allowed for, as a share of its mean².
 SIZE_DOUBT = 0.3
+# Surprises level off at this many healthy deviations, so a large fault is known by its direction alone.
+LEVEL = 3.0
 # The columns' liveliness is far from independent, so its evidence is discounted.
 LIVELINESS_WEIGHT = 0.5
 WANDER_DIRECTIONS = 10
 
 
-def fit_symptoms(episodes: Episodes, rows: Bools, dynamic: bool) -> Symptoms:
-    """Without `dynamic`, the step before plays no part."""
+class Design(NamedTuple):
+    dynamic: bool  # the step before plays a part
+    sized: bool  # modes may differ by size alone, as grades of one fault do
+    span: int  # of the symptoms' average
+
+
+def fit_design(
+    episodes: Episodes, rows: Bools, design: Design
+) -> tuple[Symptoms, Signatures, Floats, Floats]:
+    """Fitted on `rows`. With them come the symptoms of every row, and their averages."""
+    symptoms = _fit_symptoms(episodes, rows, design)
+    shown = symptoms.of(episodes.readings, episodes.previous, episodes.first[:, None])
+    averages = episodes.averaged(shown, design.span)
+    return symptoms, _fit_signatures(episodes, rows, shown, averages, design), shown, averages
+
+
+def _fit_symptoms(episodes: Episodes, rows: Bools, design: Design) -> Symptoms:
+    dynamic = design.dynamic
     rows = rows & ~episodes.first if dynamic else rows
     readings, mode = episodes.readings[rows], episodes.mode[rows]
     healthy, size = mode == 0, readings.shape[1]
     centre = readings[healthy].mean(axis=0)
-    # The median keeps a spike from setting the scale of a column that is constant in health.
+    # A column that is constant in health takes its scale from the faults.
     away = np.abs(readings - centre)
     scale = np.maximum(readings[healthy].std(axis=0), 0.01 * np.quantile(away, 0.99, axis=0))
     scale[scale <= 1e-12 * np.abs(centre)] = np.inf
@@ -35,7 +55,14 @@ def fit_symptoms(episodes: Episodes, rows: Bools, dynamic: bool) -> Symptoms:
         spread = np.sqrt(_within(logs, mode).var(axis=0) + 0.05)
         lively = np.stack([logs[healthy].mean(axis=0), 1 / spread])
     matrices = whitening / scale[:, None], carried @ whitening / scale[:, None]
-    return Symptoms(tuple(episodes.columns.tolist()), centre, *matrices, usual, lively)
+    return Symptoms(
+        tuple(episodes.columns.tolist()),
+        centre,
+        *matrices,
+        usual,
+        lively,
+        10 * LEVEL if design.sized else LEVEL,
+    )
 
 
 def _autoregression(now: Floats, before: Floats) -> Floats:
@@ -69,26 +96,29 @@ def _pooled_whitening(surprises: Floats, mode: np.ndarray) -> Floats:
     return whitening
 
 
-def fit_signatures(
-    episodes: Episodes, rows: Bools, symptoms: Floats, averages: Floats, span: int
+def _fit_signatures(
+    episodes: Episodes, rows: Bools, symptoms: Floats, averages: Floats, design: Design
 ) -> Signatures:
-    """`averages` are those of the `symptoms` (n, 2R) over `span` steps."""
-    size = symptoms.shape[1] // 2
+    size, span = symptoms.shape[1] // 2, design.span
     owns = [rows & (episodes.mode == number) for number in range(episodes.modes)]
     means = np.array([symptoms[own].mean(axis=0) for own in owns])
     roots, offsets, wander = [], [], []
-    for own, mean in zip(owns, means, strict=True):
-        shift = (mean - means[0])[:size]
+    # Averages of white noise have this variance. What strays further is forgiven.
+    noise = 1 / (2 * span - 1)
+    full = [own & (episodes.count >= min(span / 2, episodes.count[own].max())) for own in owns]
+    # A fault may come at any operating point, so it may also stray wherever a healthy machine does.
+    variances, axes = _spread(averages[full[0]] - means[0])
+    roam = (axes * (variances - 2 * noise).clip(0)) @ axes.T
+    for own, filled, mean in zip(owns, full, means, strict=True):
+        shift = (mean - means[0])[:size] * (not design.sized)
         shrink = size / (size + own.sum())
         variances, axes = _spread(symptoms[own, :size] - mean[:size], SIZE_DOUBT * np.outer(shift, shift))
         variances = (1 - shrink) * variances + shrink
         roots.append(axes / np.sqrt(variances))
         offsets.append(-np.log(variances).sum() / 2)
 
-        # Averages of white noise have the variance 1 / (2·span - 1). What strays further is forgiven.
-        full = own & (episodes.count >= min(span / 2, episodes.count[own].max()))
-        variances, axes = _spread(averages[full] - mean)
-        excess = (variances[-WANDER_DIRECTIONS:] * (2 * span - 1)).clip(1)
+        variances, axes = _spread(averages[filled] - mean, roam)
+        excess = (variances[-WANDER_DIRECTIONS:] / noise).clip(1)
         wander.append((axes[:, -WANDER_DIRECTIONS:] * np.sqrt(1 - 1 / excess)).T)
 
     # A change of liveliness counts only where chance would not explain it.

@@ -63,7 +63,9 @@ def prediction_lines(summary: PredictionSummary) -> list[str]:
     if max(one.r2 for one in summary.candidates) < 0.25:
         lines.append(f"These sensors say little about {summary.target}: do not rely on the prediction.")
     if summary.countdown and not summary.whole_runs:
-        lines.append("The history has one failure, so the error on the next one is unknown: add more runs.")
+        lines.append(
+            "The history is mostly one life, so the error on the next one is unknown: add more runs."
+        )
     return lines
 
 
