@@ -14,6 +14,7 @@ COMMANDS = {
     "train": ("kpcamon.commands.train", "learn healthy behaviour from a history"),
     "replay": ("kpcamon.commands.replay", "score a history as the agent would"),
     "inspect": ("kpcamon.commands.inspect", "show what a model learned"),
+    "report": ("kpcamon.commands.report", "show alarms and the model in one HTML file"),
     "publish": ("kpcamon.publish", "send a history to an MQTT broker"),
 }
 
