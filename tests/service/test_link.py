@@ -16,6 +16,7 @@ from kpcamon_agent.errors import InputError
 from kpcamon_agent.service import link as link_module
 from kpcamon_agent.service.link import Link
 from tests.support.broker import Broker, free_port
+from tests.support.certificates import identity, tls_listener
 from tests.support.needs import program
 
 
@@ -32,21 +33,6 @@ def refusal(settings):
     with Link(settings, ["a"]) as link, pytest.raises(InputError) as raised:
         link.wait_until_connected(10)
     return str(raised.value)
-
-
-def tls_listener(certs, port, name="server", protocol="mqtt"):
-    return (
-        f"listener {port} 127.0.0.1\nprotocol {protocol}\nrequire_certificate true\n"
-        f"cafile {certs}/ca.crt\ncertfile {certs}/{name}.crt\nkeyfile {certs}/{name}.key\n"
-    )
-
-
-def identity(certs, ca="ca"):
-    return {
-        "ca_file": certs / f"{ca}.crt",
-        "cert_file": certs / "client.crt",
-        "key_file": certs / "client.key",
-    }
 
 
 @pytest.mark.parametrize("scheme", ["mqtt", "mqtts", "ws", "wss"])

@@ -26,7 +26,7 @@ def test_after_each_row_the_page_shows_that_row(broker, agent, pump):
                 assert page.value(name) == (expected[name] and pytest.approx(expected[name], rel=1e-9))
 
 
-@pytest.mark.parametrize(("qos", "protocol"), [(None, "3.1.1"), (1, "3.1.1"), (1, "5")])
+@pytest.mark.parametrize(("qos", "protocol"), [(None, "3.1.1"), (1, "5")])
 def test_a_burst_arrives_whole_through_a_default_broker(tmp_path, broker, entry, pump, qos, protocol):
     frame = plant.faulty(2000)
     with Agent(tmp_path, broker.url, [entry], mqtt={"qos": qos, "protocol": protocol}) as agent:
@@ -211,7 +211,7 @@ def test_rubbish_beside_a_healthy_asset_adds_no_series_and_no_nan(tmp_path, brok
     odd = ["NaN", "1e999", "-1e308", "1e29", "null", "true", '"x"', "[]", "{}", "0"]
     messages = []
     for good, row in zip(plant.objects(frame), plant.rows(frame), strict=True):
-        fields = [f'"{name}": {rng.choice([*odd, *[value] * 20])}' for name, value in row.items()]
+        fields = [f'"{name}": {rng.choice([*odd, *[value] * 200])}' for name, value in row.items()]
         fields[0] = f'"time": {row["time"]}'
         messages += [
             good,

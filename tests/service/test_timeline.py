@@ -159,6 +159,16 @@ def test_a_much_faster_stream_is_averaged_in_bounded_space():
     assert largest < 6000
 
 
+def test_a_cached_value_counts_once_though_its_row_was_folded():
+    bench = Bench(60.0)
+    bench.send(OLD + 20, [1.0], (1,))
+    bench.send(OLD + 21, [3.0], (1,))
+    for time in span(OLD + 22, 300, 0.01):
+        bench.send(time, [0.0], (0,))
+    bench.send(OLD + 21, [3.0], (1,), then=100)
+    assert bench.rows == [[0.0, 2.0]]
+
+
 def test_values_that_share_a_coarse_time_are_averaged_and_repeats_count_once():
     bench = Bench()
     for time in span(OLD, 5):
@@ -350,7 +360,7 @@ def test_a_restart_in_the_middle_of_a_step_loses_nothing(cut):
     bench.assert_equals_replay(samples)
 
 
-def test_squeezing_frees_memory_and_keeps_the_newest_step_open():
+def test_squeezing_frees_memory_and_keeps_the_newest_steps_open():
     bench = Bench(regular=False)
     bench.send_rows(span(OLD, 200, 0.25), then=0)
     bench.poll(squeeze=True)

@@ -1,11 +1,11 @@
 """The real `kpcamon-agent run`, as a process of its own."""
 
+import http.client
 import os
 import signal
 import subprocess
 import sys
-import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import yaml
@@ -14,6 +14,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.broker import free_port, wait_for
 
 COMMAND = Path(sys.executable).with_name("kpcamon-agent")
+
+
+def fetch(port):
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=10)) as connection:
+        connection.request("GET", "/metrics")
+        return connection.getresponse().read().decode()
 
 
 class Page:
@@ -107,9 +113,7 @@ class Agent:
         return self.log.read_text()
 
     def fetch(self):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://127.0.0.1:{self.port}/metrics", timeout=10) as response:
-            return response.read().decode()
+        return fetch(self.port)
 
     def scrape(self):
         return Page(self.fetch())

@@ -32,3 +32,18 @@ def certificate(folder, name, signer, address="127.0.0.1", days=2):
         f"{name}.ext",
     ]
     _openssl(folder, "x509", "-req", "-in", f"{name}.csr", *signing, "-out", f"{name}.crt")
+
+
+def tls_listener(certs, port, name="server", protocol="mqtt"):
+    return (
+        f"listener {port} 127.0.0.1\nprotocol {protocol}\nrequire_certificate true\n"
+        f"cafile {certs}/ca.crt\ncertfile {certs}/{name}.crt\nkeyfile {certs}/{name}.key\n"
+    )
+
+
+def identity(certs, ca="ca"):
+    return {
+        "ca_file": certs / f"{ca}.crt",
+        "cert_file": certs / "client.crt",
+        "key_file": certs / "client.key",
+    }

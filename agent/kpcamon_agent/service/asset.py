@@ -28,7 +28,6 @@ class Entry(NamedTuple):
     model: Model
     monitor: Monitor
     topics: list[str]
-    named: bool  # or else traffic names its assets
     stale_after: float
 
 
@@ -69,40 +68,39 @@ class Asset:
     def stale_at(self) -> float:
         return self.timeline.heard + self.entry.stale_after
 
-    def move_to(self, entry: Entry) -> None:
+    def move_to(self, entry: Entry, max_skew: float) -> None:
         """Go on under a reloaded config with the same model."""
         if entry.monitor is not self.entry.monitor:
             slot = entry.monitor.open()
             entry.monitor.restore(slot, self.entry.monitor.save(self.slot))
-            self.close()
+            self.entry.monitor.close(self.slot)
             self.slot = slot
-        self.entry = entry
-
-    def close(self) -> None:
-        self.entry.monitor.close(self.slot)
+        self.entry, self.timeline.max_skew = entry, max_skew
+        self.publish()
 
     def save(self, now: float, wall: float) -> SavedAsset:
         monitor = self.entry.monitor.save(self.slot).astype("<f8").tobytes()
-        return SavedAsset(
-            self.name, self.entry.model.id, self.entry.topics, wall, monitor, self.timeline.save(now)
-        )
+        model_id, timeline = self.entry.model.id, self.timeline.save(now)
+        return SavedAsset(self.name, model_id, self.entry.topics, wall, self.last_window, monitor, timeline)
 
     def restore(self, saved: SavedAsset, now: float, wall: float) -> None:
         self.entry.monitor.restore(self.slot, np.frombuffer(saved.monitor, "<f8"))
         self.timeline.restore(saved.timeline, max(wall - saved.wall, 0.0), now)
-        self.alarm = self.entry.monitor.alarm(self.slot)
+        self.alarm, self.last_window = self.entry.monitor.alarm(self.slot), saved.last_window
         if self.alarm:
             log.warning("%s: still in ALARM from before the restart", self.name)
         self.publish()
 
     def follow_alarm(self, scores: Scores, stream: int) -> None:
         for step, alarm in enumerate(scores.alarm[:, stream].tolist()):
-            if alarm and not self.alarm:
+            if alarm == self.alarm:
+                continue
+            self.alarm, self.save_at = alarm, -math.inf
+            if alarm:
                 self.alarms += 1
                 log.warning("%s: ALARM: %s", self.name, _blame(scores, step, stream))
-            elif self.alarm and not alarm:
+            else:
                 log.info("%s: alarm cleared", self.name)
-            self.alarm, self.save_at = alarm, self.save_at if alarm == self.alarm else -math.inf
 
     def check_silence(self, now: float) -> None:
         if self.state != STALE and (now >= self.stale_at or self.timeline.dead):

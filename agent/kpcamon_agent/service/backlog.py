@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kpcamon_agent.service.link import Message
 
-MOST_BYTES = 8 << 20
+MOST_BYTES = 4 << 20
 SLICE_MESSAGES, SLICE_BYTES = 2048, 256 << 10
 BURST_SECONDS = 10.0  # for longer than this it is a flood
 

@@ -6,6 +6,7 @@ import socketserver
 import ssl
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
@@ -27,7 +28,8 @@ class Endpoint(socketserver.ThreadingTCPServer):
     def __init__(self, settings: Metrics, tls: ssl.SSLContext | None, page: Callable[[], bytes]) -> None:
         self.settings, self.tls = settings, tls
         self._page = page
-        self._rendering = threading.Lock()  # many scrapers cost no more CPU or memory than one
+        self._rendering = threading.Lock()
+        self._latest = 0.0, b""
         self._connections: dict[socket.socket, None] = {}  # oldest first
         self._throttle = Throttle()
         self.address_family = socket.AF_INET6 if ":" in settings.address[0] else socket.AF_INET
@@ -57,8 +59,12 @@ class Endpoint(socketserver.ThreadingTCPServer):
         self.server_close()
 
     def page(self) -> bytes:
+        """A page no older than this call. Scrapers that come together share one, so many cost little."""
+        asked = time.monotonic()
         with self._rendering:
-            return self._page()
+            if self._latest[0] < asked:
+                self._latest = time.monotonic(), self._page()
+            return self._latest[1]
 
     def get_request(self) -> tuple[socket.socket, Any]:
         stream, address = self.socket.accept()

@@ -9,11 +9,11 @@ from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.repeats import Repeats
 from kpcamon_agent.service.scoring import Job, score
 from kpcamon_agent.service.setup import Setup
-from kpcamon_agent.service.store import SavedAsset, Store
+from kpcamon_agent.service.store import Store
 from kpcamon_agent.service.throttle import log
 
-# Values waiting in all timelines, some 8 MiB. Beyond it, the largest stop waiting for stragglers.
-MOST_WAITING = 250_000
+# Values waiting in all timelines, some 6 MiB. Beyond it, the largest stop waiting for stragglers.
+MOST_WAITING = 200_000
 SWEEP_SECONDS = 0.05  # timers look at every asset, so they fire no closer together than this
 RETRY_SAVE_SECONDS = 30.0
 
@@ -26,39 +26,21 @@ class Fleet:
         self._drops, self._repeats = drops, Repeats()
         self._touched: dict[Asset, None] = {}
         self._waiting = 0
+        self._least_waiting = 0  # what the latest squeeze left; squeezing that again would be wasted
         self._setup = setup
         self.configure(setup, now, wall)
 
     def configure(self, setup: Setup, now: float, wall: float) -> None:
         """Keep each asset that has the same name and model as before."""
-        self._setup, old, assets = setup, dict(self.assets), {}
         moved = setup.state_folder != self.store.folder
+        self._setup = setup
         self.store.open(setup.state_folder)
-        for settings, entry in zip(setup.config.assets, setup.entries, strict=True):
-            if (name := settings.name) is None:
-                continue
-            if name in old and old[name].entry.model.id == entry.model.id:
-                assets[name] = self._keep(old.pop(name), entry)
-            else:
-                assets[name] = self._create(name, entry, self.store.read(name), now, wall)
-        # An asset that traffic named shows as stale, and keeps its alarm, even if it never speaks again.
-        unnamed = [entry for entry in setup.entries if not entry.named]
-        for name, asset in list(old.items()):
-            if name not in assets and (heir := _heir(unnamed, asset.entry.topics)):
-                same = asset.entry.model.id == heir.model.id
-                assets[name] = (
-                    self._keep(old.pop(name), heir) if same else self._create(name, heir, None, now, wall)
-                )
-        for saved in self.store.others(set(assets)):
-            if (heir := _heir(unnamed, saved.topics)) and len(assets) < setup.config.limits.max_assets:
-                assets[saved.name] = self._create(saved.name, heir, saved, now, wall)
-        for asset in old.values():
-            if asset.name not in assets:
-                self._save(asset, now, wall)
+        assets = {name: self._place(name, entry, now, wall) for name, entry in self._homes().items()}
+        for name, asset in self.assets.items():
+            if moved or (name not in assets and asset.save_at < math.inf):
+                self._save(assets.get(name, asset), now, wall)
         self.assets, self.wake = assets, now
         self._waiting = sum(asset.size for asset in assets.values())
-        if moved and old:
-            self.save_all(now, wall)
 
     def take(self, batch: Batch) -> None:
         route, assets, entries = self._setup.router.route, self.assets, self._setup.entries
@@ -89,12 +71,13 @@ class Fleet:
         if now >= self.wake:
             due |= self._sweep(now)
         work = [self._release(asset, now, wall) for asset in due]
-        if self._waiting > MOST_WAITING:
+        if self._waiting > MOST_WAITING + self._least_waiting:
             share = MOST_WAITING / len(self.assets) / 2
             large = dict.fromkeys(asset for asset in self.assets.values() if asset.size > share)
             score([jobs for jobs in work if jobs], self._drops)
             work = [self._release(asset, now, wall, squeeze=True) for asset in large]
             due |= large
+            self._least_waiting = sum(asset.size for asset in large)
         score([jobs for jobs in work if jobs], self._drops)
         for asset in due:
             asset.check_silence(now)
@@ -113,10 +96,6 @@ class Fleet:
         for asset in self.assets.values():
             if asset.save_at < math.inf:
                 self._save(asset, now, wall)
-
-    def save_all(self, now: float, wall: float) -> None:
-        for asset in self.assets.values():
-            self._save(asset, now, wall)
 
     def _sweep(self, now: float) -> dict[Asset, None]:
         timers = {asset: _next_timer(asset) for asset in self.assets.values()}
@@ -137,24 +116,33 @@ class Fleet:
         self._waiting += asset.size
         return jobs
 
+    def _homes(self) -> dict[str, Entry]:
+        """Each known asset's entry. One that traffic named stays known, so that its silence shows."""
+        config, entries = self._setup.config, self._setup.entries
+        named = [(settings.name, entry) for settings, entry in zip(config.assets, entries, strict=True)]
+        homes = {name: entry for name, entry in named if name}
+        by_topics = {tuple(entry.topics): entry for name, entry in reversed(named) if not name}
+        known = {name: asset.entry.topics for name, asset in self.assets.items()}
+        known |= {saved.name: saved.topics for saved in self.store.others({*homes, *known})}
+        for name, topics in known.items():
+            if tuple(topics) in by_topics and len(homes) < config.limits.max_assets:
+                homes.setdefault(name, by_topics[tuple(topics)])
+        return homes
+
     def _admit(self, name: str, entry: Entry, now: float, wall: float) -> Asset | None:
-        asset = self.assets.get(name)
-        if asset is None and len(self.assets) >= self._setup.config.limits.max_assets:
+        if name not in self.assets and len(self.assets) >= self._setup.config.limits.max_assets:
             self._drops.add("too_many_assets", f"{name!r} is past limits.max_assets")
             return None
-        if asset is not None and asset.entry.model.id == entry.model.id:
-            return self._keep(asset, entry)
-        self.assets[name] = self._create(name, entry, self.store.read(name), now, wall)
+        self.assets[name] = self._place(name, entry, now, wall)
         return self.assets[name]
 
-    def _keep(self, asset: Asset, entry: Entry) -> Asset:
-        asset.move_to(entry)
-        asset.timeline.max_skew = self._setup.config.limits.max_clock_skew
-        asset.publish()
-        return asset
-
-    def _create(self, name: str, entry: Entry, saved: SavedAsset | None, now: float, wall: float) -> Asset:
-        asset = Asset(name, entry, self._setup.config.limits.max_clock_skew, self._drops, now)
+    def _place(self, name: str, entry: Entry, now: float, wall: float) -> Asset:
+        """The running asset of this name, or else the saved one, or else a new one, as the model allows."""
+        max_skew, asset = self._setup.config.limits.max_clock_skew, self.assets.get(name)
+        if asset and asset.entry.model.id == entry.model.id:
+            asset.move_to(entry, max_skew)
+            return asset
+        asset, saved = Asset(name, entry, max_skew, self._drops, now), self.store.read(name)
         if saved and saved.model_id != entry.model.id:
             log.info("%s: the model has changed, so drift and alarm start afresh", name)
         elif saved:
@@ -166,10 +154,6 @@ class Fleet:
 
     def _save(self, asset: Asset, now: float, wall: float) -> None:
         asset.save_at = math.inf if self.store.write(asset.save(now, wall)) else now + RETRY_SAVE_SECONDS
-
-
-def _heir(entries: list[Entry], topics: list[str]) -> Entry | None:
-    return next((entry for entry in entries if entry.topics == topics), None)
 
 
 def _next_timer(asset: Asset) -> float:

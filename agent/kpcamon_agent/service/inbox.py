@@ -4,8 +4,7 @@ Three times meet here. `time` is a sample's own, `wall` is the gateway's clock, 
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import cast
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
@@ -23,7 +22,7 @@ WARY_STEPS = 500  # after a late or reordered sample, this many steps are not re
 SILENT_STEPS = 5  # a sensor that is overdue and silent for this long is no longer waited for
 UNKNOWN_PACE_SECONDS = 2.0
 RESTART_SECONDS = 5.0  # for the broker to deliver the rest of a step that was open at a restart
-ROWS_TO_FOLD = 256
+ROWS_TO_FOLD, ROWS_KEPT = 256, 32
 ROW_OVERHEAD = 8  # a row's cost in memory, counted in values
 
 
@@ -51,7 +50,7 @@ class Inbox:
         self.wake = math.inf  # when `release` has to be called again if nothing comes
         self.cadence = Cadence.unheard(width, grid.period)
         self._grid, self._width = grid, width
-        self._index = cast(Callable[[float], float], grid.index)
+        self._index = grid.index
         self._open: dict[float, OpenStep] = {}
         self._front = -math.inf  # index of the newest step
         self._missed = -math.inf  # index of the latest step released with a hole
@@ -89,8 +88,10 @@ class Inbox:
             key = math.nextafter(key, math.inf)
             row = step.rows.get(key)
         if row is None:
+            if step.count and key == time and self._repeats(time, columns):  # its row has been folded
+                return "duplicate"
             if len(step.rows) >= ROWS_TO_FOLD:
-                self._fold(step)
+                self._fold(step, ROWS_KEPT)
             row = step.rows[key] = [math.nan] * self._width
             self._rows += 1
             if time > self.newest:
@@ -117,7 +118,7 @@ class Inbox:
             self._carried[column] = self.newest, BAD
 
     def release(self, now: float, wall: float, keep: int | None = None) -> tuple[Floats, Floats] | None:
-        """The steps that are whole, and as many more as leaves no more than `keep` open."""
+        """The steps that are whole. With `keep`, no more than that many stay open, and they are folded."""
         order = sorted(self._open)
         forced = 0 if keep is None else len(order) - keep
         due = min(self.cadence.due) if self._grid.regular else -math.inf
@@ -140,7 +141,7 @@ class Inbox:
                 steps.append(step)
         if keep:
             for step in self._open.values():
-                self._fold(step)
+                self._fold(step, 1)
         if not steps:
             return None
         self._last_row = max(steps[-1].rows.items())
@@ -176,7 +177,7 @@ class Inbox:
     def _late(self, time: float, columns: Sequence[int], values: Sequence[float]) -> str:
         last = self.cadence.last
         other = time == self._last_row[0] and _differ(self._last_row[1], columns, values)
-        if not other and all(time == last[column] for column in columns):
+        if not other and self._repeats(time, columns):
             return "duplicate"
         # A redelivered sample, or one from another time, is no reason to be patient.
         worth_waiting = other or abs(self._index(time) - self._missed) <= 1
@@ -190,6 +191,9 @@ class Inbox:
             self._wary_until, self._learned_at = self.released + WARY_STEPS, self.released
         return "late"
 
+    def _repeats(self, time: float, columns: Columns) -> bool:
+        return all(time == self.cadence.last[column] for column in columns or range(self._width))
+
     def _deadline(self, step: OpenStep, end: float, wall: float) -> float:
         if step.passed_at < math.inf:
             return step.passed_at + self.allowance
@@ -198,9 +202,9 @@ class Inbox:
             left = min(left, UNKNOWN_PACE_SECONDS if self.pace is None else 2 * self.pace * left)
         return max(self.newest_at + left + 2 * self.allowance, self._resumed_at + RESTART_SECONDS)
 
-    def _fold(self, step: OpenStep) -> None:
+    def _fold(self, step: OpenStep, kept: int) -> None:
         self._rows -= len(step.rows)
-        step.fold()
+        step.fold(kept)
         self._rows += len(step.rows)
 
     def _carry(self, times: Floats, values: Floats) -> tuple[Floats, Floats]:

@@ -1,5 +1,6 @@
 """A connection to the broker that mends itself, driven by its owner's loop."""
 
+import logging
 import math
 import os
 import secrets
@@ -8,7 +9,6 @@ import socket
 import ssl
 import threading
 import time
-from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Self
@@ -25,8 +25,8 @@ from kpcamon_agent.service.throttle import Throttle, log
 Message = tuple[str, bytes, bool]  # topic, payload, retained
 
 # The wait between attempts is a share of the outage so far, so that a short outage ends soon after its cause.
-RETRY_SHARE, RETRY_SOONEST, RETRY_LATEST = 0.05, 0.5, 30.0
-STEADY_SECONDS = 10.0  # a connection that ends sooner is a flap, and the outage goes on
+RETRY_SHARE, RETRY_SOONEST, RETRY_FLAPPING, RETRY_LATEST = 0.05, 0.5, 2.0, 30.0
+STEADY_SECONDS = 10.0  # a connection that ends sooner is a flap
 FLAPS_TO_NAME = 3
 RESUBSCRIBE_SECONDS = 10.0
 CLOSE_SECONDS = 2.0
@@ -53,9 +53,10 @@ class Link:
         self.problem: str | None = None  # why the latest attempt or connection failed
         self.refused: set[str] = set()
         self.connects = 0
-        self._id = session_id or f"kpcamon{secrets.token_hex(8)}"  # 23 characters, which every broker takes
+        self._id = session_id
+        client_id = session_id or f"kpcamon{secrets.token_hex(8)}"  # 23 characters, which every broker takes
         self._client = Client(
-            settings, self._id, bool(session_id) and settings.persistent_session, max_payload
+            settings, client_id, bool(session_id) and settings.persistent_session, max_payload
         )
         self._client.on_connect = self._on_connect
         self._client.on_subscribe = self._on_subscribe
@@ -70,7 +71,7 @@ class Link:
         self._dial_error: Exception | None = None
         self._accepted_at: float | None = None
         self._outage_began = self._retry_at = self._resubscribe_at = time.monotonic()
-        self._flaps: deque[bool] = deque(maxlen=FLAPS_TO_NAME)
+        self._flaps = 0
         self._throttle = Throttle()
 
     def __enter__(self) -> Self:
@@ -194,8 +195,7 @@ class Link:
             return
         self._accepted_at, self.problem = time.monotonic(), None
         self.connects += 1
-        if sum(self._flaps) < FLAPS_TO_NAME:
-            log.info("connected to %s", self.settings.url)
+        self._throttle.say("connected", f"connected to {self.settings.url}", logging.INFO)
         self._subscribe(self._filters)
 
     def _on_subscribe(
@@ -238,17 +238,19 @@ class Link:
             self._failed("connection lost" + (f" ({str(reason).lower()})" if named else ""))
 
     def _failed(self, problem: str) -> None:
-        now = time.monotonic()
+        now, soonest = time.monotonic(), RETRY_SOONEST
         if self._accepted_at is not None:
-            self._flaps.append(now - self._accepted_at < STEADY_SECONDS)
-            if not self._flaps[-1]:
-                self._outage_began, self._throttle = now, Throttle()
-            elif sum(self._flaps) == FLAPS_TO_NAME:
-                problem += f" again and again; is another client using the id {self._id}?"
+            self._outage_began = now
+            self._flaps = self._flaps + 1 if now - self._accepted_at < STEADY_SECONDS else 0
+            if not self._flaps:
+                self._throttle = Throttle()
+            elif self._flaps >= FLAPS_TO_NAME:
+                suspect = f"another client using the id {self._id}" if self._id else "the broker restarting"
+                problem, soonest = f"{problem} again and again; is {suspect}?", RETRY_FLAPPING
         self._accepted_at, self.problem = None, problem
         self._asked.clear()
         self.refused.clear()
-        self._retry_at = now + min(max((now - self._outage_began) * RETRY_SHARE, RETRY_SOONEST), RETRY_LATEST)
+        self._retry_at = now + min(max((now - self._outage_began) * RETRY_SHARE, soonest), RETRY_LATEST)
         self._throttle.say(problem, f"{self.settings.url}: {problem}")
 
     def _explain(self, error: Exception) -> str:

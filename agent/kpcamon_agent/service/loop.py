@@ -1,8 +1,10 @@
 """The one loop that owns the agent's state: read, score, obey signals, feed the watchdog."""
 
+import ctypes
 import gc
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from kpcamon_agent import __version__
@@ -19,7 +21,7 @@ from kpcamon_agent.service.throttle import log
 
 TICK_SECONDS = 0.025  # messages within it are scored together
 LONGEST_READ = 0.25
-BURST, ROUND_TRIP = 20, 0.001
+BURST, ROUND_TRIP = 20, 0.002
 LONGEST_WAIT = 0.25  # signals are seen within it
 
 
@@ -39,8 +41,10 @@ class Agent:
 
     def run(self, signals: Signals) -> None:
         sys.setswitchinterval(0.001)  # the loop waits this long at every call that it makes during a scrape
-        gc.freeze()
-        log.info("kpcamon-agent %s: %s; state is in %s", __version__, self._status, self._fleet.store.folder)
+        _settle_memory()
+        log.info(
+            "kpcamon-agent %s started; %s; state: %s", __version__, self._status, self._fleet.store.folder
+        )
         self._systemd.ready(self._status)
         while not signals.stop:
             self._read()
@@ -48,6 +52,7 @@ class Agent:
             if signals.reload:
                 signals.reload = False
                 self._reload()
+                _settle_memory()
         self._systemd.stopping()
         self._link.close()
         while self._backlog.count:
@@ -58,15 +63,16 @@ class Agent:
 
     @property
     def _status(self) -> str:
-        return f"watching {len(self._fleet.assets)} assets; metrics are at {self._endpoint.url}"
+        return f"assets: {len(self._fleet.assets)}; metrics: {self._endpoint.url}"
 
     def _read(self) -> None:
         """Fill the backlog until the socket is dry and a tick has passed, or the fleet has a timer due."""
         now = time.monotonic()
         timeout = 0.0 if self._backlog.count else max(min(self._fleet.wake - now, LONGEST_WAIT), 0.0)
         qos = self._link.settings.qos
-        if not qos and now < self._next_tick:
-            # The socket's buffer can hold QoS 0 for a tick. QoS 1 stops until it is acknowledged.
+        if not qos and now < self._next_tick and self._setup.shortest_period >= 10 * TICK_SECONDS:
+            # One wake-up for many messages, where that hardly blurs their arrival times. The socket's
+            # buffer holds QoS 0 meanwhile, but QoS 1 stops until it is acknowledged.
             time.sleep(self._next_tick - now)
         give_up_at, count = now + timeout + LONGEST_READ, 0
         while not self._backlog.full:
@@ -122,9 +128,6 @@ class Agent:
         self._backlog.most = setup.config.limits.max_backlog
         self._fleet.configure(setup, time.monotonic(), time.time())
         self._setup, self._reload_worked = setup, True
-        gc.unfreeze()
-        gc.collect()
-        gc.freeze()
         log.info("reloaded: %s", self._status)
         self._systemd.ready(self._status)
 
@@ -155,3 +158,12 @@ class Agent:
             "config_last_reload_successful": self._reload_worked,
         }
         return metrics.page([asset.report for asset in list(self._fleet.assets.values())], health)
+
+
+def _settle_memory() -> None:
+    """Hand back the megabytes that loading needed, and spare the collector from scanning what it left."""
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
+    with suppress(AttributeError):  # glibc alone has it
+        ctypes.CDLL(None).malloc_trim(0)

@@ -8,8 +8,6 @@ import numpy as np
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.steps import Grid
 
-ROWS_KEPT = 8  # as they are, so that a sample which repeats one of them is still known
-
 
 class OpenStep(msgspec.Struct):
     rows: dict[float, list[float | bool]] = {}  # by time; NaN where a column has no sample
@@ -18,9 +16,9 @@ class OpenStep(msgspec.Struct):
     passed_at: float = math.inf  # monotonic time at which data for a later step came
     holed: bool = False  # a sample of this step seems to be missing, and may yet come
 
-    def fold(self) -> None:
-        """Replace the older rows by running sums and one row with each column's last word."""
-        times = sorted(self.rows)[:-ROWS_KEPT]
+    def fold(self, kept: int) -> None:
+        """Replace all but the newest `kept` rows by running sums and one row with each column's last word."""
+        times = sorted(self.rows)[:-kept]
         if len(times) < 2:
             return
         values = np.array([self.rows.pop(time) for time in times], float)

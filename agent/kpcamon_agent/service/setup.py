@@ -7,6 +7,8 @@ import ssl
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from kpcamon_agent.config import Config, load_config
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
@@ -30,6 +32,7 @@ class Setup(NamedTuple):
     link: Link  # dials at its first poll
     metrics_tls: ssl.SSLContext | None
     state_folder: Path
+    shortest_period: float
 
 
 def load(path: Path, drops: Drops) -> Setup:
@@ -47,9 +50,8 @@ def load(path: Path, drops: Drops) -> Setup:
     )
     metrics = config.metrics
     tls = server_context(metrics.cert_file, metrics.key_file) if metrics.cert_file else None
-    return Setup(
-        config, _entries(config, models, router), router, link, tls, folder_for(path, config.state_dir)
-    )
+    entries, folder = _entries(config, models, router), folder_for(path, config.state_dir)
+    return Setup(config, entries, router, link, tls, folder, min(model.grid.period for model in models))
 
 
 def _models(path: Path, config: Config) -> list[Model]:
@@ -76,10 +78,18 @@ def _entries(config: Config, models: list[Model], router: Router) -> list[Entry]
         holds = router.holds(at)
         key = model.id, frozenset(holds.items())
         if key not in monitors:
-            monitors[key] = Monitor(model, holds)
+            monitors[key] = _warmed(Monitor(model, holds))
         stale_after = asset.stale_after or max(model.patience, SHORTEST_STALE_AFTER)
-        entries.append(Entry(model, monitors[key], asset.topics, asset.name is not None, stale_after))
+        entries.append(Entry(model, monitors[key], asset.topics, stale_after))
     return entries
+
+
+def _warmed(monitor: Monitor) -> Monitor:
+    """The first call derives tables from the model, which would otherwise stall the first burst of data."""
+    slot = monitor.open()
+    monitor.advance(np.array([slot]), np.zeros((1, 1)), monitor.model.reference.mean[None, None])
+    monitor.close(slot)
+    return monitor
 
 
 def _lasting_id(path: Path, config: Config) -> str | None:

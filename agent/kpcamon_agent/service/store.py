@@ -28,6 +28,7 @@ class SavedAsset(msgspec.Struct):
     model_id: str
     topics: list[str]  # tells which entry an asset came from, where traffic gave its name
     wall: float
+    last_window: float | None
     monitor: bytes  # little-endian float64
     timeline: SavedTimeline
 

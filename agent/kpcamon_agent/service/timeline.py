@@ -7,7 +7,7 @@ the stream falls silent and more such samples come, they are the stream now.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import msgspec
 
@@ -21,6 +21,7 @@ SLACK_STEPS = 3  # how far a sample may run ahead of the stream and be in line
 HOLD_SECONDS = 1.0
 FEW_TIMES, MANY_TIMES = 3, 64  # many is more than a client redelivers
 LASTING_SECONDS = 5.0
+STEPS_WHEN_SQUEEZED = 2
 TICK = 1e-6  # sets apart samples that arrive together
 
 
@@ -55,7 +56,7 @@ class Timeline:
         self.heard = now  # when a usable value last came, or the start
         self.wake = math.inf
         self._grid, self._width, self._drop = grid, width, drop
-        self._index = cast(Callable[[float], float], grid.index)
+        self._index = grid.index
         self._slack = SLACK_STEPS * grid.period
         self._inbox = Inbox(grid, width)
         self._runs: dict[str, Run] = {}
@@ -102,10 +103,10 @@ class Timeline:
             self._admit(time, columns, values, now)
 
     def release(self, now: float, wall: float, squeeze: bool = False) -> list[tuple[Floats, Floats, float]]:
-        """Whole steps as (times, values, shift). `squeeze` waits for nothing but the newest step."""
+        """Whole steps as (times, values, shift). `squeeze` gives up patience to free memory."""
         for kind in list(self._runs):
             self._judge(kind, now, wall, squeeze)
-        self._release(now, wall, 1 if squeeze else None)
+        self._release(now, wall, STEPS_WHEN_SQUEEZED if squeeze else None)
         self.wake = self._inbox.wake
         for run in self._runs.values():
             if run.held:

@@ -1,0 +1,120 @@
+"""What outlives the process. These drive the fleet directly, on a simulated clock."""
+
+import errno
+import os
+import shutil
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from kpcamon_agent.core.steps import Grid
+from kpcamon_agent.service import store
+from kpcamon_agent.service.timeline import Timeline
+from tests.service import plant
+from tests.service.rig import Rig
+
+
+def test_a_restart_changes_no_score(tmp_path, entry):
+    frame, first = plant.faulty(200), Rig(tmp_path, [entry])
+    first.send(plant.objects(frame[:120]))
+    first.stop()
+    second = Rig(tmp_path, [entry])
+    assert (plant.state(second.page()), second.page().value("alarm")) == ("warming_up", 1)
+    second.send(plant.objects(frame[110:]))
+    plant.assert_equals_replay(
+        second.page(), entry["model"], frame, "pump", first.page().value("windows_total")
+    )
+
+
+def test_state_is_written_seldom_but_before_an_alarm_shows(tmp_path, entry, monkeypatch):
+    rig, writes = Rig(tmp_path, [entry, entry | {"name": "idle", "topic": "idle"}]), []
+    write = rig.fleet.store.write
+    monkeypatch.setattr(
+        rig.fleet.store, "write", lambda s: writes.append(rig.page().value("alarm")) or write(s)
+    )
+    for message in plant.objects(plant.faulty(1500)):
+        rig.send([message], then=1)
+    assert writes == [0, 1, 1]  # the alarm, and then every ten minutes
+
+
+def test_an_asset_named_by_traffic_is_remembered_for_a_month(tmp_path, pump):
+    assets = [{"model": pump.model, "topic": "fans/{asset}"}]
+    rig = Rig(tmp_path, assets)
+    rig.send(plant.objects(plant.faulty(100), "fans/..") + plant.objects(plant.faulty(100), "fans/old"))
+    (old,) = rig.fleet.store.folder.glob("old-*.state")
+    os.utime(old, (0, 0))
+    rig = Rig(tmp_path, assets)
+    rig.send([], then=20)
+    assert rig.page().by("alarm", "asset") == {"..": 1}
+    assert plant.state(rig.page(), "..") == "stale"
+    assert not old.exists()
+
+
+@pytest.mark.parametrize("damage", ["empty", "cut", "flipped", "newer", "misfit"])
+def test_a_damaged_file_costs_one_asset_its_state(tmp_path, entry, damage, caplog):
+    assets = [entry, entry | {"name": "twin"}]
+    rig = Rig(tmp_path, assets)
+    rig.send(plant.objects(plant.faulty(100)))
+    (path,) = rig.fleet.store.folder.glob("pump-*.state")
+    content = path.read_bytes()
+    if damage == "misfit":
+        rig.fleet.store.write(msgspec.structs.replace(rig.fleet.store.read("pump"), monitor=bytes(8)))
+    else:
+        flipped = content[:200] + bytes([content[200] ^ 1]) + content[201:]
+        newer = content[:1] + b"\x02" + content[2:]
+        path.write_bytes({"empty": b"", "cut": content[:-9], "flipped": flipped, "newer": newer}[damage])
+    rig = Rig(tmp_path, assets)
+    assert rig.page().by("alarm", "asset") == {"twin": 1}
+    assert rig.fleet.store.errors == {"read": 1, "write": 0}
+    assert f"{path}: cannot use the saved state" in caplog.text
+    rig.send(plant.objects(plant.healthy(30)))
+    plant.assert_equals_replay(rig.page(), entry["model"], plant.healthy(30))
+
+
+def test_a_full_disk_stops_nothing_and_the_write_is_tried_again(tmp_path, entry, monkeypatch, caplog):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    rig = Rig(tmp_path, [entry])
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        rig.send(plant.objects(plant.faulty(100)))
+    assert rig.page().value("alarm") == 1
+    assert rig.fleet.store.errors["write"] == 1
+    assert "No space left" in caplog.text
+    assert not list(rig.fleet.store.folder.iterdir())
+    rig.send([], then=60)
+    assert Rig(tmp_path, [entry]).page().value("alarm") == 1
+
+
+def test_a_folder_that_cannot_be_made_is_reported_at_the_start(tmp_path, entry, caplog):
+    (tmp_path / "state").touch()
+    rig = Rig(tmp_path, [entry])
+    assert "set state_dir" in caplog.text
+    rig.send(plant.objects(plant.faulty(100)))
+    assert rig.page().value("alarm") == 1
+
+
+def test_the_folder_follows_the_config_then_systemd_then_the_user(monkeypatch):
+    config = Path("/etc/kpcamon/agent.yaml")
+    monkeypatch.setenv("STATE_DIRECTORY", "/var/lib/kpcamon:/var/lib/other")
+    assert store.folder_for(config, Path("/data")).parent == Path("/data")
+    assert store.folder_for(config, None).parent == Path("/var/lib/kpcamon")
+    assert store.folder_for(config, None) != store.folder_for(Path("/etc/other/agent.yaml"), None)
+    monkeypatch.delenv("STATE_DIRECTORY")
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    assert store.folder_for(config, None).parent == Path.home() / ".local/state/kpcamon"
+
+
+def test_a_format_1_file_still_opens(tmp_path):
+    shutil.copytree(Path(__file__).with_name("state-format-1"), tmp_path, dirs_exist_ok=True)
+    files = store.Store()
+    files.open(tmp_path)
+    saved = files.read("pump")
+    assert (saved.model_id, saved.topics, saved.monitor) == ("0123456789abcdef", ["plant/pump"], bytes(16))
+    timeline = Timeline(Grid(1.0, -0.5), 2, 300, pytest.fail, now=0)
+    timeline.restore(saved.timeline, downtime=0, now=0)
+    timeline.take(1003.0, (1,), [8.0], 0, 2e9)
+    ((times, values, _),) = timeline.release(0, 2e9)
+    assert (times.tolist(), values.tolist()) == ([1003], [[7, 8]])
