@@ -1,0 +1,265 @@
+"""The live agent beside its rivals, each a process of its own on a real mosquitto. Run from the checkout."""
+
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from benchmarks import datasets, traffic
+from benchmarks.table import Row, main
+from benchmarks.traffic import Recording, cpu_seconds, send
+from tests.support.agent import Agent, Page, fetch
+from tests.support.broker import Broker, free_port, wait_for
+
+SENSORS = len(datasets.TEP_SENSORS)
+FLEET = 500
+
+
+def rows(quick: bool) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        model = traffic.default_model(folder)
+        for measure in (_objects, _single_values, _fleet, _idle, _flood):
+            yield from measure(Path(tempfile.mkdtemp(dir=folder)), model, quick)
+
+
+def _objects(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
+    np.save(folder / "training.npy", datasets.tep("d00").drop("time").to_numpy())
+    count = 2000 if quick else 20_000
+    for name, recording in (("healthy", Recording("d00_te")), ("in alarm", Recording("d01_te", 200))):
+
+        def packets(first: int, count: int, recording: Recording = recording) -> list[bytes]:
+            return [recording.as_object("plant/tep", step) for step in range(first, first + count)]
+
+        with Broker(folder, traffic.UNLIMITED_QUEUE) as broker:
+            assets = [{"name": "tep", "model": model, "topic": "plant/tep"}]
+            with Agent(folder, broker.url, assets, state_dir=name) as agent:
+                ours = _rate(broker, agent.process.pid, agent.port, packets, count, "messages_total")
+                memory, page = agent.memory("VmHWM"), agent.scrape()
+            assert page.value("windows_total") > page.value("messages_total") - 20, page.text
+            port = free_port()
+            script = [Path(__file__).with_name("rival_script.py"), folder / "training.npy", broker.port, port]
+            with _process(script, port, lambda page: page.value("mqtt_connected")) as pid:
+                rival = _rate(broker, pid, port, packets, count // 20, "windows_total")
+                rival_memory = psutil.Process(pid).memory_info().rss / 2**20
+        yield Row(
+            f"MQTT to metrics, 52-field JSON, {name}",
+            f"{ours:,.0f} windows per CPU-second ({ours / rival:.0f}×), peak {memory:.0f} MiB "
+            f"({memory / rival_memory:.0%})",
+            f"paho + json + scikit-learn: {rival:,.0f}, {rival_memory:.0f} MiB",
+            "≥ 20×, in ≤ 40% of its memory",
+            ours >= 20 * rival and memory <= 0.4 * rival_memory,
+        )
+
+
+def _single_values(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
+    recording, steps = Recording("d00_te"), 200 if quick else 2000
+    for name, timed in (("bare numbers", False), ("each with its time", True)):
+
+        def packets(first: int, count: int, timed: bool = timed) -> list[bytes]:
+            return [recording.as_values("plant/tep", step, timed) for step in range(first, first + count)]
+
+        with Broker(folder, traffic.UNLIMITED_QUEUE) as broker:
+            assets = [{"name": "tep", "model": model, "topic": "plant/tep/{sensor}"}]
+            with Agent(folder, broker.url, assets, state_dir=name) as agent:
+                ours = _rate(broker, agent.process.pid, agent.port, packets, steps, "messages_total", SENSORS)
+                assert not agent.scrape().value("messages_dropped_total"), agent.logged()
+            port = free_port()
+            settings = {"MQTT_PORT": broker.port, "PROMETHEUS_PORT": port, "PROMETHEUS_ADDRESS": "127.0.0.1"}
+
+            def subscribed(page: Page, broker: Broker = broker) -> float | None:
+                send(broker.port, [traffic.packet("plant/tep/ready", "1")])
+                return page.value("mqtt_message_total")
+
+            with _process(
+                ["-c", "from mqtt_exporter.main import run; run()"], port, subscribed, settings
+            ) as pid:
+                rival = _rate(broker, pid, port, packets, steps // 4, "mqtt_message_total", SENSORS)
+        yield Row(
+            f"One value per topic, {name}",
+            f"{ours:,.0f} messages per CPU-second ({ours / rival:.1f}×)",
+            f"mqtt-exporter: {rival:,.0f}",
+            "≥ 2×",
+            ours >= 2 * rival,
+        )
+
+
+def _rate(
+    broker: Broker,
+    pid: int,
+    port: int,
+    packets: Callable[[int, int], list[bytes]],
+    steps: int,
+    counter: str,
+    per_step: int = 1,
+) -> float:
+    """Messages per CPU-second: the median of three backlogs, each of `steps` steps."""
+    rates = []
+    for first in range(0, 3 * steps, steps):
+        goal = (Page(fetch(port)).value(counter) or 0) + steps * per_step
+        before = cpu_seconds(pid)
+        send(broker.port, packets(first, steps))
+        # Seldom, since a scrape costs the subject CPU too.
+        wait_for(lambda goal=goal: time.sleep(0.4) or (Page(fetch(port)).value(counter) or 0) >= goal, 120)
+        rates.append(steps * per_step / (cpu_seconds(pid) - before))
+    return statistics.median(rates)
+
+
+@contextmanager
+def _process(
+    arguments: list[object],
+    port: int,
+    ready: Callable[[Page], object],
+    settings: dict[str, object] | None = None,
+) -> Iterator[int]:
+    environment = os.environ | {key: str(value) for key, value in (settings or {}).items()}
+    environment |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as process:
+
+        def answers() -> object:
+            try:
+                return ready(Page(fetch(port)))
+            except OSError:
+                return False
+
+        try:
+            wait_for(answers, 60)
+            time.sleep(0.2)
+            yield process.pid
+        finally:
+            process.kill()
+
+
+def _fleet(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
+    seconds, recording = 5 if quick else 60, Recording("d00_te")
+    assets = [{"name": f"a{n}", "model": model, "topic": f"plant/a{n}"} for n in range(FLEET)]
+
+    def packet(number: int) -> bytes:
+        """Each asset is at its own place in the recording, so that they do not alarm together."""
+        step, asset = divmod(number, FLEET)
+        return recording.as_object(f"plant/a{asset}", step + 7 * asset)
+
+    with Broker(folder, "set_tcp_nodelay true") as broker, Agent(folder, broker.url, assets) as agent:
+        warm_up = 20 * FLEET
+        for first in range(0, warm_up, 2 * FLEET):
+            send(broker.port, map(packet, range(first, first + 2 * FLEET)))
+            earlier = agent.after(first + 2 * FLEET).value("windows_total")
+        before, began = cpu_seconds(agent.process.pid), time.monotonic()
+        scrapes = _scrape_regularly(agent, began, seconds)
+        _pace(broker, packet, range(warm_up, warm_up + seconds * FLEET))
+        share = (cpu_seconds(agent.process.pid) - before) / (time.monotonic() - began)
+        scrapes.join()
+        page, memory = agent.after(warm_up + seconds * FLEET), agent.memory("VmHWM")
+        lost = seconds * FLEET - (page.value("windows_total") - earlier)
+        delay = _delay(broker, agent, packet, warm_up + seconds * FLEET, seconds)
+        scrape, reload = _wall_seconds(agent.fetch), _wall_seconds(agent.reload)
+    yield Row(
+        f"{FLEET} assets at 1 message/s, scraped every 15 s",
+        f"{share:.1%} of a core, peak {memory:.0f} MiB, {lost:.0f} lost, 99% within {delay * 1000:.0f} ms",
+        target="≤ 15%, ≤ 96 MiB, none lost, ≤ 100 ms",
+        met=share <= 0.15 and memory <= 96 and not lost and delay <= 0.1,
+    )
+    yield Row(f"Scrape and reload, {FLEET} assets", f"{scrape:.2f} s and {reload:.2f} s")
+
+
+def _wall_seconds(work: Callable[[], object]) -> float:
+    return statistics.median(timeit.repeat(work, number=1, repeat=5))
+
+
+def _scrape_regularly(agent: Agent, began: float, seconds: int) -> threading.Thread:
+    def scrape() -> None:
+        for offset in range(2, seconds, 15):
+            traffic.sleep_until(began + offset)
+            agent.fetch()
+
+    thread = threading.Thread(target=scrape)
+    thread.start()
+    return thread
+
+
+def _pace(
+    broker: Broker, packet: Callable[[int], bytes], numbers: range, sent: list[float] | None = None
+) -> None:
+    with traffic.publisher(broker.port) as stream:
+        began = time.monotonic()
+        for count, number in enumerate(numbers):
+            traffic.sleep_until(began + count / FLEET)
+            if sent is not None:
+                sent.append(time.monotonic())
+            stream.sendall(packet(number))
+        time.sleep(0.1)
+
+
+def _delay(broker: Broker, agent: Agent, packet: Callable[[int], bytes], first: int, seconds: int) -> float:
+    """At 99% of random moments, a scrape that starts then shows every row sent longer ago than this."""
+    sent: list[float] = []
+    sender = threading.Thread(
+        target=_pace, args=(broker, packet, range(first, first + seconds * FLEET), sent)
+    )
+    sender.start()
+    ages, random = [], np.random.default_rng(0)
+    while sender.is_alive():
+        time.sleep(random.uniform(0.1, 0.3))
+        asked = time.monotonic()
+        shown = int(float(re.findall(r"\nkpcamon_messages_total (\S+)", agent.fetch())[0])) - first
+        ages.append(max(asked - sent[shown], 0) if shown < len(sent) else 0)
+    return float(np.quantile(ages, 0.99))
+
+
+def _idle(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
+    seconds, starts = 3 if quick else 30, []
+    with Broker(folder) as broker:
+        agent = Agent(folder, broker.url, [{"name": "tep", "model": model, "topic": "plant/tep"}])
+        for _ in range(1 if quick else 5):
+            began = time.monotonic()
+            with agent:
+                starts.append(time.monotonic() - began)
+        with agent:
+            send(broker.port, [Recording("d00_te").as_object("plant/tep", 0)])
+            before = cpu_seconds(agent.process.pid)
+            time.sleep(seconds)
+            share, memory = (cpu_seconds(agent.process.pid) - before) / seconds, agent.memory()
+    start = statistics.median(starts)
+    yield Row(
+        "Idle, default TEP model",
+        f"{share:.2%} of a core, {memory:.0f} MiB, subscribed {start:.2f} s after start",
+        target="≤ 0.5%, ≤ 64 MiB, ≤ 2 s",
+        met=share <= 0.005 and memory <= 64 and start <= 2,
+    )
+
+
+def _flood(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
+    seconds, recording = 3 if quick else 30, Recording("d00_te")
+    assets = [{"name": "tep", "model": model, "topic": "plant/tep"}]
+    with Broker(folder) as broker, Agent(folder, broker.url, assets) as agent:
+        sent, slowest, end = 0, 0.0, time.monotonic() + seconds
+        with traffic.publisher(broker.port) as stream:
+            while time.monotonic() < end:
+                stream.sendall(
+                    b"".join(recording.as_object("plant/tep", n) for n in range(sent, sent + 20_000))
+                )
+                sent, asked = sent + 20_000, time.monotonic()
+                page = agent.scrape()
+                slowest = max(slowest, time.monotonic() - asked)
+        memory = agent.memory("VmHWM")
+    yield Row(
+        f"Flood of {sent / seconds:,.0f} messages/s for {seconds} s",
+        f"{page.value('windows_total') / seconds:,.0f} windows/s, peak {memory:.0f} MiB, "
+        f"slowest scrape {slowest:.2f} s",
+    )
+
+
+if __name__ == "__main__":
+    main(rows)
