@@ -15,6 +15,8 @@ COMMANDS = {
     "replay": ("kpcamon.commands.replay", "score a history as the agent would"),
     "inspect": ("kpcamon.commands.inspect", "show what a model learned"),
     "report": ("kpcamon.commands.report", "show alarms and the model in one HTML file"),
+    "fleet": ("kpcamon.commands.fleet", "train a model for each asset in a manifest"),
+    "compare": ("kpcamon.commands.compare", "show what a new model would change, before a rollout"),
     "publish": ("kpcamon.publish", "send a history to an MQTT broker"),
 }
 

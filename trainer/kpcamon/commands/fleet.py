@@ -1,0 +1,46 @@
+"""Train a model for each asset in a manifest, skipping those that are unchanged."""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+from kpcamon.commands.terminal import progress
+from kpcamon.wording import listed
+from kpcamon_agent.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("manifest", metavar="manifest.yaml", type=Path, help="example: `kpcamon-agent files fleet.yaml`")
+    add("-o", "--output", metavar="MODELS_DIR", type=Path, required=True, help="gets NAME.onnx for each")
+    add("--jobs", metavar="N", type=int, help="assets at once (default: the cores, or the cluster's threads)")
+    add("--scheduler", metavar="ADDRESS", help="train on this Dask cluster, such as tcp://HOST:8786")
+    add("--force", action="store_true", help="train the unchanged assets too")
+
+
+def run(args: argparse.Namespace) -> int:
+    from kpcamon.fleet.manifest import load_manifest
+    from kpcamon.fleet.store import Store
+    from kpcamon.fleet.tables import aligned
+    from kpcamon.fleet.training import train_fleet
+
+    if args.jobs is not None and args.jobs < 1:
+        raise InputError(f"--jobs is {args.jobs}: give 1 or more")
+    if args.scheduler == "":
+        raise InputError("--scheduler is empty: give an address such as tcp://HOST:8786, or leave it out")
+    if args.output.exists() and not args.output.is_dir():
+        raise InputError(f"{args.output} is a file: give -o a folder for the models")
+    assets, store = load_manifest(args.manifest), Store(args.output)
+    with progress() as say:
+        outcomes = train_fleet(
+            assets, store, jobs=args.jobs, scheduler=args.scheduler, force=args.force, progress=say
+        )
+    rows = [(name, *outcome) for name, outcome in outcomes.items()]
+    print(*aligned([("Asset", "Result", "Model", "Details"), *rows]), sep="\n")
+    counts = Counter(outcome.result for outcome in outcomes.values())
+    print(
+        f"\n{', '.join(f'{count:,} {result}' for result, count in counts.items())}; models are in {args.output}"
+    )
+    if strays := store.strays(list(outcomes)):
+        print(f"Also there, and of no asset in the manifest: {listed(strays)}")
+    return 130 if counts["interrupted"] else 1 if counts["failed"] else 0

@@ -1,0 +1,1 @@
+"""Many assets at once: a model for each, and what a rollout of one would change."""

@@ -1,0 +1,73 @@
+"""Training in processes of its own, so that a crash or a kill costs one asset and nothing else.
+
+The standard pools do not serve: one dead process breaks every job in them, and Dask's workers, being
+daemons, may not start them.
+"""
+
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Self
+
+import msgspec
+
+from kpcamon.fleet.jobs import Answer, Job
+
+Process = subprocess.Popen[bytes]
+
+
+class Processes:
+    """A process for each thread that calls `train`. They are kept, as starting costs as much as a small job."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._started: list[Process] = []
+        self._idle: list[Process] = []
+        self._closed = False
+
+    def train(self, job: Job) -> Answer:
+        process = self._take()
+        assert process.stdin and process.stdout
+        with suppress(OSError, msgspec.DecodeError):
+            process.stdin.write(msgspec.json.encode(job) + b"\n")
+            process.stdin.flush()
+            answer = msgspec.json.decode(process.stdout.readline(), type=Answer)
+            self._idle.append(process)
+            return answer
+        status = _reap(process)
+        if status == -9:
+            return Answer("its process was killed, perhaps for lack of memory: try again with fewer --jobs")
+        return Answer(f"its process crashed with {'signal' if status < 0 else 'exit status'} {abs(status)}")
+
+    def _take(self) -> Process:
+        with self._lock:
+            if self._closed:
+                raise InterruptedError("the run was stopped")
+            while self._idle:
+                if (process := self._idle.pop()).poll() is None:
+                    return process
+                _reap(process)
+            # -P keeps files in the working folder from posing as modules. Ctrl-C is for the parent alone.
+            command = [sys.executable, "-P", "-m", "kpcamon.fleet.worker"]
+            process = Process(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+            self._started.append(process)
+            return process
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._closed = True
+            for process in self._started:
+                process.kill()
+            while self._idle:
+                _reap(self._idle.pop())
+
+
+def _reap(process: Process) -> int:
+    """Close the pipes, which ends a process that still runs, and return its exit status."""
+    with suppress(OSError), process:
+        pass
+    return process.wait()

@@ -1,0 +1,85 @@
+"""A fleet's run: each asset is skipped, trained or failed, whatever happens to the others."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+from typing import Literal, NamedTuple
+
+from joblib import cpu_count
+
+from kpcamon.fleet.cluster import Cluster
+from kpcamon.fleet.jobs import Answer, File, Job, sha256_of
+from kpcamon.fleet.manifest import Asset
+from kpcamon.fleet.processes import Processes
+from kpcamon.fleet.store import Store
+from kpcamon_agent.errors import InputError
+
+
+class Outcome(NamedTuple):
+    result: Literal["trained", "unchanged", "failed", "interrupted"]
+    model_id: str = ""
+    words: str = ""
+
+
+def train_fleet(
+    assets: list[Asset],
+    store: Store,
+    *,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    force: bool = False,
+    progress: Callable[[str], None] = lambda _: None,
+) -> dict[str, Outcome]:
+    """By asset, in the manifest's order. Each model is saved as it comes, so Ctrl-C loses no finished one."""
+    interrupted = Outcome("interrupted")
+    outcomes = {asset.name: interrupted for asset in assets}
+    with ExitStack() as stack:
+        trainer: Cluster | Processes
+        if scheduler is None:
+            trainer, slots = stack.enter_context(Processes()), cpu_count()
+        else:
+            progress(f"Waiting for the workers of {scheduler}")
+            trainer = stack.enter_context(Cluster(scheduler))
+            slots = trainer.slots
+        threads = ThreadPoolExecutor(jobs or slots)
+        futures = {}
+        try:
+            for asset in assets:
+                futures[threads.submit(_attend, asset, store, trainer.train, force)] = asset.name
+            progress(f"Done 0 of {len(assets):,} assets")
+            for done, future in enumerate(as_completed(futures), 1):
+                outcomes[futures[future]] = future.result()
+                progress(f"Done {done:,} of {len(assets):,} assets")
+        except KeyboardInterrupt:
+            pass
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+    # Closing the trainer has failed the jobs in hand, but one may have been saving its model just then.
+    threads.shutdown()
+    for future, name in futures.items():
+        if outcomes[name] is interrupted and not future.cancelled() and future.result().result != "failed":
+            outcomes[name] = future.result()
+    return outcomes
+
+
+def _attend(asset: Asset, store: Store, train: Callable[[Job], Answer], force: bool) -> Outcome:
+    try:
+        # Hashed before training: a file that changes meanwhile then differs at the next run.
+        job = Job([File(str(path), sha256_of(path)) for path in asset.files()], asset.settings)
+        fingerprint = job.fingerprint()
+        if not force and (record := store.current(asset.name, fingerprint)):
+            return Outcome("unchanged", record.model_id, record.words)
+        answer = train(job)
+        if answer.model is None:
+            raise InputError(answer.words)
+        return Outcome(
+            "trained", store.save(asset.name, fingerprint, answer.model, answer.words).model_id, answer.words
+        )
+    except (ValueError, OSError) as error:
+        reason = _reason(error)
+    return Outcome("failed", "earlier one kept" if store.model(asset.name).is_file() else "none", reason)
+
+
+def _reason(error: Exception) -> str:
+    text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+    return " ".join(str(text).splitlines())
