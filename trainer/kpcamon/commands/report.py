@@ -12,7 +12,9 @@ from kpcamon_agent.atomic import replacing
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", type=Path)
-    add("files", metavar="FILE", nargs="*", type=Path, help="history to judge (default: show the model alone)")
+    add(
+        "files", metavar="FILE", nargs="*", type=Path, help="history to judge (default: show the model alone)"
+    )
     add("-o", "--output", metavar="report.html", type=Path, required=True)
     add("--target", metavar="COL", help="a column of numbers to colour by (default: the model's)")
     add("--label", metavar="COL", help="a column of names to colour by (default: the model's)")

@@ -1,0 +1,75 @@
+"""A figure as plotly.js takes it, and the pieces that figures share."""
+
+import html
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kpcamon_agent.core.projection import Projection
+
+Json = dict[str, Any]
+
+BLUE, RED, ORANGE, GREY, INK, PURPLE = "#2166ac", "#d1342b", "#e8890c", "#9aa5b1", "#1f2933", "#7b4fa3"
+PALETTE = (ORANGE, "#009e73", PURPLE, RED, "#56b4e9", "#8c564b", "#e377c2", "#b5b820", INK, "#17becf")
+
+
+@dataclass
+class Figure:
+    id: str
+    title: str
+    caption: str  # what it tells a reader who knows the plant and not the method
+    views: dict[str, Json]  # of which the reader chooses one, if there are several
+    chooser: str = ""
+    height: int = 360
+    wide: bool = False
+    webgl: bool = False
+
+
+def view(data: list[Json], **layout: Any) -> Json:
+    return {"data": data, "layout": layout}
+
+
+def plain(text: str, longest: int = 40) -> str:
+    """A user's text for plotly, which reads tags and entities in every label.
+
+    It must also stay out of a hovertemplate, where %{...} means something.
+    """
+    if len(text) > longest:  # tag names differ most at their ends
+        text = f"{text[: longest // 3]}…{text[longest // 3 + 1 - longest :]}"
+    return html.escape(text, quote=False)
+
+
+def numbers(values: ArrayLike, digits: int = 4) -> list[float | None]:
+    """Short in JSON, with null for NaN."""
+    floats = np.asarray(values, dtype=float).tolist()
+    return [float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in floats]
+
+
+def axis(title: str, **more: Any) -> Json:
+    return {"title": {"text": title}, **more}
+
+
+def named_axis(names: list[str], longest: int = 24, **more: Any) -> Json:
+    """Names at 0, 1, 2 and so on. As categories, `7` would be read as a number, and like names merged."""
+    return {"tickvals": [*range(len(names))], "ticktext": [plain(name, longest) for name in names], **more}
+
+
+def component_axis(projection: Projection, index: int) -> Json:
+    return axis(f"Component {index + 1} ({projection.explained[index]:.1%} of variance)")
+
+
+def dots(
+    name: str, colour: str, points: np.ndarray, size: int = 5, opacity: float = 0.7, **more: Any
+) -> Json:
+    """Points (n, 2) or (n, 3)."""
+    return {
+        "type": "scatter3d" if points.shape[1] == 3 else "scatter",
+        "mode": "markers",
+        "name": name,
+        **{letter: numbers(column, 5) for letter, column in zip("xyz", points.T, strict=False)},
+        "marker": {"color": colour, "size": size / (points.shape[1] - 1), "opacity": opacity},
+        **more,
+    }

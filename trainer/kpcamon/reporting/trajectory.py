@@ -1,0 +1,190 @@
+"""The figures of a history's path through the components, and of its readings side by side."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from kpcamon.reporting.charts import moments
+from kpcamon.reporting.figure import (
+    BLUE,
+    GREY,
+    PALETTE,
+    RED,
+    Figure,
+    Json,
+    axis,
+    component_axis,
+    dots,
+    numbers,
+    plain,
+    view,
+)
+from kpcamon.reporting.findings import Findings
+from kpcamon_agent.core.arrays import Floats
+
+_HOVER = "%{text}<extra></extra>"
+_MESH, _LINES = 36, 800
+
+
+def paths(found: Findings, sample: np.ndarray, healthy: Floats) -> list[Figure]:
+    """`healthy` holds the components of the model's own examples of health."""
+    projection, figures = found.model.projection, []
+    if projection.n_components >= 2:
+        x, y = (component_axis(projection, index) for index in range(2))
+        coloured = _colourings(found, sample, sample["components"][:, :2])
+        behind = dots("Healthy examples", GREY, healthy[:, :2], 9, 0.3, hoverinfo="skip")
+        views = {name: view([behind, *data], xaxis=x, yaxis=y) for name, data in coloured.items()}
+        caption = (
+            "Each dot is one moment, placed so that like moments lie close. A healthy machine stays in the "
+            "grey cloud. A fault leaves it or bunches up, but may show only in components not drawn here."
+        )
+        figures.append(Figure("trajectory-2d", "Trajectory", caption, views, "Colour by", height=440))
+    if projection.n_components >= 3:
+        scene = _scene(*(axis(f"C{index + 1} ({projection.explained[index]:.1%})") for index in range(3)))
+        coloured = _colourings(found, sample, sample["components"])
+        views = {name: view(data, **scene) for name, data in coloured.items()}
+        caption = (
+            "The same moments with a third component, which can part what overlaps on the flat map. Each axis "
+            "gives its share of the healthy variance. Drag to turn it."
+        )
+        figures.append(
+            Figure("trajectory-3d", "Trajectory in 3-D", caption, views, "Colour by", 440, webgl=True)
+        )
+    return figures
+
+
+def surface(found: Findings, sample: np.ndarray) -> list[Figure]:
+    """The model's prediction, or else the given target, averaged over the first two components."""
+    own = bool(found.model.target) and (found.predicts_target or not found.target)
+    name = (found.model.target if own else found.target) or ""
+    fitted = sample["prediction"][:, 0] if own else sample["target"]
+    points = np.column_stack([sample["components"][:, :2], fitted])
+    points = points[np.isfinite(points).all(axis=1)]
+    if len(points) < 3 or not np.ptp(points[:, :2], axis=0).all():
+        return []
+    x, y, z = local_means(points)
+    sheet = {"type": "surface", "x": numbers(x), "y": numbers(y), "z": [numbers(row, 5) for row in z]}
+    sheet |= {"colorscale": "Viridis", "opacity": 0.85, "showscale": False, "hoverinfo": "z"}
+    true = np.column_stack([sample["components"][:, :2], sample["target"] if found.target else fitted])
+    data = [sheet, dots("True" if found.target else "Predicted", "#323f4b", true, 3, 0.5, hoverinfo="z")]
+    explained = found.model.projection.explained
+    scene = _scene(
+        *(axis(f"C{index + 1} ({explained[index]:.1%})") for index in range(2)), axis(plain(name, 24))
+    )
+    caption = (
+        f"The sheet is the average {'prediction' if own else 'value'} of {name} at each spot of the map, and "
+        f"the dots are the {'true' if found.target else 'single'} values. A steep sheet with the dots close "
+        f"to it means that the map alone tells {name}."
+    )
+    return [
+        Figure("surface", "Regression surface", caption, {"": view(data, **scene)}, height=440, webgl=True)
+    ]
+
+
+def local_means(points: Floats) -> tuple[Floats, Floats, Floats]:
+    """A mesh over points (n, 3), with their Gaussian-weighted mean height. It is NaN far from all of them."""
+    x, y = (np.linspace(column.min(), column.max(), _MESH) for column in points.T[:2])
+    across, along = (
+        np.exp(-0.5 * ((knots[:, None] - column) / (1.5 * (knots[1] - knots[0]))) ** 2)
+        for knots, column in zip((x, y), points.T, strict=False)
+    )
+    weights = along @ across.T
+    return x, y, (along * points[:, 2]) @ across.T / np.where(weights > 0.3, weights, np.nan)
+
+
+def parallel(found: Findings, sample: np.ndarray, columns: list[int]) -> list[Figure]:
+    # Each kind is thinned alone, so that a rare alarm keeps its line. Alarms are drawn last, on top.
+    kinds = [sample[sample["alarm"] == alarm] for alarm in (0, 1)]
+    shown = np.concatenate([kind[:: 1 + len(kind) // _LINES] for kind in kinds])
+    values = np.where(np.isnan(shown["value"]), shown["expected"], shown["value"])
+    if len(columns) < 2:
+        return []
+    trace = {
+        "type": "parcoords",
+        "dimensions": [
+            {
+                "label": plain(found.model.columns[column][1], 20),
+                "values": numbers(values[:, column], 7),
+                "tickformat": "~g",
+            }
+            for column in columns
+        ],
+        "line": {
+            "color": numbers(shown["alarm"]),
+            "cmin": 0,
+            "cmax": 1,
+            "colorscale": [[0, "#9dbfdf"], [1, RED]],
+        },
+        "labelangle": -20,
+        "labelfont": {"size": 12},
+    }
+    caption = (
+        "Each line is one moment across the sensors, those most to blame first: red in alarm, blue otherwise. "
+        "Where red parts from blue is what marks the fault. Drag along an axis to pick out a range."
+    )
+    views = {"": view([trace], margin={"t": 80, "l": 45, "r": 75, "b": 25})}
+    return [Figure("parallel", "Parallel coordinates", caption, views, height=400, wide=True, webgl=True)]
+
+
+def _colourings(found: Findings, sample: np.ndarray, points: Floats) -> dict[str, list[Json]]:
+    timeline, text = found.timeline, np.array(moments(found.timeline, sample["place"]), dtype=object)
+
+    def groups(members: list[tuple[str, str, np.ndarray]]) -> list[Json]:
+        return [
+            dots(name, colour, points[mask], text=text[mask].tolist(), hovertemplate=_HOVER, showlegend=True)
+            for name, colour, mask in members
+            if mask.any()
+        ]
+
+    def shades(values: Floats, title: str, **bar: Any) -> list[Json]:
+        trace = dots("", "", points, text=text.tolist(), hovertemplate=_HOVER, showlegend=False)
+        bar |= {"title": {"text": title, "side": "right"}, "thickness": 10, "outlinewidth": 0, "len": 0.8}
+        trace["marker"] |= {"color": numbers(values, 6), "colorscale": "Viridis", "colorbar": bar}
+        return [trace]
+
+    runs = timeline.locate(sample["place"])[0]
+    first, last = (
+        (timeline.starts[runs], timeline.ends[runs]) if timeline.side_by_side else sample["place"][[0, -1]]
+    )
+    elapsed = (sample["place"] - first) / np.maximum(last - first, timeline.period)
+    title = "Time within each run" if timeline.side_by_side else "Time"
+    colourings = {}
+    if found.label:
+        colourings[f"Label: {found.label}"] = groups(_labelled(found.sample.labels, sample["label"]))
+    if found.target:
+        colourings[f"Target: {found.target}"] = shades(sample["target"], plain(found.target))
+    colourings["Time"] = shades(
+        elapsed, title, tickvals=[elapsed.min(), elapsed.max()], ticktext=["start", "end"]
+    )
+    colourings["Alarm"] = groups(
+        [("No alarm", BLUE, sample["alarm"] == 0), ("Alarm", RED, sample["alarm"] == 1)]
+    )
+    return colourings
+
+
+def _labelled(names: list[str], labels: Floats) -> list[tuple[str, str, np.ndarray]]:
+    """The commonest labels, each with a colour of its own."""
+    healthy = np.isin(labels, [index for index, name in enumerate(names) if name.lower() in ("", "normal")])
+    common = sorted(label for label, _ in Counter(labels[~healthy & (labels >= 0)]).most_common(len(PALETTE)))
+    return [
+        ("normal", BLUE, healthy),
+        *(
+            (plain(names[int(label)]), colour, labels == label)
+            for label, colour in zip(common, PALETTE, strict=False)
+        ),
+        ("other labels", "#616e7c", ~healthy & ~np.isin(labels, common)),
+    ]
+
+
+def _scene(x: Json, y: Json, z: Json) -> Json:
+    small = {"tickfont": {"size": 10}, "nticks": 5, "gridcolor": "#d9dee4"}
+    camera = {"eye": {"x": 1.55, "y": 1.55, "z": 0.85}, "center": {"z": -0.15}}
+    scene = {
+        "xaxis": x | small,
+        "yaxis": y | small,
+        "zaxis": z | small,
+        "aspectmode": "cube",
+        "camera": camera,
+    }
+    return {"scene": scene, "margin": {"l": 0, "r": 0, "t": 10, "b": 0}}
