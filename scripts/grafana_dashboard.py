@@ -93,6 +93,14 @@ def chart(title: str, description: str, queries: dict[str, str], **defaults: Any
     return made | {"description": description}
 
 
+def timeline(title: str, height: int, queries: dict[str, str], states: list[tuple[str, str]]) -> Json:
+    # Coloured by thresholds, this panel would show those in place of the states' names.
+    made = panel(
+        "state-timeline", title, (24, height), queries, mappings=named(*states), color={"mode": "fixed"}
+    )
+    return made | {"options": {"legend": {"showLegend": False}}}
+
+
 def against_limit(title: str, name: str, description: str) -> Json:
     return chart(
         title, description, {title: f"kpcamon_{name}{ASSET}", "limit": f"kpcamon_{name}_limit{ASSET}"}
@@ -158,8 +166,6 @@ def asset() -> list[Json]:
     prediction = or_else(f'label_replace(kpcamon_prediction{ASSET}, "is", "estimate", "", "")', "is", "none")
     for bound in ("low", "high"):
         prediction += f' or label_replace(kpcamon_prediction_{bound}{ASSET}, "is", "{bound}", "", "")'
-    timeline = panel("state-timeline", "Status over time", (24, 3), {"{{asset}}": status(ASSET)})
-    timeline["fieldConfig"]["defaults"] = {"mappings": named(*STATUSES)}
     return [
         row("Asset $asset", repeat="asset"),
         stat("Status", status(ASSET), mappings=named(*STATUSES)),
@@ -175,7 +181,7 @@ def asset() -> list[Json]:
         stat(
             "Lost sensors", or_else(f"kpcamon_sensor_estimated{ASSET}", "sensor", "None estimated"), "sensor"
         ),
-        timeline | {"options": {"legend": {"showLegend": False}}},
+        timeline("Status over time", 3, {"{{asset}}": status(ASSET)}, STATUSES),
         against_limit("T²", "t2", "How far the machine is from the middle of its healthy operating range."),
         against_limit("SPE", "spe", "How far the sensors are from the relations that they keep in health."),
         against_limit("Drift", "drift", "How far the smoothed path has moved from the healthy reference."),
@@ -223,9 +229,7 @@ def agents() -> list[Json]:
     cpu = f"rate(process_cpu_seconds_total{AGENTS}[$__rate_interval])"
     return [
         row("Agents"),
-        panel(
-            "state-timeline", "Health", (24, 6), checks, mappings=named(("Failed", "red"), ("OK", "green"))
-        ),
+        timeline("Health", 6, checks, [("Failed", "red"), ("OK", "green")]),
         chart("Messages", "Received and dropped, per second.", traffic),
         chart(
             "Memory", "Resident.", {"{{instance}}": f"process_resident_memory_bytes{AGENTS}"}, unit="bytes"
