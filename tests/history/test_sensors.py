@@ -141,6 +141,11 @@ def test_late_empty_rows_headers_and_comments(read):
         assert read(f"a,b\n{rows}{between}{rows}").history.rows == 600
 
 
+def test_the_apostrophe_before_a_formula_is_no_part_of_a_name(read):
+    for text in "time,'=A1\n1,'-high\n", "time,tag,value\n1,'=A1,'-high\n":
+        assert [(s.name, s.states) for s in read(text).history.sensors] == [("=A1", ("-high",))]
+
+
 def test_remarks_are_no_states(read):
     assert read("a,Remarks\n1,checked\n2,\n3,checked\n").names == ["a"]
 
@@ -165,7 +170,11 @@ def test_waveforms(read, tmp_path):
     long = "tag,time,value\n" + "".join(f"vib,{row}" for row in cells)
     expected = [[nan] * len(waveform.names), *(waveform.features(burst) for burst in bursts[::-1])]
     for source in frame, frame.to_pandas(), tmp_path / "a.parquet", "time,vib\n" + "".join(cells), long:
-        assert_array_equal(read(source, waveforms={"VIB": waveform}).values, expected)
+        history, _, values = read(source, waveforms={"VIB": waveform})
+        assert_array_equal(values, expected)
+        assert history.bursts(next(history.chunks()), history.sensors[0]) == [None, *bursts[::-1].tolist()]
+    flagged = read(frame.with_columns(quality=pl.Series(["Bad", "Good", "Good", "Good"])))
+    assert_array_equal(flagged.values[:, 0] == BAD, [False, False, False, True])
     assert read(frame).history.sensors[0].waveform.names == Waveform().names
 
 

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 
-import msgspec
 import numpy as np
 
 from kpcamon.history.chunks import Chunk, History
@@ -29,7 +27,7 @@ def _column(history: History, chunk: Chunk, sensor: Sensor, values: Floats) -> l
     firsts = values[:, 0].tolist()
     said: list[object] = firsts
     if sensor.waveform:
-        said = _bursts(history, chunk, sensor)
+        said = history.bursts(chunk, sensor)
     elif sensor.states:
         words = (*sensor.states, NO_VALUE)
         said = [words[hot] for hot in values.argmax(axis=1).tolist()]
@@ -37,27 +35,3 @@ def _column(history: History, chunk: Chunk, sensor: Sensor, values: Floats) -> l
         None if math.isnan(first) else NO_VALUE if first == BAD else reading
         for first, reading in zip(firsts, said, strict=True)
     ]
-
-
-def _bursts(history: History, chunk: Chunk, sensor: Sensor) -> list[object]:
-    """A chunk holds a waveform's features. The samples are read again from the cells."""
-    found: list[object] = [None] * len(chunk.times)
-    for strand in history._strands[chunk.run]:
-        start = int(np.searchsorted(strand.times, chunk.times[0]))
-        stop = int(np.searchsorted(strand.times, chunk.times[-1], side="right"))
-        cells = np.r_[strand.select(start, stop)]
-        for column in (e.column for _, e in history._plans[strand.series].encoders if e.sensor is sensor):
-            bursts: list[object] = [None] * len(cells)
-            if column.bursts is not None and len(cells):
-                first, last = int(cells.min()), int(cells.max())
-                some = column.bursts.slice(first, last + 1 - first).collect().to_series()
-                bursts = some.gather(cells - first).to_list()
-            elif column.codes is not None:
-                for cell, word in enumerate(column.words.gather(column.codes[cells])):
-                    with suppress(msgspec.DecodeError):
-                        bursts[cell] = msgspec.json.decode(word, type=list[float])
-            for row, burst in zip(
-                np.searchsorted(chunk.times, strand.times[start:stop]), bursts, strict=True
-            ):
-                found[row] = burst or found[row]
-    return found

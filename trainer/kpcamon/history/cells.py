@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from kpcamon.history import units
+from kpcamon.history import names, units
 from kpcamon.history.table import Column, column_name, distinct
 
 _SIGN = r"[-+−–(]?"
@@ -154,6 +154,8 @@ class _Reader:
         unrepeated = times and rest.head(64).is_unique().all()
         words, index = (rest, np.arange(len(rest))) if unrepeated else distinct(rest)
         words = _normal(words.str.strip_chars(" \t\r\n\0\xa0\u3000"), "NFC")
+        if words.str.starts_with("'").any():
+            words = words.str.replace(names.APOSTROPHE, "$1")
         if not self.verbatim and not times:
             numbers, words = self._spelled_numbers(words)
             values[rows] = numbers[index]

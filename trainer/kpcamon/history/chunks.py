@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kpcamon.history.quality import Quality
 from kpcamon.history.runs import Strand
 from kpcamon.history.series import Series
-from kpcamon.history.table import Column
+from kpcamon.history.table import Column, Rows
 from kpcamon.history.values import Encoder, merge_equal_times
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.sensors import Sensor
@@ -72,13 +72,30 @@ class History:
             for table in {strand.series.table for strand in strands} - following:
                 table.release()
 
+    def bursts(self, chunk: Chunk, sensor: Sensor) -> list[object]:
+        """The samples behind a waveform's features: a list for each row that has one, else None."""
+        found: list[object] = [None] * len(chunk.times)
+        for strand in self._strands[chunk.run]:
+            times, rows = _within(chunk, strand)
+            for _, encoder in self._plans[strand.series].encoders:
+                if encoder.sensor is sensor:
+                    for row, burst in zip(
+                        np.searchsorted(chunk.times, times), encoder.samples(rows), strict=True
+                    ):
+                        found[row] = burst or found[row]
+        return found
 
-def _fill(chunk: Chunk, strand: Strand, plan: Plan) -> None:
+
+def _within(chunk: Chunk, strand: Strand) -> tuple[Floats, Rows]:
     start = int(np.searchsorted(strand.times, chunk.times[0]))
     stop = int(np.searchsorted(strand.times, chunk.times[-1], side="right"))
-    if start == stop:
+    return strand.times[start:stop], strand.select(start, stop)
+
+
+def _fill(chunk: Chunk, strand: Strand, plan: Plan) -> None:
+    times, rows = _within(chunk, strand)
+    if not len(times):
         return
-    times, rows = strand.times[start:stop], strand.select(start, stop)
     aligned = np.array_equal(times, chunk.times)
     if plan.encoders:
         columns = [first + i for first, encoder in plan.encoders for i in range(encoder.width)]

@@ -182,9 +182,9 @@ def _epoch_scale(numbers: Floats) -> float:
 
 def _from_days(days: Floats) -> Floats:
     """Days are saved to a few places, which leaves whole seconds a little off."""
-    seconds = days * DAY
+    seconds = np.where(np.abs(days) < LAST_TIME, days, np.nan) * DAY
     steps = np.diff(np.unique(seconds[np.isfinite(seconds)]))
-    whole = np.nanmax(np.abs(seconds - np.round(seconds))) < 0.05 or (steps > 5).all()
+    whole = not (np.abs(seconds - np.round(seconds)) >= 0.05).any() or (steps > 5).all()
     return np.round(seconds, 0 if whole else 3)
 
 

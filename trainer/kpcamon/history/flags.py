@@ -38,7 +38,7 @@ def bad_rows(column: Column, codes_too: bool) -> Bools | None:
 
 def spoil(column: Column, bad: Bools) -> Column:
     """The column with its bad rows made BAD, and counted under a word of their own."""
-    if not bad.any() or column.bursts is not None:
+    if not bad.any():
         return column
     codes = np.zeros(len(bad), np.uint32) if column.codes is None else column.codes.astype(np.uint32)
     codes[bad] = len(column.words)

@@ -1,6 +1,7 @@
 """Typed tables: Parquet files, and polars and pandas frames."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -67,13 +68,18 @@ def _span(rows: np.ndarray) -> tuple[int, int]:
     return (int(rows.min()), int(rows.max()) + 1) if len(rows) else (0, 0)
 
 
-def collect(where: str, frame: pl.LazyFrame) -> pl.DataFrame:
+@contextmanager
+def damage_reported(where: str) -> Iterator[None]:
     try:
-        return frame.collect()
+        yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise InputError(
-            f"{where}: the file is damaged ({str(error).splitlines()[0]}); export it again"
-        ) from None
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{where}: the file is damaged ({cause}); export it again") from None
+
+
+def collect(where: str, frame: pl.LazyFrame) -> pl.DataFrame:
+    with damage_reported(where):
+        return frame.collect()
 
 
 def read_frame(

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from kpcamon.wording import listed
 from kpcamon_agent.errors import InputError
 
+# `record`, like many exporters, puts an apostrophe before text that a spreadsheet would run as a formula.
+APOSTROPHE = r"^'([-=+@])"
 _TIME_WORD = (
     "time|date|stamp|epoch|elapsed|zeit|datum|tijd|tid|heure|temps|horodatage|fecha|hora|czas|дата|время"
     "|时间|日時|時刻"

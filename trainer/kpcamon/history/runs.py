@@ -133,7 +133,7 @@ def _refuse_mixed_machines(strand: Strand, layout: Layout) -> None:
 def _may_name_machines(column: Column, rows: Rows, shared: bool) -> bool:
     if column.codes is not None:
         return bool(column.codes[rows].all())
-    return shared and not (column.numbers[rows] % 1).any()
+    return shared and np.array_equal(np.floor(column.numbers[rows]), column.numbers[rows])
 
 
 def join(tables: list[list[Bundle]]) -> list[Bundle]:

@@ -1,5 +1,6 @@
 """One file or frame in memory, whatever its format, before any column has a role."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
@@ -95,7 +96,7 @@ def distinct(series: pl.Series) -> tuple[pl.Series, Ints]:
 
 def column_name(name: str, position: int) -> tuple[str, bool]:
     """A column's name, and whether it had one of its own."""
-    name = names.tidy(name)
+    name = re.sub(names.APOSTROPHE, r"\1", names.tidy(name))
     if not name or name.startswith(("Unnamed: ", "__index_level_")):  # what pandas calls a nameless one
         return f"column_{position + 1}", False
     return name, True

@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from kpcamon.history import units
-from kpcamon.history.frames import collect
+from kpcamon.history.frames import collect, damage_reported
 from kpcamon.history.series import Series
 from kpcamon.history.table import Column, Rows
 from kpcamon_agent.core.arrays import Floats
@@ -18,10 +18,10 @@ class Encoder:
     """One sensor in one series. Each distinct word, and each waveform, is encoded once."""
 
     def __init__(self, sensor: Sensor, series: Series, column: Column) -> None:
-        self.sensor, self.column = sensor, column
+        self.sensor, self.column, self.where = sensor, column, series.table.name
         self.width = len(sensor.columns)
-        where, rows = series.table.name, series.select(0, series.height)
-        self.numbers = column.trusted(where)
+        rows = series.select(0, series.height)
+        self.numbers = column.trusted(self.where)
         self.bursts = None if column.bursts is None else _encode_bursts(sensor, series, column)
         if column.codes is not None:
             codes = column.codes[rows]
@@ -31,7 +31,7 @@ class Encoder:
             self.factors = np.ones(len(self.codes))
             for code in np.unique(codes[np.isfinite(self.numbers[rows]) & (codes > 0)]):
                 unit = units.spelling(column.words[int(code)])
-                self.factors[np.searchsorted(self.codes, code)] = _factor(where, sensor, unit)
+                self.factors[np.searchsorted(self.codes, code)] = _factor(self.where, sensor, unit)
 
     def __call__(self, rows: Rows) -> Floats:
         """(n, width)"""
@@ -43,6 +43,18 @@ class Encoder:
         index = np.searchsorted(self.codes, self.column.codes[rows])
         encoded = self._encode_numbers(numbers * self.factors[index])
         return np.where(np.isnan(numbers)[:, None], self.by_word[index], encoded)
+
+    def samples(self, rows: Rows) -> list[object]:
+        """A waveform's cells as they are: a list for each row that has one, else None."""
+        column, cells = self.column, np.r_[rows]
+        if column.bursts is not None and len(cells):
+            first, last = int(cells.min()), int(cells.max())
+            some = collect(self.where, column.bursts.slice(first, last + 1 - first)).to_series()
+            return some.gather(cells - first).to_list()
+        if column.codes is None:
+            return [None] * len(cells)
+        readings = (_reading(word, self.sensor) for word in column.words.gather(column.codes[cells]))
+        return [reading if isinstance(reading, list) else None for reading in readings]
 
     def _encode_numbers(self, numbers: Floats) -> Floats:
         if self.width == 1:
@@ -76,12 +88,14 @@ def _encode_bursts(sensor: Sensor, series: Series, column: Column) -> Floats:
     assert column.bursts is not None
     table = series.table
     encoded = np.full((table.height, len(sensor.columns)), np.nan)
-    rows = np.arange(table.height) if series.rows is None else series.rows
-    for some in np.split(rows, np.flatnonzero(np.diff(rows // BURSTS_AT_ONCE)) + 1):
-        bursts = collect(table.name, column.bursts.slice(int(some[0]), BURSTS_AT_ONCE)).to_series()
-        for row, burst in zip(some, bursts.gather(some - some[0]), strict=True):
-            if burst is not None:
+    wanted = np.zeros(table.height, bool)
+    wanted[series.select(0, series.height)] = True
+    with damage_reported(table.name):
+        batches = column.bursts.collect_batches(chunk_size=BURSTS_AT_ONCE)
+        for row, burst in enumerate(burst for batch in batches for burst in batch.to_series()):
+            if wanted[row] and burst is not None:
                 encoded[row] = sensor.encode(burst.to_numpy() if sensor.waveform else BAD)
+    encoded[np.isinf(column.numbers[:])] = BAD  # marked by a quality column
     return encoded
 
 

@@ -24,7 +24,7 @@ def sensor_columns(
         if has_header and not column.named:
             if column.filled().any():
                 dropped.append(Dropped(column.name, "it has no name in the header"))
-        elif key in ("index", "level_0") and (np.diff(column.numbers[:]) == 1).mean() > 0.5:
+        elif key in ("index", "level_0") and _numbers_rows(column):
             dropped.append(Dropped(column.name, "it numbers the rows"))
         elif (key == "_measurement" and table.find("_time")) or _applied_flag(column, columns, layout):
             continue
@@ -33,6 +33,11 @@ def sensor_columns(
     if layout.quality:
         table.require("--quality", layout.quality)
     return {column.name: column for column in columns.values()}
+
+
+def _numbers_rows(column: Column) -> bool:
+    numbers = column.numbers[:]
+    return bool(2 * np.count_nonzero(numbers[1:] == numbers[:-1] + 1) >= len(numbers))
 
 
 def _applied_flag(column: Column, earlier: dict[str, Column], layout: Layout) -> bool:
