@@ -11,8 +11,8 @@ def predicted_against_true(summary: PredictionSummary, found: Findings | None) -
     chosen = next(each for each in summary.candidates if each.regressor == summary.regressor)
     clouds = [("Held out in training", BLUE, np.column_stack([summary.true, summary.predicted]))]
     caption = (
-        f"The nearer the dots are to the line, the better the estimate of {summary.target}. On data kept back "
-        f"in training it was typically off by {chosen.rmse:.3g} (RMSE; R² {chosen.r2:.2f}), against "
+        f"The nearer the dots lie to the line, the better the estimate of {summary.target}. On data held "
+        f"out in training it was typically off by {chosen.rmse:.3g} (RMSE; R² {chosen.r2:.2f}), against "
         f"{chosen.raw_rmse:.3g} from the raw sensors."
     )
     if found and found.predicts_target and found.errors[0]:

@@ -14,48 +14,29 @@ from kpcamon_agent.core.scores import OFF, SCORING, STALE, WARMING_UP
 
 FLOOR = 0.01  # of a limit: the foot of a logarithmic chart
 _CHARTS = (  # the statistic, and its heading
-    (2, "<b>Drift</b> · a lasting move away from healthy"),
-    (1, "<b>SPE</b> · sensors that disagree with each other"),
+    (2, "<b>Drift</b> · a lasting move away"),
+    (1, "<b>SPE</b> · sensors that disagree"),
     (0, "<b>T²</b> · an unusual operating point"),
 )
 _NAMED_RUNS = 20
+_BEHIND = {"range": [0, 1], "visible": False, "fixedrange": True}
 
 
 def control_charts(found: Findings) -> Figure:
-    timeline = found.timeline
-    layout: Json = {"annotations": [], "shapes": []}
-    layout["yaxis"] = {"domain": [0.955, 1], "range": [0, 1], "visible": False, "fixedrange": True}
-    data = [
-        _band(timeline, stretches, (0, 1), colour, name=name, legendgroup=name, legendrank=rank)
-        for rank, (name, colour, stretches) in enumerate(_strip(found))
-        if len(stretches.starts)
-    ]
+    """Three charts, in front of an axis as high as the figure that carries the strip and the shading."""
+    timeline, data = found.timeline, _shading(found, 0.935)
+    layout: Json = {"annotations": [], "shapes": [], "yaxis": _BEHIND, "plot_bgcolor": "rgba(0,0,0,0)"}
+    for name, colour, stretches in _kinds(found):
+        # Alarms have a lane of their own, so that they hide no time in which the monitor was blind.
+        lane = (0.935, 0.965) if stretches is found.alarms else (0.97, 1)
+        data += _band(timeline, stretches, lane, colour, name=name, legendgroup=name)
     for row, (statistic, heading) in enumerate(_CHARTS):
-        top, y = 0.895 - 0.318 * row, f"y{row + 2}"
+        top, y = 0.885 - 0.315 * row, f"y{row + 2}"
         points = np.unique(np.concatenate([peaks.rows for peaks in found.extremes[statistic]]), axis=0)
         ratios = np.maximum(points[:, 2], FLOOR)
-        low, high = min(ratios.min(initial=1), 0.2) / 1.2, max(ratios.max(initial=1), 2) * 1.3
-        data += _shading(found, (low, high), yaxis=y)
-        data += _line(
-            timeline,
-            points[:, 0],
-            points[:, 1],
-            numbers(ratios),
-            BLUE,
-            " × the limit",
-            yaxis=y,
-            showlegend=False,
-        )
-        ticks = 10.0 ** np.arange(-2, math.log10(high), 1 + int(math.log10(high / low) / 6))
-        ticks = np.union1d(ticks, [1, *([0.03, 0.3, 3] if high / low < 300 else [])])
-        layout[f"yaxis{row + 2}"] = {
-            "type": "log",
-            "domain": [top - 0.255, top],
-            "range": [math.log10(low), math.log10(high)],
-            "tickvals": ticks.tolist(),
-            "ticktext": ["limit" if tick == 1 else f"{tick:g}×" for tick in ticks],
-            "fixedrange": True,
-        }
+        style = {"yaxis": y, "showlegend": False}
+        data += _line(timeline, points[:, 0], points[:, 1], numbers(ratios), BLUE, " × the limit", **style)
+        layout[f"yaxis{row + 2}"] = _ratio_axis(ratios) | {"domain": [max(top - 0.255, 0), top]}
         at = {"xref": "paper", "yref": "paper", "x": 0, "y": top, "xanchor": "left", "yanchor": "bottom"}
         layout["annotations"].append({"text": heading, "showarrow": False, **at})
         limit = {"color": RED, "width": 1.2, "dash": "dash"}
@@ -64,12 +45,13 @@ def control_charts(found: Findings) -> Figure:
         )
     caption = (
         "Three measures of how far the machine is from healthy. One that stays above its dashed limit raises "
-        "the alarm. The strip on top shows when the machine was watched. Drag across a chart to zoom in."
+        "the alarm. The strip on top shows when the machine was watched. Drag across a chart to zoom in, "
+        "and double-click to zoom out."
     )
-    if found.steps > GROUPS:
-        caption += f" Of every {found.extremes[0][0].stride:,} steps, the highest and the lowest are drawn."
-    layout["xaxis"] = _time_axis(timeline) | {"anchor": "y4"}
-    return Figure("control", "Control charts", caption, {"": view(data, **layout)}, height=560, wide=True)
+    if (stride := found.extremes[0][0].stride) > 2:
+        caption += f" Of every {stride:,} steps, the highest and the lowest are drawn."
+    views = {"": view(data, xaxis=_time_axis(timeline), **layout)}
+    return Figure("control", "Control charts", caption, views, height=560, wide=True)
 
 
 def readings(found: Findings, sample: np.ndarray, columns: list[int]) -> Figure:
@@ -112,17 +94,16 @@ def moments(timeline: Timeline, places: Floats) -> list[str]:
 
 
 def _over_time(found: Findings, sample: np.ndarray, name: str, lines: list[tuple[str, str, Floats]]) -> Json:
-    data = _shading(found, (0, 1), yaxis="y")
+    data = _shading(found, 1)
     for label, colour, values in lines:
         where = found.timeline, sample["place"], sample["segment"]
         style = {"name": label, "legendgroup": colour, "showlegend": bool(label), "yaxis": "y2"}
         data += _line(*where, numbers(values, 7), colour, "", **style)
-    behind = {"range": [0, 1], "visible": False, "fixedrange": True}
     front = axis(plain(name), overlaying="y", fixedrange=True, tickmode="auto")
-    return view(data, xaxis=_time_axis(found.timeline), yaxis=behind, yaxis2=front)
+    return view(data, xaxis=_time_axis(found.timeline), yaxis=_BEHIND, yaxis2=front)
 
 
-def _strip(found: Findings) -> list[tuple[str, str, Stretches]]:
+def _kinds(found: Findings) -> list[tuple[str, str, Stretches]]:
     """In the order of drawing, so that what matters more is never hidden by what matters less."""
     return [
         ("Watched", "#7cc49a", found.states[SCORING]),
@@ -135,30 +116,22 @@ def _strip(found: Findings) -> list[tuple[str, str, Stretches]]:
     ]
 
 
-def _shading(found: Findings, heights: tuple[float, float], **more: Any) -> list[Json]:
+def _shading(found: Findings, top: float) -> list[Json]:
+    faint = {"opacity": 0.13, "showlegend": False}
     return [
-        _band(
-            found.timeline,
-            stretches,
-            heights,
-            colour,
-            opacity=0.14,
-            legendgroup=name,
-            showlegend=False,
-            **more,
-        )
-        for name, colour, stretches in _strip(found)[3:]
-        if len(stretches.starts)
+        trace
+        for name, colour, stretches in _kinds(found)[3:]
+        for trace in _band(found.timeline, stretches, (0, top), colour, legendgroup=name, **faint)
     ]
 
 
 def _band(
     timeline: Timeline, stretches: Stretches, heights: tuple[float, float], colour: str, **more: Any
-) -> Json:
-    """Rectangles as one trace. Their outline keeps the shortest stretch a pixel wide."""
-    low, high = numbers(heights)
+) -> list[Json]:
+    """Rectangles as one trace, if there are any. Their outline keeps the shortest a pixel wide."""
+    low, high = heights
     edges = zip(positions(timeline, stretches.starts), positions(timeline, stretches.ends), strict=True)
-    return {
+    trace = {
         "x": [x for start, end in edges for x in (start, start, end, end, None)],
         "y": [low, high, high, low, None] * len(stretches.starts),
         "mode": "lines",
@@ -168,6 +141,7 @@ def _band(
         "hoverinfo": "skip",
         **more,
     }
+    return [trace] if len(stretches.starts) else []
 
 
 def _line(
@@ -197,6 +171,16 @@ def _line(
             }
         )
     return traces
+
+
+def _ratio_axis(ratios: Floats) -> Json:
+    low, high = math.log10(ratios.min(initial=0.2) / 1.2), math.log10(ratios.max(initial=2) * 1.3)
+    every = 1 + int((high - low) / 5)  # decades
+    ticks = [10.0**power for power in range(-2 * every, math.ceil(high), every)] + [0.3, 3] * (
+        high - low < 2.5
+    )
+    words = ["limit" if tick == 1 else f"{tick:,g}×" for tick in ticks]
+    return {"type": "log", "range": [low, high], "tickvals": ticks, "ticktext": words, "fixedrange": True}
 
 
 def _time_axis(timeline: Timeline) -> Json:

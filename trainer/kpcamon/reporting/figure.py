@@ -73,3 +73,22 @@ def dots(
         "marker": {"color": colour, "size": size / (points.shape[1] - 1), "opacity": opacity},
         **more,
     }
+
+
+def pooled(figures: Json) -> Json:
+    """The figures with each long list written once, in `pool`, and {"pooled": its index} in its places.
+
+    Views of a figure, and figures along the timeline, share most of their numbers.
+    """
+    pool: dict[tuple[Any, ...], int] = {}
+
+    def packed(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: packed(value) for key, value in item.items()}
+        if isinstance(item, list) and item and isinstance(item[0], dict | list):
+            return [packed(each) for each in item]
+        if isinstance(item, list) and len(item) > 20:
+            return {"pooled": pool.setdefault(tuple(item), len(pool))}
+        return item
+
+    return {"figures": packed(figures), "pool": [*pool]}

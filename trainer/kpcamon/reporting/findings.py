@@ -1,5 +1,6 @@
 """One pass over a history's scores, which keeps all that the report shows of them."""
 
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import SCORING, STATES, STATISTICS, Scores
 from kpcamon_agent.errors import InputError
 
-GROUPS = 4000  # of steps, in a control chart
+GROUPS, STRETCHES = 4000, 2000  # the most in a chart: groups of steps, and stretches of each kind
 # A gap in the history has no steps, and so no state. The agent would have been stale through it.
 SILENT = len(STATES)
 
@@ -52,13 +53,26 @@ class Findings:
         self.episodes, self.sample = Episodes(model), Sample(self.steps, len(model.columns))
         # For each statistic, the lowest and the highest steps: their place, segment, and ratio to the limit.
         self.extremes = [(Peaks(self.steps, GROUPS, 3), Peaks(self.steps, GROUPS, 3)) for _ in STATISTICS]
-        resolution = self.timeline.span / GROUPS
+        resolution = self.timeline.span / STRETCHES
         self.states = [Stretches(resolution) for _ in range(SILENT + 1)]
         self.alarms, self.estimates = Stretches(resolution), Stretches(resolution)
         self.scored_steps = self.alarm_steps = 0  # both of those that were scored
         self.estimated_steps = np.zeros(len(model.sensors))
         self.errors = np.zeros(3)  # of the prediction: steps, their squared error, and those in the interval
         self._run, self._place, self._segment = -1, 0.0, 0.0
+        # The runs whose ends say how things stand. Files that follow one another are one machine's life.
+        self.current = [*range(len(self.outcomes))]
+        if self.timeline.calendar and not layout.run:
+            self._join_files()
+
+    def _join_files(self) -> None:
+        timeline, order = self.timeline, np.argsort(self.timeline.starts).tolist()
+        self.current = order[-1:]
+        for earlier, later in itertools.pairwise(order):
+            if timeline.starts[later] - timeline.ends[earlier] > self.model.patience:
+                start, end = timeline.ends[[earlier]], timeline.starts[[later]] - timeline.period
+                self.states[SILENT].add(start, end)
+                self.outcomes[later].seconds[SILENT] += (end - start).item()
 
     @property
     def seconds(self) -> Floats:
@@ -122,8 +136,9 @@ class Findings:
 def examine(model: Model, files: Sequence[Path], layout: Layout, progress: Callable[[str], None]) -> Findings:
     progress("Reading the history")
     history, layout = _open(model, files, layout)
-    # The report is passed on, and its readers have no use for the folders of this machine.
-    folder = os.path.commonprefix([str(file) for file in files]).rpartition(os.sep)[0] + os.sep
+    # A folder that all the files share tells no run from another.
+    folders = {f"{file.parent}{os.sep}" for file in files}
+    folder = folders.pop() if len(folders) == 1 else ""
     history.runs = [run._replace(name=run.name.removeprefix(folder)) for run in history.runs]
     findings, done = Findings(model, history, layout), 0
     for chunk, scores in scored(model, history):

@@ -99,8 +99,8 @@ def heat_map(model: Model, summary: Summary, readings: Floats, components: Float
         "ygap": 1,
     }
     caption = (
-        "Which sensors make up each of the leading components in healthy running. Red ones rise with it, blue "
-        "ones fall, and pale ones have no straight link to it."
+        "Which sensors make up each of the leading components in healthy running. Red ones rise with it, "
+        "blue ones fall, and pale ones have no straight link to it."
     )
     if len(shown) < len(columns):
         caption += f" These are the {len(shown)} of {len(columns):,} with the strongest links."
@@ -138,8 +138,9 @@ def search(summary: Summary) -> Figure:
     data.append(dots("Chosen", INK, chosen, marker=ring, hoverinfo="skip"))
     faults = "labelled faults" if summary.judged_by_labels else "small test faults"
     caption = (
-        f"The trainer tried these settings, from a narrow kernel to a wide one, and counted the {faults} that "
-        "each found at the same rate of false alarms. A near tie goes to the simpler setting."
+        "The trainer tried these settings, from a narrow kernel to a wide one, and counted the "
+        f"{faults} that each found at equal false alarms. A near tie goes to the simpler, and a window of "
+        "several steps must gain much, since it delays the alarm."
     )
     x = axis(
         "Kernel width σ, over the median distance",

@@ -13,7 +13,7 @@ from kpcamon.api import TrainedModel
 from kpcamon.history.quality import describe as quality_lines
 from kpcamon.reporting import charts, learned, quality, tables, trajectory
 from kpcamon.reporting.accuracy import predicted_against_true
-from kpcamon.reporting.figure import Figure
+from kpcamon.reporting.figure import Figure, pooled
 from kpcamon.reporting.findings import Findings
 from kpcamon.reporting.verdict import Verdict
 from kpcamon.wording import listed
@@ -30,10 +30,8 @@ def render(model: TrainedModel, found: Findings | None, verdict: Verdict, names:
     qualities = ({"This history": found.quality} if found else {}) | {"Training": summary.quality}
     figures = _figures(model, found)
     figures["quality"] = [quality.training_use(summary), *quality.missing(qualities)]
-    data = {
-        "figures": {figure.id: [*figure.views.values()] for some in figures.values() for figure in some},
-        "episodes": tables.episodes(found) if found and len(found.episodes) else None,
-    }
+    views = {figure.id: [*figure.views.values()] for some in figures.values() for figure in some}
+    data = pooled(views) | {"episodes": tables.episodes(found) if found and len(found.episodes) else None}
     scripts = [get_plotlyjs(), _asset("figures.js"), _asset("episodes.js")]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     page = environment.from_string(_asset("page.html")).render(

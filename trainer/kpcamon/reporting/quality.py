@@ -20,8 +20,8 @@ def training_use(summary: Summary) -> Figure:
     steps["Faulty, worn or unused"] = summary.steps - sum(steps.values())
     shares = {name: number / summary.steps for name, number in steps.items() if number > 0}
     caption = (
-        f"Of the {summary.steps:,} steps that the model was trained on, only the blue share counts as healthy. "
-        "The rest was kept out, so that it does not become normal."
+        f"Of the {summary.steps:,} steps of the training history, the blue share was learned as healthy. "
+        "Any other was kept out, so that it does not become normal."
     )
     bars = _bars(shares, "Share of steps", [BLUE, *[GREY] * (len(shares) - 1)])
     return Figure("training-use", "What training used", caption, {"": bars}, height=90 + 30 * len(shares))
@@ -36,7 +36,7 @@ def missing(histories: dict[str, Quality]) -> list[Figure]:
     if not worst:
         return []
     views = {name: _bars(shares, f"{name}: readings missing", ORANGE) for name, shares in worst.items()}
-    caption = "The sensors with the most empty or bad readings. A fault in a sensor is not seen while it is missing."
+    caption = "The sensors with most empty or bad readings. While one is missing, a fault in it goes unseen."
     height = 90 + 30 * max(map(len, worst.values()))
     return [Figure("missing", "Missing readings", caption, views, "In", height)]
 

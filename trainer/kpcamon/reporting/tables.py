@@ -7,12 +7,12 @@ import numpy as np
 from kpcamon.diagnosis.summaries import ModeSummary
 from kpcamon.reporting.episodes import ENDINGS
 from kpcamon.reporting.figure import Json, numbers
-from kpcamon.reporting.findings import Findings, Outcome
-from kpcamon.reporting.verdict import interval, percent
+from kpcamon.reporting.findings import GROUPS, Findings, Outcome
+from kpcamon.reporting.verdict import interval, percent, rounded
 from kpcamon_agent.core.scores import OFF, SCORING
 
-# At about 60 bytes each, this many keep the file under its size. The charts mark every one, listed or not.
-MOST_EPISODES = 80_000
+# At about 50 bytes each, this many keep the file under its size. The charts mark every one, listed or not.
+MOST_EPISODES = 100_000
 MOST_RUNS = 500
 
 
@@ -33,8 +33,7 @@ def episodes(found: Findings) -> Json:
         "length": (ends - starts).tolist(),
         "run": timeline.locate(table["start"])[0].tolist(),
         "severity": numbers(table["severity"], 3),
-        "value": numbers(table["value"], 7),
-        "expected": numbers(table["expected"], 7),
+        "readings": [*map(rounded, table["value"].tolist(), table["expected"].tolist())],
         "sensors": table["sensors"].T.astype(int).tolist(),
         "shares": np.rint(100 * table["shares"].T).astype(int).tolist(),
         "names": {
@@ -48,6 +47,7 @@ def episodes(found: Findings) -> Json:
             "calendar": timeline.calendar,
             "timed": timeline.timed,
             "period": 1000 * timeline.period,
+            "grain": 1000 * max(timeline.period, timeline.span / GROUPS),
             "shifts": (1000 * (timeline.firsts - timeline.starts)).tolist(),
         },
     }

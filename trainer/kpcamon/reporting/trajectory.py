@@ -24,7 +24,8 @@ from kpcamon.reporting.findings import Findings
 from kpcamon_agent.core.arrays import Floats
 
 _HOVER = "%{text}<extra></extra>"
-_MESH, _LINES = 36, 800
+_MESH = 36
+_LINES = 400, 120  # with no alarm, and with one: those lie on top
 
 
 def paths(found: Findings, sample: np.ndarray, healthy: Floats) -> list[Figure]:
@@ -45,7 +46,7 @@ def paths(found: Findings, sample: np.ndarray, healthy: Floats) -> list[Figure]:
         coloured = _colourings(found, sample, sample["components"])
         views = {name: view(data, **scene) for name, data in coloured.items()}
         caption = (
-            "The same moments with a third component, which can part what overlaps on the flat map. Each axis "
+            "The same moments with a third component, which can part what overlaps on the map. Each axis "
             "gives its share of the healthy variance. Drag to turn it."
         )
         figures.append(
@@ -94,37 +95,32 @@ def local_means(points: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def parallel(found: Findings, sample: np.ndarray, columns: list[int]) -> list[Figure]:
-    # Each kind is thinned alone, so that a rare alarm keeps its line. Alarms are drawn last, on top.
-    kinds = [sample[sample["alarm"] == alarm] for alarm in (0, 1)]
-    shown = np.concatenate([kind[:: 1 + len(kind) // _LINES] for kind in kinds])
-    values = np.where(np.isnan(shown["value"]), shown["expected"], shown["value"])
     if len(columns) < 2:
         return []
-    trace = {
-        "type": "parcoords",
-        "dimensions": [
+    # Each kind is thinned alone, so that a rare alarm keeps its line.
+    kinds = [sample[sample["alarm"] == alarm] for alarm in (0, 1)]
+    shown = np.concatenate([kind[:: 1 + len(kind) // most] for kind, most in zip(kinds, _LINES, strict=True)])
+    values = np.where(np.isnan(shown["value"]), shown["expected"], shown["value"])
+    labels = [plain(found.model.columns[column][1], 20) for column in columns]
+    line = {"color": numbers(shown["alarm"]), "cmin": 0, "cmax": 1, "colorscale": [[0, "#6ea3d4"], [1, RED]]}
+    views = {}
+    for name, table, digits in ("Read less expected", values - shown["expected"], 3), ("Readings", values, 7):
+        dimensions = [
             {
-                "label": plain(found.model.columns[column][1], 20),
-                "values": numbers(values[:, column], 7),
-                "tickformat": "~g",
+                "label": label,
+                "values": numbers(table[:, column], digits),
+                "tickformat": f".{min(digits, 5)}~r",
             }
-            for column in columns
-        ],
-        "line": {
-            "color": numbers(shown["alarm"]),
-            "cmin": 0,
-            "cmax": 1,
-            "colorscale": [[0, "#9dbfdf"], [1, RED]],
-        },
-        "labelangle": -20,
-        "labelfont": {"size": 12},
-    }
+            for label, column in zip(labels, columns, strict=True)
+        ]
+        trace = {"type": "parcoords", "dimensions": dimensions, "line": line, "labelfont": {"size": 12}}
+        trace |= {"tickfont": {"size": 11}, "labelangle": -15}
+        views[name] = view([trace], margin={"t": 70, "l": 60, "r": 70, "b": 25})
     caption = (
-        "Each line is one moment across the sensors, those most to blame first: red in alarm, blue otherwise. "
+        "Each line is one moment across the sensors, the most suspect first: red in alarm, blue otherwise. "
         "Where red parts from blue is what marks the fault. Drag along an axis to pick out a range."
     )
-    views = {"": view([trace], margin={"t": 80, "l": 45, "r": 75, "b": 25})}
-    return [Figure("parallel", "Parallel coordinates", caption, views, height=400, wide=True, webgl=True)]
+    return [Figure("parallel", "Parallel coordinates", caption, views, "Show", 400, wide=True, webgl=True)]
 
 
 def _colourings(found: Findings, sample: np.ndarray, points: Floats) -> dict[str, list[Json]]:
@@ -179,7 +175,7 @@ def _labelled(names: list[str], labels: Floats) -> list[tuple[str, str, np.ndarr
 
 def _scene(x: Json, y: Json, z: Json) -> Json:
     small = {"tickfont": {"size": 10}, "nticks": 5, "gridcolor": "#d9dee4"}
-    camera = {"eye": {"x": 1.55, "y": 1.55, "z": 0.85}, "center": {"z": -0.15}}
+    camera = {"eye": {"x": 1.5, "y": 1.5, "z": 0.8}, "center": {"z": -0.15}}
     scene = {
         "xaxis": x | small,
         "yaxis": y | small,

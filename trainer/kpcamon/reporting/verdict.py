@@ -51,8 +51,7 @@ def of_model(model: Model, summary: Summary) -> Verdict:
 
 def of_history(found: Findings) -> Verdict:
     timeline, seconds, episodes = found.timeline, found.seconds, found.episodes.table
-    # On the calendar, the runs are one machine's life, and only the latest says how it stands.
-    current = [found.outcomes[timeline.ends.argmax()]] if timeline.calendar else found.outcomes
+    current = [found.outcomes[run] for run in found.current]
     level, headline = _judge(found, current)
     sentences = [*_alarms(found), *_outlook(found, current), *_blind_spots(found, current)]
     if level == "healthy":
@@ -112,9 +111,7 @@ def _doubt(found: Findings, current: list[Outcome]) -> str:
 def _leading(found: Findings) -> np.void:
     """The episode to speak of: the one that is on at the end, or else the worst."""
     episodes, timeline = found.episodes.table, found.timeline
-    on = episodes["ending"] == STILL_ON
-    if timeline.calendar:
-        on &= episodes["end"] >= timeline.starts.max()
+    on = (episodes["ending"] == STILL_ON) & np.isin(timeline.locate(episodes["start"])[0], found.current)
     among = episodes[on] if on.any() else episodes
     leading: np.void = among[among["severity"].argmax()]
     return leading
@@ -127,13 +124,9 @@ def _alarms(found: Findings) -> list[str]:
     one, worst = _leading(found), episodes["severity"].max()
     which = "The alarm" if len(episodes) == 1 else "The worst alarm"
     if one["severity"] < worst:
-        which = "The alarm that is on at the end"
+        which = "The latest alarm" if len(found.current) == 1 else "The worst of these alarms"
     lasted = timeline.length(one["end"] - one["start"] + timeline.period)
-    ending = (
-        f"was still on {lasted} later, when the data ends"
-        if one["ending"] == STILL_ON
-        else f"lasted {lasted}"
-    )
+    ending = f"was still on {lasted} later, at the end" if one["ending"] == STILL_ON else f"lasted {lasted}"
     value, expected = readings(one["value"], one["expected"])
     sentences = [
         f"{which} began at {timeline.at(one['start'])} and {ending}. "
@@ -206,11 +199,15 @@ def percent(share: float) -> str:
     return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
 
 
-def readings(*values: float) -> list[str]:
-    """Numbers with three digits, or as many as it takes to show how far apart they are."""
+def rounded(*values: float) -> list[float]:
+    """To three digits, or as many as it takes to show how far apart they are."""
     size, apart = max(map(abs, values)), max(values) - min(values)
-    digits = min(max(3, math.ceil(math.log10(size / apart)) + 2), 12) if apart else 3
-    return [f"{float(f'{value:.{digits}g}'):,.12g}" for value in values]
+    digits = min(max(3, math.ceil(math.log10(size / apart)) + 2), 9) if apart else 9
+    return [float(f"{value:.{digits}g}") for value in values]
+
+
+def readings(*values: float) -> list[str]:
+    return [f"{value:,.12g}" for value in rounded(*values)]
 
 
 def interval(estimate: float, low: float, high: float) -> str:

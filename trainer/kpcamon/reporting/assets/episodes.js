@@ -29,13 +29,6 @@ function showEpisodes(episodes, card) {
     return `${number(length / size, 3)} ${unit}`;
   }
 
-  // Enough digits to show how far apart the two readings are.
-  function reading(i, value) {
-    const [read, expected] = [episodes.value[i], episodes.expected[i]];
-    const digits = Math.ceil(Math.log10(Math.max(Math.abs(read), Math.abs(expected)) / Math.abs(read - expected))) + 2;
-    return number(value, Math.min(Math.max(digits || 3, 3), 7));
-  }
-
   function others(i) {
     const notable = [1, 2].filter((rank) => episodes.shares[rank][i] >= 5);
     return notable.map((rank) => `${names.sensors[episodes.sensors[rank][i]]} (${episodes.shares[rank][i]}%)`).join(", ");
@@ -44,7 +37,7 @@ function showEpisodes(episodes, card) {
   function link(i) {
     const button = element("button", when(i));
     button.addEventListener("click", () => {
-      const margin = Math.max(episodes.length[i] / 2, 30 * timeline.period);
+      const margin = Math.max(episodes.length[i] / 2, 30 * timeline.grain);
       const range = [starts[i] - margin, starts[i] + episodes.length[i] + margin];
       zoomTo(range.map((edge) => (timeline.calendar ? date(edge) : edge / timeline.period + 1)));
       document.getElementById("control").scrollIntoView({ block: "center" });
@@ -59,8 +52,8 @@ function showEpisodes(episodes, card) {
     ["End", (i) => names.endings[episodes.ending[i]]],
     ["Severity", (i) => number(episodes.severity[i], 3)],
     ["Most to blame", (i) => element("span", element("b", names.columns[episodes.column[i]]), ` (${episodes.shares[0][i]}%)`)],
-    ["Read", (i) => reading(i, episodes.value[i])],
-    ["Expected", (i) => reading(i, episodes.expected[i])],
+    ["Read", (i) => number(episodes.readings[i][0], 12)],
+    ["Expected", (i) => number(episodes.readings[i][1], 12)],
     names.modes.length && ["Mode", (i) => names.modes[episodes.mode[i]]],
     ["Also", others],
   ].filter(Boolean);

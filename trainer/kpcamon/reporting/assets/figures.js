@@ -15,7 +15,7 @@ const TEMPLATE = {
   },
 };
 // The buttons are named one by one, since plotly's own choice includes one that uploads the chart.
-const CONFIG = { displaylogo: false, scrollZoom: false, modeBarButtons: [["toImage", "resetViews"]] };
+const CONFIG = { displaylogo: false, scrollZoom: false, doubleClick: "reset", modeBarButtons: [["toImage", "resetViews"]] };
 
 function hasWebGL() {
   const context = document.createElement("canvas").getContext("webgl");
@@ -38,10 +38,19 @@ function zoomTo(range) {
   return Promise.all(behind.map((plot) => Plotly.relayout(plot, { "xaxis.range": [...range] })));
 }
 
-function draw(plot, index) {
-  const { data, layout } = report.figures[plot.id][index];
-  const own = { ...structuredClone(layout), template: TEMPLATE, uirevision: "kept" };
-  return Plotly.react(plot, data, own, CONFIG).then(() => zoom && zoomTo(zoom));
+function unpacked(item) {
+  if (item === null || typeof item !== "object") return item;
+  if (Array.isArray(item)) return item.map(unpacked);
+  if ("pooled" in item) return report.pool[item.pooled];
+  return Object.fromEntries(Object.entries(item).map(([key, value]) => [key, unpacked(value)]));
+}
+
+// A 3-D figure keeps its camera from one view to the next, and a chart its zoom.
+async function draw(plot, index) {
+  const { data, layout } = unpacked(report.figures[plot.id][index]);
+  if (layout.scene) layout.scene.uirevision = "kept";
+  await Plotly.react(plot, data, { ...layout, template: TEMPLATE }, CONFIG);
+  if (zoom) await zoomTo(zoom);
 }
 
 function fit(plot) {
@@ -50,7 +59,9 @@ function fit(plot) {
 
 async function drawAll() {
   const webgl = hasWebGL();
-  for (const plot of document.querySelectorAll(".plot")) {
+  // WebGL takes longest to start, so its figures come last.
+  const plots = [".plot:not([data-webgl])", ".plot[data-webgl]"].flatMap((kind) => [...document.querySelectorAll(kind)]);
+  for (const plot of plots) {
     if ("webgl" in plot.dataset && !webgl) {
       replaceWithNote(plot, "This figure needs WebGL, which this browser lacks or has switched off.");
       continue;

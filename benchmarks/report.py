@@ -1,0 +1,67 @@
+"""The report on a long history: its size, time and memory, and whether every alarm is in it."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import kpcamon
+from benchmarks.table import Row, main
+from kpcamon.demo.machine import FAULT_SENSOR, simulate
+
+MOST_BYTES = 15e6
+
+
+def command(*arguments: object) -> tuple[float, float]:
+    """The CPU seconds and peak MiB of a `kpcamon` command.
+
+    A child's peak starts at its parent's size, so a small process stands between this one and it.
+    """
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN); print(used.ru_utime + used.ru_stime, used.ru_maxrss)"
+    )
+    line = [sys.executable, "-c", script, sys.executable, "-m", "kpcamon", *map(str, arguments)]
+    seconds, kibibytes = subprocess.check_output(line, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}).split()
+    return float(seconds), float(kibibytes) / 1024
+
+
+def measure(folder: Path, name: str, history: pl.DataFrame) -> Iterator[Row]:
+    model, file, report, scores = (folder / each for each in ("m.onnx", "h.parquet", "r.html", "s.csv"))
+    history.write_parquet(file)
+    seconds, peak = command("report", model, file, "-o", report)
+    replay_seconds, replay_peak = command("replay", model, file, "-o", scores)
+    alarm = pl.scan_csv(scores).select("alarm").collect()["alarm"].to_numpy()
+    raised = int((np.diff(alarm, prepend=0) > 0).sum())
+    data = json.loads(re.findall(r'type="application/json">(.*?)</script>', report.read_text("utf-8"))[0])
+    listed, size = len(data["episodes"]["start"]) if data["episodes"] else 0, report.stat().st_size
+
+    work = f"report, {len(history):,} rows, {name}"
+    yield Row(f"{work}: size", f"{size / 1e6:.1f} MB", "", "< 15 MB", size < MOST_BYTES)
+    yield Row(f"{work}: alarms listed", f"{listed:,}", f"{raised:,} (replay)", "all", listed == raised)
+    yield Row(
+        f"{work}: CPU time, memory",
+        f"{seconds:.1f} s, {peak:.0f} MiB",
+        f"{replay_seconds:.1f} s, {replay_peak:.0f} MiB (replay)",
+    )
+
+
+def rows(quick: bool) -> Iterator[Row]:
+    count = 20_000 if quick else 1_000_000
+    burst = pl.int_range(pl.len()) % 25 < 4
+    with tempfile.TemporaryDirectory() as scratch:
+        kpcamon.train(simulate(3000, seed=1)).save(Path(scratch, "m.onnx"))
+        yield from measure(Path(scratch), "a late fault", simulate(count, seed=2, fault_from=count - 2000))
+        bursts = simulate(count, seed=2).with_columns(pl.col(FAULT_SENSOR) + 0.6 * burst)
+        yield from measure(Path(scratch), "a short fault every 25 rows", bursts)
+
+
+if __name__ == "__main__":
+    main(rows)
