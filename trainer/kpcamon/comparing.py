@@ -22,6 +22,8 @@ from kpcamon_agent.core.scores import SCORING, STATES
 from kpcamon_agent.errors import InputError
 
 NOBODY = -1
+SAMPLE_ROWS = 1000
+_FEWEST_ROWS = 30  # for a median that noise does not move
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Side:
     alarm: Bools  # as the agent would show it at the row's time
     blamed: NDArray[np.int16]  # the sensor most to blame, or NOBODY
     steps: Counter[str]  # by state
-    offsets: dict[str, float]  # by column: how far readings are above what is expected, on average
+    excess: Floats  # (rows of `_sample`, C): reading less expected reading; NaN where there is none
 
     def blame(self, timeline: Timeline, rows: slice = slice(None)) -> list[tuple[str, float]]:
         """Sensors with their shares of the time in alarm, largest first."""
@@ -88,6 +90,21 @@ class Comparison:
         firsts[1:] &= ~joined
         lasts[:-1] &= ~joined
         return np.column_stack([np.flatnonzero(firsts), np.flatnonzero(lasts)])
+
+    def moves(self) -> dict[str, float]:
+        """By column: how much higher a reading the new model expects than the current one.
+
+        Rows that both take for a fault are left out, since there each is guessing.
+        """
+        sample = _sample(len(self.timeline.times))
+        normal = ~(self.current.alarm[sample] & self.new.alarm[sample])
+        before, after = (
+            dict(zip(side.model.core.columns, side.excess[normal].T, strict=True))
+            for side in (self.current, self.new)
+        )
+        gaps = {key[1]: before[key] - after[key] for key in before if key in after}
+        known = {column: gap[~np.isnan(gap)] for column, gap in gaps.items()}
+        return {column: float(np.median(gap)) for column, gap in known.items() if len(gap) >= _FEWEST_ROWS}
 
     def episodes(self) -> Iterator[Episode]:
         times, run_of = self.timeline.times, self.timeline.run_of
@@ -133,6 +150,10 @@ def compare(
     return Comparison(_timeline(history, *models), before, after)
 
 
+def _sample(rows: int) -> Ints:
+    return np.linspace(0, rows - 1, min(rows, SAMPLE_ROWS)).round().astype(np.int64)
+
+
 def _firsts(history: History) -> Ints:
     return np.cumsum([0, *(len(run.times) for run in history.runs)])
 
@@ -142,7 +163,8 @@ def _score(model: TrainedModel, history: History, progress: Callable[[str], None
     state, blamed = np.empty(firsts[-1], np.uint8), np.empty(firsts[-1], np.int16)
     alarm = np.empty(firsts[-1], bool)
     sensor_of = np.repeat(np.arange(len(core.sensors)), [len(sensor.columns) for sensor in core.sensors])
-    steps, sums, counts = np.zeros(len(STATES), np.int64), np.zeros(len(sensor_of)), np.zeros(len(sensor_of))
+    steps, sample = np.zeros(len(STATES), np.int64), _sample(len(state))
+    excess = np.empty((len(sample), len(sensor_of)))
     done, in_alarm = 0, False
     for chunk, scores in scored(core, history):
         in_alarm = in_alarm and done != firsts[chunk.run]
@@ -157,15 +179,15 @@ def _score(model: TrainedModel, history: History, progress: Callable[[str], None
         # Until a step ends, the alarm is that of the step before: a longer period is later to raise it.
         alarm[rows] = np.repeat(np.append(in_alarm, alarms[:-1]), sizes)
         alarm[ends - 1] = alarms
-        measured = ~scores.estimated[scoring, 0][:, sensor_of]
-        sums += (scores.value[scoring, 0] - scores.expected[scoring, 0]).sum(axis=0, where=measured)
-        counts += measured.sum(axis=0)
+        sampled = slice(*np.searchsorted(sample, [rows.start, rows.stop]))
+        at = np.searchsorted(ends, sample[sampled], side="right")
+        measured = scoring[at, None] & ~scores.estimated[at, 0][:, sensor_of]
+        excess[sampled] = np.where(measured, scores.value[at, 0], np.nan) - scores.expected[at, 0]
         steps += np.bincount(scores.state[:, 0], minlength=len(STATES))
         done, in_alarm = int(ends[-1]), bool(alarms[-1])
         progress(f"Scored {done:,} of {len(state):,} rows with model {model.id}")
-    offsets = {core.columns[i][1]: float(sums[i] / counts[i]) for i in np.flatnonzero(counts)}
     by_state = Counter(dict(zip(STATES, steps.tolist(), strict=True)))
-    return Side(model, history.absent, state, alarm, blamed, by_state, offsets)
+    return Side(model, history.absent, state, alarm, blamed, by_state, excess)
 
 
 def _timeline(history: History, current: TrainedModel, new: TrainedModel) -> Timeline:

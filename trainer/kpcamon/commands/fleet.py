@@ -38,9 +38,8 @@ def run(args: argparse.Namespace) -> int:
     rows = [(name, *outcome) for name, outcome in outcomes.items()]
     print(*aligned([("Asset", "Result", "Model", "Details"), *rows]), sep="\n")
     counts = Counter(outcome.result for outcome in outcomes.values())
-    print(
-        f"\n{', '.join(f'{count:,} {result}' for result, count in counts.items())}; models are in {args.output}"
-    )
+    totals = ", ".join(f"{count:,} {result}" for result, count in counts.items())
+    print(f"\n{totals}; models are in {args.output}")
     if strays := store.strays(list(outcomes)):
         print(f"Also there, and of no asset in the manifest: {listed(strays)}")
     return 130 if counts["interrupted"] else 1 if counts["failed"] else 0

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from kpcamon.api import TrainedModel
-from kpcamon.comparing import Side
+from kpcamon.comparing import Comparison
 from kpcamon.fleet.tables import aligned
 from kpcamon.wording import duration, listed, moment
 
@@ -55,24 +55,21 @@ def _sensitivity(ratio: float) -> str:
     return f"{max(ratio, 1 / ratio):,.1f} times {'less' if ratio > 1 else 'more'} sensitive"
 
 
-def cautions(current: Side, new: Side) -> list[str]:
+def cautions(comparison: Comparison) -> list[str]:
     """Signs that the new model has learned wear as normal, or has lost sight of something."""
+    current, new, moves = comparison.current, comparison.new, comparison.moves()
     both = shifts(current.model, new.model)
     lines = []
     if duller := [f"{each.column} ({each.ratio:,.1f} times)" for each in both if each.ratio >= NOTABLE_RATIO]:
         lines.append(f"The new model needs a larger shift to raise the alarm on {listed(duller, 4)}.")
     # One sensor that has moved drags along what is expected of the others, so only the worst is named.
-    moves = [
-        (current.offsets[each.column] - new.offsets[each.column], each)
-        for each in both
-        if each.column in current.offsets and each.column in new.offsets
-    ]
-    if moves := [(move, each) for move, each in moves if abs(move) > each.current]:
-        move, worst = max(moves, key=lambda pair: abs(pair[0]) / pair[1].current)
-        lines.append(
-            f"The new model expects {worst.column} to read {abs(move):.3g} {'higher' if move > 0 else 'lower'}, "
-            "which the current one would call a fault. Unless the machine was changed, it has learned wear as normal."
-        )
+    worst = max(both, key=lambda each: abs(moves.get(each.column, 0)) / each.current, default=None)
+    if worst and abs(move := moves.get(worst.column, 0)) > worst.current:
+        lines += [
+            f"The new model expects {worst.column} to read {abs(move):.3g} {'more' if move > 0 else 'less'}, "
+            "a shift that the current one takes for a fault.",
+            "Unless the machine was changed or mended, the new model has learned wear as normal.",
+        ]
     watched = set(_watched(new.model))
     if dropped := [name for name in _watched(current.model) if name not in watched]:
         lines.append(f"The new model no longer watches {listed(dropped)}.")

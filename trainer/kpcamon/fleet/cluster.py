@@ -6,7 +6,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -134,8 +134,18 @@ def _connect(address: str) -> Any:
             "install kpcamon again with it, as in `pip install '.[dask]'` in a checkout"
         ) from None
     warnings.filterwarnings("ignore", "Sending large graph")
+    connected: Future[Any] = Future()
+
+    def dial() -> None:
+        try:
+            connected.set_result(Client(address, timeout=CONNECT_SECONDS, set_as_default=False))  # type: ignore[no-untyped-call]
+        except Exception as error:
+            connected.set_exception(error)
+
+    # Dask's timeout leaves out its handshake, so it waits for ever on a port that is open but silent.
+    threading.Thread(target=dial, daemon=True).start()
     try:
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+        return connected.result(2 * CONNECT_SECONDS)
     except OSError:
         problem = f"no Dask scheduler answers at {address}"
     except (ValueError, TypeError, RuntimeError) as error:

@@ -18,7 +18,7 @@ Process = subprocess.Popen[bytes]
 
 
 class Processes:
-    """A process for each thread that calls `train`. They are kept, as starting costs as much as a small job."""
+    """A process for each thread that calls `train`. They are reused, since their imports are slow."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

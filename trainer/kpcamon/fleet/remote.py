@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import msgspec
+from distributed import get_worker
 
 from kpcamon.fleet.jobs import Answer, File, Job, sha256_of
 from kpcamon.fleet.processes import Processes
@@ -19,7 +20,8 @@ def train(version: str, packed: bytes, *contents: bytes) -> bytes | None:
     job = msgspec.msgpack.decode(packed, type=Job)
     if not contents and not all(map(_is_here, job.files)):
         return None
-    with tempfile.TemporaryDirectory(prefix="kpcamon-") as folder, Processes() as processes:
+    scratch = get_worker().local_directory  # Dask clears it, also after a worker was killed
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, Processes() as processes:
         originals = {}
         for number, (file, content) in enumerate(zip(job.files, contents, strict=False)):
             copy = Path(folder, str(number), Path(file.path).name)

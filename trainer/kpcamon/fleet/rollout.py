@@ -10,7 +10,7 @@ from kpcamon.wording import duration, listed, moment
 from kpcamon_agent.core.scores import OFF, SCORING, STALE, WARMING_UP
 
 EPISODES_SHOWN = 10
-# Less than this share of the history is the odd step at the edge of a gap.
+# Less than this share of the history is the odd step at the edge of a gap or an alarm.
 _NOTABLE_SHARE = 0.01
 _UNSCORED = {STALE: "short of sensors", OFF: "taken as switched off", WARMING_UP: "warming up"}
 
@@ -22,7 +22,11 @@ def describe_rollout(comparison: Comparison) -> str:
     gained = [episode for episode in episodes if episode.current is None]
     shared = [episode for episode in episodes if episode.current is not None and episode.new is not None]
     sections = {
-        "In short": [*_verdict(comparison, lost, gained, shared), *cautions(current, new)],
+        "In short": [
+            *_blindness(comparison),
+            *_verdict(comparison, lost, gained, shared),
+            *cautions(comparison),
+        ],
         "On this history": [*_totals(comparison), *_coverage(comparison)],
         "Episodes that only the current model raises": _episodes(comparison, lost, [current]),
         "Episodes that only the new model raises": _episodes(comparison, gained, [new]),
@@ -31,9 +35,8 @@ def describe_rollout(comparison: Comparison) -> str:
         "Smallest lasting shift that raises the alarm": shift_table(current.model, new.model),
     }
     runs = f" in {len(timeline.run_names):,} runs" * (len(timeline.run_names) > 1)
-    lines = [
-        f"Current model {current.model.id} and new model {new.model.id}, on {len(timeline.times):,} rows{runs}"
-    ]
+    models = f"Current model {current.model.id} and new model {new.model.id}"
+    lines = [f"{models}, on {len(timeline.times):,} rows{runs}"]
     for title, section in sections.items():
         if section:
             lines += ["", title, *(f"  {line}" for line in section)]
@@ -65,14 +68,26 @@ def _later(timeline: Timeline, delay: float) -> str:
     )
 
 
+def _blindness(comparison: Comparison) -> list[str]:
+    timeline, current, new = comparison.timeline, comparison.current, comparison.new
+    lines = [
+        f"The {name} model cannot score any of this history, so its silence means nothing."
+        for name, side in (("current", current), ("new", new))
+        if not side.steps["scoring"]
+    ]
+    blind = timeline.during((new.state != SCORING) & (current.state == SCORING))
+    if blind > _NOTABLE_SHARE * timeline.total:
+        lines.append(f"The new model is blind for {_share(timeline, blind)} that the current one scores.")
+    return lines
+
+
 def _verdict(
     comparison: Comparison, lost: list[Episode], gained: list[Episode], shared: list[Episode]
 ) -> list[str]:
     timeline, current, new = comparison.timeline, comparison.current, comparison.new
     lines = ["The two files are the same model."] * (current.model.id == new.model.id)
-    for name, side in ("current", current), ("new", new):
-        if not side.steps["scoring"]:
-            lines.append(f"The {name} model cannot score any of this history, so its silence means nothing.")
+    if not (lost or gained or shared):
+        return [*lines, "Neither model raises an alarm. Add a known fault, to see that both find it."]
     if lost:
         lines.append(
             f"The new model misses {_count(len(lost), 'episode')} that the current one raises. "
@@ -90,17 +105,12 @@ def _verdict(
             f"Both raise {_count(len(shared), 'episode')}, the new model "
             f"{_later(timeline, statistics.median(delays))}{spread * (len(set(delays)) > 1)}."
         )
-    if lost or gained or shared:
-        before, after = (_share(timeline, timeline.during(side.alarm)) for side in (current, new))
-        lines.append(
-            f"Time in alarm {f'stays at {before}' if before == after else f'goes from {before} to {after}'}."
-        )
-    else:
-        lines.append(
-            "Neither model raises an alarm. Add history with a known fault, to see that both find it."
-        )
-    if timeline.during((new.state != SCORING) & (current.state == SCORING)) > _NOTABLE_SHARE * timeline.total:
-        lines.append("The new model is blind for part of the time that the current one scores: see below.")
+    before, after = (_share(timeline, timeline.during(side.alarm)) for side in (current, new))
+    change = f"stays at {before}" if before == after else f"goes from {before} to {after}"
+    lines.append(f"Time in alarm {change}.")
+    for name, side, other in ("current", current, new), ("new", new, current):
+        if (alone := timeline.during(side.alarm & ~other.alarm)) > _NOTABLE_SHARE * timeline.total:
+            lines.append(f"For {_share(timeline, alone)} only the {name} model is in alarm.")
     return lines
 
 
@@ -111,7 +121,9 @@ def _totals(comparison: Comparison) -> list[str]:
         return {
             "Time in alarm": _share(timeline, timeline.during(side.alarm)),
             "Alarms raised": f"{len(comparison.alarms(side)):,}",
-            "Most to blame": listed([f"{name} {share:.0%}" for name, share in side.blame(timeline)[:3]]),
+            "Most to blame": listed(
+                [f"{name} {share:.0%}" for name, share in side.blame(timeline)[:3] if share >= 0.01]
+            ),
             "Time scored": _share(timeline, timeline.during(side.state == SCORING)),
             "Steps not scored": f"{side.steps.total() - side.steps['scoring']:,} of {side.steps.total():,}",
             "Not in the history": listed(side.absent, 3),

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from typing import Literal, NamedTuple
 
-from joblib import cpu_count
+from joblib import cpu_count  # type: ignore[import-untyped]
 
 from kpcamon.fleet.cluster import Cluster
 from kpcamon.fleet.jobs import Answer, File, Job, sha256_of
@@ -72,9 +72,8 @@ def _attend(asset: Asset, store: Store, train: Callable[[Job], Answer], force: b
         answer = train(job)
         if answer.model is None:
             raise InputError(answer.words)
-        return Outcome(
-            "trained", store.save(asset.name, fingerprint, answer.model, answer.words).model_id, answer.words
-        )
+        record = store.save(asset.name, fingerprint, answer.model, answer.words)
+        return Outcome("trained", record.model_id, record.words)
     except (ValueError, OSError) as error:
         reason = _reason(error)
     return Outcome("failed", "earlier one kept" if store.model(asset.name).is_file() else "none", reason)
