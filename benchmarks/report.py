@@ -26,7 +26,8 @@ def command(*arguments: object) -> tuple[float, float]:
     """
     script = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
-        "used = resource.getrusage(resource.RUSAGE_CHILDREN); print(used.ru_utime + used.ru_stime, used.ru_maxrss)"
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN); "
+        "print(used.ru_utime + used.ru_stime, used.ru_maxrss)"
     )
     line = [sys.executable, "-c", script, sys.executable, "-m", "kpcamon", *map(str, arguments)]
     seconds, kibibytes = subprocess.check_output(line, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}).split()

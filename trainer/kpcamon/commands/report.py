@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     with progress() as say:
         if args.files:
             findings = examine(model.core, args.files, settings_from(None, options(args)), say)
-        verdict = of_history(findings) if findings else of_model(model.core, model.summary)
+        verdict = of_history(findings, model.summary) if findings else of_model(model.core, model.summary)
         say("Drawing the report")
         page = render(model, findings, verdict, [path.name for path in (args.model, *args.files)])
     with replacing(args.output) as file:

@@ -12,7 +12,7 @@ from kpcamon.reporting.timeline import Timeline
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.scores import OFF, SCORING, STALE, WARMING_UP
 
-FLOOR = 0.01  # of a limit: the foot of a logarithmic chart
+FLOOR = 0.001  # of a limit: the foot of a logarithmic chart
 _CHARTS = (  # the statistic, and its heading
     (2, "<b>Drift</b> · a lasting move away"),
     (1, "<b>SPE</b> · sensors that disagree"),
@@ -78,7 +78,7 @@ def prediction(found: Findings, sample: np.ndarray) -> Figure:
         f"The model's estimate of {name}. The truth should lie between the grey lines nine times in ten."
     )
     views = {"": _over_time(found, sample, name, lines)}
-    return Figure("prediction", f"{name} over time", caption, views, height=320, wide=True)
+    return Figure("prediction", "Prediction over time", caption, views, height=320, wide=True)
 
 
 def positions(timeline: Timeline, places: Floats) -> list[Any]:
@@ -96,9 +96,10 @@ def moments(timeline: Timeline, places: Floats) -> list[str]:
 def _over_time(found: Findings, sample: np.ndarray, name: str, lines: list[tuple[str, str, Floats]]) -> Json:
     data = _shading(found, 1)
     for label, colour, values in lines:
-        where = found.timeline, sample["place"], sample["segment"]
-        style = {"name": label, "legendgroup": colour, "showlegend": bool(label), "yaxis": "y2"}
-        data += _line(*where, numbers(values, 7), colour, "", **style)
+        style: Json = {"name": label, "legendgroup": colour, "showlegend": bool(label), "yaxis": "y2"}
+        data += _line(
+            found.timeline, sample["place"], sample["segment"], numbers(values, 7), colour, "", **style
+        )
     front = axis(plain(name), overlaying="y", fixedrange=True, tickmode="auto")
     return view(data, xaxis=_time_axis(found.timeline), yaxis=_BEHIND, yaxis2=front)
 
@@ -157,7 +158,10 @@ def _line(
     when = "%{text}" if timeline.side_by_side else "%{x}"
     shared = {"hovertemplate": f"{when}<br>%{{y}}{unit}<extra></extra>", **more}
     arrays = {key: np.array(column, dtype=object) for key, column in columns.items()}
-    line = {key: np.insert(array, np.flatnonzero(breaks) + 1, None).tolist() for key, array in arrays.items()}
+    line = {
+        key: np.insert(array, np.flatnonzero(breaks) + 1, np.array(None)).tolist()
+        for key, array in arrays.items()
+    }
     traces = [{**line, "mode": "lines", "line": {"color": colour, "width": 1.2}, **shared}]
     if len(places) and (alone := np.append(True, breaks) & np.append(breaks, True)).any():
         points = {key: array[alone].tolist() for key, array in arrays.items()}
@@ -176,7 +180,7 @@ def _line(
 def _ratio_axis(ratios: Floats) -> Json:
     low, high = math.log10(ratios.min(initial=0.2) / 1.2), math.log10(ratios.max(initial=2) * 1.3)
     every = 1 + int((high - low) / 5)  # decades
-    ticks = [10.0**power for power in range(-2 * every, math.ceil(high), every)] + [0.3, 3] * (
+    ticks = [10.0**power for power in range(-3 * every, math.ceil(high), every)] + [0.3, 3] * (
         high - low < 2.5
     )
     words = ["limit" if tick == 1 else f"{tick:,g}×" for tick in ticks]

@@ -72,9 +72,9 @@ class Episodes:
         shares = np.add.reduceat(one.blame, self._edges[:-1]) / one.blame.sum()
         sensors = np.argsort(-shares, kind="stable")[:BLAMED].tolist()
         first, last = self._edges[sensors[0] : sensors[0] + 2]
-        column = first + one.blame[first:last].argmax()
+        column = int(first + one.blame[first:last].argmax())
         spare = BLAMED - len(sensors)
-        self._closed.extend([one.start, one.end, ending, one.severity, one.modes.argmax(), column])
+        self._closed.extend([one.start, one.end, ending, one.severity, int(one.modes.argmax()), column])
         self._closed.extend([*one.worst[1:, column], *sensors, *[-1] * spare, *shares[sensors], *[0] * spare])
 
 

@@ -25,6 +25,7 @@ class Figure:
     chooser: str = ""
     height: int = 360
     wide: bool = False
+    least_width: int = 0  # in a narrower window it scrolls sideways
     webgl: bool = False
 
 

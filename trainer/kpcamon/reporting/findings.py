@@ -48,7 +48,9 @@ class Findings:
         self.model, self.quality, self.absent = model, history.quality, history.absent
         self.target, self.label = layout.target, layout.label
         self.timeline = Timeline(history.runs, history.timed, model.grid.period)
-        self.steps = sum(1 + np.count_nonzero(np.diff(model.grid.index(run.times))) for run in history.runs)
+        self.steps = sum(
+            1 + int(np.count_nonzero(np.diff(model.grid.index(run.times)))) for run in history.runs
+        )
         self.outcomes = [Outcome(run.name) for run in history.runs]
         self.episodes, self.sample = Episodes(model), Sample(self.steps, len(model.columns))
         # For each statistic, the lowest and the highest steps: their place, segment, and ratio to the limit.
@@ -76,7 +78,7 @@ class Findings:
 
     @property
     def seconds(self) -> Floats:
-        return np.sum([outcome.seconds for outcome in self.outcomes], axis=0)
+        return np.array(np.sum([outcome.seconds for outcome in self.outcomes], axis=0))
 
     @property
     def predicts_target(self) -> bool:

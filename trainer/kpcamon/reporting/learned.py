@@ -76,7 +76,7 @@ def correlations(readings: Floats, components: Floats) -> Floats:
     a, b = (
         (each - each.mean(axis=0)) / np.maximum(each.std(axis=0), 1e-300) for each in (readings, components)
     )
-    return a.T @ b / len(a)
+    return np.array(a.T @ b / len(a))
 
 
 def heat_map(model: Model, summary: Summary, readings: Floats, components: Floats) -> Figure:
@@ -108,7 +108,14 @@ def heat_map(model: Model, summary: Summary, readings: Floats, components: Float
     views = {
         "": view([trace], xaxis=x, yaxis=axis("Component", autorange="reversed", dtick=1, showgrid=False))
     }
-    return Figure("heat-map", "Sensors against components", caption, views, wide=len(names) > 20)
+    return Figure(
+        "heat-map",
+        "Sensors against components",
+        caption,
+        views,
+        wide=len(names) > 20,
+        least_width=min(12 * len(names), 640),
+    )
 
 
 def held_out(projection: Projection, summary: Summary) -> list[Figure]:

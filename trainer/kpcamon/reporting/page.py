@@ -16,6 +16,7 @@ from kpcamon.reporting.accuracy import predicted_against_true
 from kpcamon.reporting.figure import Figure, pooled
 from kpcamon.reporting.findings import Findings
 from kpcamon.reporting.verdict import Verdict
+from kpcamon.training.summary import Summary
 from kpcamon.wording import listed
 from kpcamon_agent import __version__
 from kpcamon_agent.core.arrays import Floats
@@ -67,7 +68,7 @@ def _figures(model: TrainedModel, found: Findings | None) -> dict[str, list[Figu
         figures["when"] = [charts.control_charts(found)]
     if found and found.scored_steps:
         sample = found.sample.table()
-        columns = _telling_columns(found, sample)
+        columns = _telling_columns(found, summary, sample)
         # Anchors are rows of the training; random frequencies are not.
         healthy = (
             components if projection.method == "random_features" else projection.transform(projection.anchors)
@@ -90,11 +91,11 @@ def _figures(model: TrainedModel, found: Findings | None) -> dict[str, list[Figu
     return figures
 
 
-def _telling_columns(found: Findings, sample: np.ndarray) -> list[int]:
+def _telling_columns(found: Findings, summary: Summary, sample: np.ndarray) -> list[int]:
     """Those most to blame for the alarms or, with none, those furthest from what was expected."""
     blame: Floats = found.episodes.blame
     if not blame.any():
-        watched = {each["column"] for each in found.model.summary["sensitivities"]}
+        watched = {each.column for each in summary.sensitivities}
         apart = np.nan_to_num(np.abs(sample["value"] - sample["expected"])).mean(axis=0)
         blame = apart / found.model.reference.scale * [name in watched for _, name in found.model.columns]
     return [int(column) for column in np.argsort(-blame, kind="stable")[:_COLUMNS]]

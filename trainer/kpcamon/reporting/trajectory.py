@@ -22,6 +22,7 @@ from kpcamon.reporting.figure import (
 )
 from kpcamon.reporting.findings import Findings
 from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.projection import Projection
 
 _HOVER = "%{text}<extra></extra>"
 _MESH = 36
@@ -42,7 +43,7 @@ def paths(found: Findings, sample: np.ndarray, healthy: Floats) -> list[Figure]:
         )
         figures.append(Figure("trajectory-2d", "Trajectory", caption, views, "Colour by", height=440))
     if projection.n_components >= 3:
-        scene = _scene(*(axis(f"C{index + 1} ({projection.explained[index]:.1%})") for index in range(3)))
+        scene = _scene(projection)
         coloured = _colourings(found, sample, sample["components"])
         views = {name: view(data, **scene) for name, data in coloured.items()}
         caption = (
@@ -65,14 +66,11 @@ def surface(found: Findings, sample: np.ndarray) -> list[Figure]:
     if len(points) < 3 or not np.ptp(points[:, :2], axis=0).all():
         return []
     x, y, z = local_means(points)
-    sheet = {"type": "surface", "x": numbers(x), "y": numbers(y), "z": [numbers(row, 5) for row in z]}
+    sheet: Json = {"type": "surface", "x": numbers(x), "y": numbers(y), "z": [numbers(row, 5) for row in z]}
     sheet |= {"colorscale": "Viridis", "opacity": 0.85, "showscale": False, "hoverinfo": "z"}
     true = np.column_stack([sample["components"][:, :2], sample["target"] if found.target else fitted])
     data = [sheet, dots("True" if found.target else "Predicted", "#323f4b", true, 3, 0.5, hoverinfo="z")]
-    explained = found.model.projection.explained
-    scene = _scene(
-        *(axis(f"C{index + 1} ({explained[index]:.1%})") for index in range(2)), axis(plain(name, 24))
-    )
+    scene = _scene(found.model.projection, plain(name, 24))
     caption = (
         f"The sheet is the average {'prediction' if own else 'value'} of {name} at each spot of the map, and "
         f"the dots are the {'true' if found.target else 'single'} values. A steep sheet with the dots close "
@@ -104,7 +102,10 @@ def parallel(found: Findings, sample: np.ndarray, columns: list[int]) -> list[Fi
     labels = [plain(found.model.columns[column][1], 20) for column in columns]
     line = {"color": numbers(shown["alarm"]), "cmin": 0, "cmax": 1, "colorscale": [[0, "#6ea3d4"], [1, RED]]}
     views = {}
-    for name, table, digits in ("Read less expected", values - shown["expected"], 3), ("Readings", values, 7):
+    for name, table, digits in (
+        ("Read minus expected", values - shown["expected"], 3),
+        ("Readings", values, 7),
+    ):
         dimensions = [
             {
                 "label": label,
@@ -113,14 +114,16 @@ def parallel(found: Findings, sample: np.ndarray, columns: list[int]) -> list[Fi
             }
             for label, column in zip(labels, columns, strict=True)
         ]
-        trace = {"type": "parcoords", "dimensions": dimensions, "line": line, "labelfont": {"size": 12}}
+        trace: Json = {"type": "parcoords", "dimensions": dimensions, "line": line, "labelfont": {"size": 12}}
         trace |= {"tickfont": {"size": 11}, "labelangle": -15}
         views[name] = view([trace], margin={"t": 70, "l": 60, "r": 70, "b": 25})
     caption = (
         "Each line is one moment across the sensors, the most suspect first: red in alarm, blue otherwise. "
-        "Where red parts from blue is what marks the fault. Drag along an axis to pick out a range."
+        "Where red parts from blue is what marks the fault, though one faulty sensor also shifts what is "
+        "expected of the others. Drag along an axis to pick out a range."
     )
-    return [Figure("parallel", "Parallel coordinates", caption, views, "Show", 400, wide=True, webgl=True)]
+    size: Json = {"height": 400, "wide": True, "least_width": 80 * len(columns)}
+    return [Figure("parallel", "Parallel coordinates", caption, views, "Show", webgl=True, **size)]
 
 
 def _colourings(found: Findings, sample: np.ndarray, points: Floats) -> dict[str, list[Json]]:
@@ -135,7 +138,8 @@ def _colourings(found: Findings, sample: np.ndarray, points: Floats) -> dict[str
 
     def shades(values: Floats, title: str, **bar: Any) -> list[Json]:
         trace = dots("", "", points, text=text.tolist(), hovertemplate=_HOVER, showlegend=False)
-        bar |= {"title": {"text": title, "side": "right"}, "thickness": 10, "outlinewidth": 0, "len": 0.8}
+        bar |= {"title": {"text": title, "side": "top"}, "thickness": 8, "outlinewidth": 0, "ypad": 2}
+        bar |= {"orientation": "h", "len": 0.45, "x": 0.98, "xanchor": "right", "y": 1}
         trace["marker"] |= {"color": numbers(values, 6), "colorscale": "Viridis", "colorbar": bar}
         return [trace]
 
@@ -173,14 +177,13 @@ def _labelled(names: list[str], labels: Floats) -> list[tuple[str, str, np.ndarr
     ]
 
 
-def _scene(x: Json, y: Json, z: Json) -> Json:
-    small = {"tickfont": {"size": 10}, "nticks": 5, "gridcolor": "#d9dee4"}
-    camera = {"eye": {"x": 1.5, "y": 1.5, "z": 0.8}, "center": {"z": -0.15}}
-    scene = {
-        "xaxis": x | small,
-        "yaxis": y | small,
-        "zaxis": z | small,
-        "aspectmode": "cube",
-        "camera": camera,
+def _scene(projection: Projection, height: str = "") -> Json:
+    """The axes are the leading components, with `height` in place of the third if it is given."""
+    titles = [f"C{index + 1} ({share:.1%})" for index, share in enumerate(projection.explained[:3])]
+    style = {"tickfont": {"size": 10}, "nticks": 5, "gridcolor": "#d9dee4", "zeroline": False}
+    scene: Json = {
+        f"{letter}axis": axis(title, **style)
+        for letter, title in zip("xyz", [*titles[:2], height or titles[2]], strict=True)
     }
+    scene |= {"aspectmode": "cube", "camera": {"eye": {"x": 1.5, "y": 1.5, "z": 0.8}, "center": {"z": -0.15}}}
     return {"scene": scene, "margin": {"l": 0, "r": 0, "t": 10, "b": 0}}

@@ -40,6 +40,7 @@ def of_model(model: Model, summary: Summary) -> Verdict:
         f"On healthy data that was kept back from it, it was in alarm {percent(summary.held_out_share)} of "
         f"the time; it is allowed {percent(summary.budget)}.",
         "No history was scored, so this page says nothing about the machine's present condition.",
+        *_wide_limits(summary),
         *summary.notes,
     ]
     facts = [(f"{len(model.sensors):,}", "sensors watched"), (learned, "learned from")]
@@ -49,13 +50,14 @@ def of_model(model: Model, summary: Summary) -> Verdict:
     return Verdict("model", "What this model learned", sentences, facts)
 
 
-def of_history(found: Findings) -> Verdict:
+def of_history(found: Findings, summary: Summary) -> Verdict:
     timeline, seconds, episodes = found.timeline, found.seconds, found.episodes.table
     current = [found.outcomes[run] for run in found.current]
     level, headline = _judge(found, current)
-    sentences = [*_alarms(found), *_outlook(found, current), *_blind_spots(found, current)]
+    sentences = [*_alarms(found, summary.budget), *_outlook(found, current), *_blind_spots(found, current)]
     if level == "healthy":
         sentences.insert(0, "The sensors agreed with the healthy behaviour that the model learned.")
+        sentences += _wide_limits(summary)
     facts = [
         (timeline.length(seconds.sum()), "of history"),
         (percent(seconds[SCORING] / seconds.sum()), "of it watched"),
@@ -117,7 +119,7 @@ def _leading(found: Findings) -> np.void:
     return leading
 
 
-def _alarms(found: Findings) -> list[str]:
+def _alarms(found: Findings, budget: float) -> list[str]:
     model, timeline, episodes = found.model, found.timeline, found.episodes.table
     if not len(episodes):
         return []
@@ -126,7 +128,7 @@ def _alarms(found: Findings) -> list[str]:
     if one["severity"] < worst:
         which = "The latest alarm" if len(found.current) == 1 else "The worst of these alarms"
     lasted = timeline.length(one["end"] - one["start"] + timeline.period)
-    ending = f"was still on {lasted} later, at the end" if one["ending"] == STILL_ON else f"lasted {lasted}"
+    ending = f"was still on at the end, {lasted} later" if one["ending"] == STILL_ON else f"lasted {lasted}"
     value, expected = readings(one["value"], one["expected"])
     sentences = [
         f"{which} began at {timeline.at(one['start'])} and {ending}. "
@@ -137,7 +139,6 @@ def _alarms(found: Findings) -> list[str]:
         mode = model.mode_names[int(one["mode"])]
         known = mode != UNKNOWN_MODE
         sentences[0] += f" It looks like “{mode}”." if known else " It is like no fault that the model knows."
-    budget = model.summary["budget"]
     if found.alarm_steps <= budget * found.scored_steps and worst < _SLIGHT and one["ending"] != STILL_ON:
         sentences.append(
             f"Alarms this slight and this rare can be chance: a healthy machine is allowed to be in alarm "
@@ -181,6 +182,14 @@ def _blind_spots(found: Findings, current: list[Outcome]) -> list[str]:
             f"Missing for long or at the end, so a fault there could go unseen: {listed([*lost])}."
         )
     return sentences
+
+
+def _wide_limits(summary: Summary) -> list[str]:
+    slow = [each.column for each in summary.sensitivities if each.slow]
+    sentence = (
+        f"Training was too short to show the range of {listed(slow, 4)}, so a slow change there is seen late."
+    )
+    return [sentence] if slow else []
 
 
 def _often_lost(found: Findings) -> list[str]:

@@ -48,12 +48,12 @@ function showEpisodes(episodes, card) {
   const columns = [
     names.runs.length > 1 && ["Run", (i) => names.runs[episodes.run[i]]],
     [timeline.timed ? "Start (UTC)" : "Start", link],
-    ["Lasted", lasted],
-    ["End", (i) => names.endings[episodes.ending[i]]],
-    ["Severity", (i) => number(episodes.severity[i], 3)],
     ["Most to blame", (i) => element("span", element("b", names.columns[episodes.column[i]]), ` (${episodes.shares[0][i]}%)`)],
     ["Read", (i) => number(episodes.readings[i][0], 12)],
     ["Expected", (i) => number(episodes.readings[i][1], 12)],
+    ["Severity", (i) => number(episodes.severity[i], 3)],
+    ["Lasted", lasted],
+    ["End", (i) => names.endings[episodes.ending[i]]],
     names.modes.length && ["Mode", (i) => names.modes[episodes.mode[i]]],
     ["Also", others],
   ].filter(Boolean);

@@ -3,7 +3,7 @@
 
 const report = JSON.parse(document.getElementById("data").textContent);
 
-const AXIS = { automargin: true, gridcolor: "#e9edf1", zeroline: false, title: { standoff: 8 } };
+const AXIS = { automargin: true, gridcolor: "rgba(31,41,51,0.08)", ticklabelstandoff: 4, zeroline: false, title: { standoff: 8 } };
 const TEMPLATE = {
   layout: {
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#323f4b" },

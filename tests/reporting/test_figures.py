@@ -1,0 +1,113 @@
+import numpy as np
+import polars as pl
+import pytest
+from msgspec.structs import replace
+
+import kpcamon
+from kpcamon.cli import main
+from kpcamon.demo.machine import FAULT_SENSOR, SENSORS, simulate
+from kpcamon.history.layout import Layout
+from kpcamon.reporting.findings import examine
+from kpcamon.reporting.trajectory import local_means
+from tests.reporting.pages import ROW, Report, blank
+
+PINNED = {"width": 3, "whiten": True, "smoothing": 0.3}
+
+
+def test_the_heat_map_agrees_with_the_training_rows(stopping_pump, tmp_path):
+    model, rows = kpcamon.load(stopping_pump).core, simulate(3000, seed=1).select(SENSORS).to_numpy()
+    components = model.projection.transform(model.whitening(rows))[:, :3]
+    true = np.corrcoef(components.T, rows.T)[:3, 3:]
+    (shown,) = Report(tmp_path, stopping_pump).figures["heat-map"]
+    assert shown["layout"]["xaxis"]["ticktext"] == list(SENSORS)
+    np.testing.assert_allclose(shown["data"][0]["z"][:3], true, atol=0.15)
+
+
+def test_the_trajectory_is_the_projection_with_its_variance_on_the_axes(stopping_pump, tmp_path):
+    model, history = kpcamon.load(stopping_pump).core, simulate(300, seed=2)
+    true = model.projection.transform(model.whitening(history.select(SENSORS).to_numpy()))
+    shown = Report(tmp_path, stopping_pump, history).figures["trajectory-2d"][0]
+    np.testing.assert_allclose([shown["data"][1][axis] for axis in "xy"], true.T[:2], 1e-4)
+    assert f"{model.projection.explained[1]:.1%}" in shown["layout"]["yaxis"]["title"]["text"]
+
+
+def test_an_estimate_is_not_drawn_as_a_reading(stopping_pump, tmp_path):
+    history = blank(simulate(300, seed=2), [FAULT_SENSOR], ROW >= 200)
+    views = Report(tmp_path, stopping_pump, history).figures["readings"]
+    (shown,) = [view for view in views if view["layout"]["yaxis2"]["title"]["text"] == FAULT_SENSOR]
+    (read,) = [trace["y"] for trace in shown["data"] if trace.get("name") == "Read"]
+    assert read[:200] == pytest.approx(history[FAULT_SENSOR][:200].to_list())
+    assert set(read[210:]) == {None}
+
+
+def test_the_surface_follows_a_plane_and_stops_where_the_points_do():
+    x, y = np.random.default_rng(0).random((2, 20_000))
+    across, along, z = local_means(np.column_stack([x, y, 3 * x - y])[x + y < 1])
+    np.testing.assert_allclose(z[4:12, 4:12], (3 * across - along[:, None])[4:12, 4:12], atol=0.03)
+    assert np.isnan(z[-1, -1])
+
+
+def test_the_models_target_is_used_where_the_file_has_it(tmp_path):
+    kpcamon.train(simulate(600, seed=1), target="power_kw", regressor="ridge", lags=0, **PINNED).save(
+        model := tmp_path / "m.onnx"
+    )
+    history = simulate(300, seed=2)
+    error = kpcamon.replay(model, history)["prediction"] - history["power_kw"]
+    report = Report(tmp_path, model, history.rename({"power_kw": "Power_kW"}))
+    assert f"In this history it was off by {(error**2).mean() ** 0.5:.3g}," in report.text
+    assert "<option>Target: power_kw</option>" in report.text
+
+    report = Report(tmp_path, model, history.drop("power_kw"))
+    assert "Target: " not in report.text and "In this history it was off" not in report.text
+    assert {"prediction", "surface", "accuracy"} <= set(report.figures)
+    assert "The latest estimate of power_kw is" in report.verdict
+
+
+def test_the_models_label_is_used_where_the_file_has_it(stopping_pump, tmp_path):
+    core = kpcamon.load(stopping_pump).core
+    model, file = replace(core, summary=core.summary | {"label": "fault"}), tmp_path / "history.csv"
+    for columns, label in ({"fault": pl.lit("wear")}, "fault"), ({}, None):
+        simulate(50, seed=2).with_columns(**columns).write_csv(file)
+        found = examine(model, [file], Layout(), lambda _: None)
+        assert (found.label, found.sample.labels) == (label, ["wear"] if label else [])
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings"),
+    [
+        (SENSORS[:1], {}),
+        (SENSORS, {"components": 1}),
+        (SENSORS, {"components": 2, "kernel": "linear", "lags": 2}),
+        (
+            SENSORS,
+            {"method": "random_features", "window": {"length": 6, "hop": 3, "features": ["mean", "spread"]}},
+        ),
+        ((*SENSORS, "valve", "fixed"), {}),
+    ],
+)
+def test_every_shape_of_model_has_a_report(tmp_path, columns, settings):
+    def history(rows, **how):
+        valve = pl.when(pl.col("flow_m3h") > 80).then(pl.lit("open")).otherwise(pl.lit("half"))
+        return simulate(rows, **how).with_columns(valve=valve, fixed=1.5).select("time", *columns)
+
+    lags = {} if "window" in settings else {"lags": 0}
+    kpcamon.train(history(800, seed=1), **PINNED | lags | settings).save(model := tmp_path / "m.onnx")
+    faulty = history(300, seed=3).with_columns(pl.col("speed_rpm") + 50_000 * (ROW > 200), wear=ROW)
+    report = Report(tmp_path, model, faulty, options=["--target", "wear"])
+    assert "Most to blame is speed_rpm" in report.verdict
+    components = kpcamon.load(model).core.projection.n_components
+    assert ("trajectory-2d" in report.figures) == ("surface" in report.figures) == (components >= 2)
+    assert ("trajectory-3d" in report.figures) == (components >= 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [(["--label", "fault"], "--label names 'fault'"), (["-o", "{history}"], "would be lost")],
+)
+def test_a_mistake_gets_one_line_and_no_report(stopping_pump, tmp_path, capsys, options, words):
+    simulate(50, seed=2).write_csv(history := tmp_path / "history.csv")
+    options = [option.format(history=history) for option in options]
+    assert main(["report", str(stopping_pump), str(history), "-o", str(tmp_path / "r.html"), *options])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert words in line
+    assert [path.name for path in tmp_path.iterdir()] == ["history.csv"]
