@@ -11,6 +11,7 @@ import time
 import timeit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -241,23 +242,26 @@ def _idle(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
 
 
 def _flood(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
-    seconds, recording = 3 if quick else 30, Recording("d00_te")
+    """As fast as mosquitto takes it, for a time or until the rows' times would reach the present."""
+    seconds, most, block, recording = 3 if quick else 30, 4_000_000, 9600, Recording("d00_te")
+    template = b"".join(
+        recording.as_object("plant/tep", n, traffic.START - n * traffic.PERIOD) for n in range(block)
+    )
+    template = template.replace(b"%", b"%%").replace(b"%d" % traffic.START, b"%d")
+    times = iter(range(traffic.START, traffic.START + most * traffic.PERIOD, traffic.PERIOD))
     assets = [{"name": "tep", "model": model, "topic": "plant/tep"}]
     with Broker(folder) as broker, Agent(folder, broker.url, assets) as agent:
-        sent, slowest, end = 0, 0.0, time.monotonic() + seconds
+        sent, slowest, began = 0, 0.0, time.monotonic()
         with traffic.publisher(broker.port) as stream:
-            while time.monotonic() < end:
-                stream.sendall(
-                    b"".join(recording.as_object("plant/tep", n) for n in range(sent, sent + 20_000))
-                )
-                sent, asked = sent + 20_000, time.monotonic()
-                page = agent.scrape()
-                slowest = max(slowest, time.monotonic() - asked)
-        memory = agent.memory("VmHWM")
+            while time.monotonic() < began + seconds and sent + block <= most:
+                stream.sendall(template % tuple(islice(times, block)))
+                sent += block
+                slowest = max(slowest, timeit.timeit(agent.fetch, number=1) if sent % (5 * block) == 0 else 0)
+        taken, page, memory = time.monotonic() - began, agent.scrape(), agent.memory("VmHWM")
     yield Row(
-        f"Flood of {sent / seconds:,.0f} messages/s for {seconds} s",
-        f"{page.value('windows_total') / seconds:,.0f} windows/s, peak {memory:.0f} MiB, "
-        f"slowest scrape {slowest:.2f} s",
+        f"Flood of {sent / taken:,.0f} messages/s for {taken:.0f} s",
+        f"{page.value('windows_total') / taken:,.0f} windows/s, peak {memory:.0f} MiB, slowest scrape "
+        f"{slowest:.2f} s, {page.value('messages_dropped_total'):,.0f} dropped by the agent",
     )
 
 

@@ -104,3 +104,4 @@ def test_a_full_backlog_is_a_burst_at_first_and_then_a_flood(count, size):
     assert not backlog.flooded(14)
     backlog.put([("t", bytes(size), False)] * 10_000, 15, 15)
     assert not backlog.flooded(15)
+    assert backlog.times_full == 2

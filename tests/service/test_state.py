@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
 
 from kpcamon_agent.core.steps import Grid
@@ -35,7 +36,18 @@ def test_state_is_written_seldom_but_before_an_alarm_shows(tmp_path, entry, monk
     )
     for message in plant.objects(plant.faulty(1500)):
         rig.send([message], then=1)
-    assert writes == [0, 1, 1]  # the alarm, and then every ten minutes
+    assert writes in ([0, 1, 1], [0, 1, 1, 1])  # the alarm, and then every ten minutes
+
+
+def test_the_routine_writes_of_a_fleet_are_spread_out(tmp_path, pump):
+    rig, frame = Rig(tmp_path, [{"model": pump.model, "topic": "fans/{asset}"}]), plant.healthy(1)
+    rig.send(message for n in range(100) for message in plant.objects(frame, f"fans/f{n}"))
+    files = []
+    for _ in range(60):
+        rig.send([], then=10)
+        files.append(len(list(rig.fleet.store.folder.iterdir())))
+    assert files[-1] == 100
+    assert max(np.diff([0, *files])) < 15
 
 
 def test_an_asset_named_by_traffic_is_remembered_for_a_month(tmp_path, pump):

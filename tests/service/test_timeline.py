@@ -386,3 +386,14 @@ def test_after_any_chaos_a_steady_stream_is_scored_again(seed):
     bench.wait(100)
     assert bench.times[-30:] == span(WALL + 1e4 + 30, 30)
     assert bench.timeline.size == 0
+
+
+def test_a_frozen_source_that_resends_its_cache_is_not_heard():
+    bench = Bench(width=4)
+    for column in range(4):
+        bench.send(OLD + column, [1.0], (column,), then=1)
+    bench.wait(5)
+    heard = bench.timeline.heard
+    for column in [0, 1, 2, 3] * 3:
+        bench.send(OLD + column, [1.0], (column,), then=3)
+    assert (bench.timeline.heard, bench.times, bench.drops) == (heard, span(OLD, 4), {"duplicate": 12})

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +68,11 @@ class Asset:
     @property
     def stale_at(self) -> float:
         return self.timeline.heard + self.entry.stale_after
+
+    def plan_save(self, now: float) -> None:
+        """Each asset has its own moment in the cycle, or a large fleet's writes would stall the loop."""
+        if self.save_at == math.inf:
+            self.save_at = now + SAVE_SECONDS - (now + zlib.crc32(self.name.encode())) % SAVE_SECONDS
 
     def move_to(self, entry: Entry, max_skew: float) -> None:
         """Go on under a reloaded config with the same model."""

@@ -8,6 +8,7 @@ from collections import deque
 from typing import NamedTuple
 
 from kpcamon_agent.service.link import Message
+from kpcamon_agent.service.throttle import Throttle
 
 MOST_BYTES = 4 << 20
 SLICE_MESSAGES, SLICE_BYTES = 2048, 256 << 10
@@ -24,10 +25,11 @@ class Batch(NamedTuple):
 class Backlog:
     def __init__(self, most: int) -> None:
         self.most = most
-        self.count = 0
+        self.count = self.times_full = 0
         self._size = 0
         self._batches: deque[Batch] = deque()
         self._full_since = math.inf
+        self._throttle = Throttle()
 
     @property
     def full(self) -> bool:
@@ -42,8 +44,10 @@ class Backlog:
         self._batches.append(Batch(messages, size, now, wall))
         self.count += len(messages)
         self._size += size
-        if self.full:
-            self._full_since = min(self._full_since, now)
+        if self.full and self._full_since == math.inf:
+            self._full_since = now
+            self.times_full += 1
+            self._throttle.say("full", "the backlog is full, so the broker may be dropping messages")
 
     def take(self) -> list[Batch]:
         """The oldest batches: enough to score efficiently, and few enough to be back at the socket soon."""

@@ -1,6 +1,7 @@
 """When each sensor's next sample is due, from the times of its latest three."""
 
 import math
+from collections.abc import Sequence
 from typing import Self
 
 import msgspec
@@ -41,6 +42,10 @@ class Cadence(msgspec.Struct):
         missing, width = self.note(0, time), len(self.last)
         self.last, self.due, self.gap = [time] * width, self.due[:1] * width, self.gap[:1] * width
         return missing
+
+    def repeats(self, time: float, columns: Sequence[int] | None) -> bool:
+        """Whether these columns' latest samples have this very time, as when a source resends its cache."""
+        return all(time == self.last[column] for column in columns or range(len(self.last)))
 
     def give_up(self, end: float, silent_since: float) -> None:
         """Stop waiting for the columns that were due by `end` and have been silent that long."""

@@ -3,7 +3,7 @@
 import math
 
 from kpcamon_agent.core.scores import STALE
-from kpcamon_agent.service.asset import SAVE_SECONDS, Asset, Entry
+from kpcamon_agent.service.asset import Asset, Entry
 from kpcamon_agent.service.backlog import Batch
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.repeats import Repeats
@@ -67,7 +67,7 @@ class Fleet:
         """Score what is whole, and let the timers run. `now` is no later than any message still unread."""
         due, self._touched = self._touched, {}
         for asset in due:
-            asset.save_at = min(asset.save_at, now + SAVE_SECONDS)
+            asset.plan_save(now)
         if now >= self.wake:
             due |= self._sweep(now)
         work = [self._release(asset, now, wall) for asset in due]

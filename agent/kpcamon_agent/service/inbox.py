@@ -88,7 +88,7 @@ class Inbox:
             key = math.nextafter(key, math.inf)
             row = step.rows.get(key)
         if row is None:
-            if step.count and key == time and self._repeats(time, columns):  # its row has been folded
+            if step.count and key == time and self.cadence.repeats(time, columns):  # its row has been folded
                 return "duplicate"
             if len(step.rows) >= ROWS_TO_FOLD:
                 self._fold(step, ROWS_KEPT)
@@ -177,7 +177,7 @@ class Inbox:
     def _late(self, time: float, columns: Sequence[int], values: Sequence[float]) -> str:
         last = self.cadence.last
         other = time == self._last_row[0] and _differ(self._last_row[1], columns, values)
-        if not other and self._repeats(time, columns):
+        if not other and self.cadence.repeats(time, columns):
             return "duplicate"
         # A redelivered sample, or one from another time, is no reason to be patient.
         worth_waiting = other or abs(self._index(time) - self._missed) <= 1
@@ -190,9 +190,6 @@ class Inbox:
                 self.allowance = min(2 * self.allowance, LONGEST_ALLOWANCE)
             self._wary_until, self._learned_at = self.released + WARY_STEPS, self.released
         return "late"
-
-    def _repeats(self, time: float, columns: Columns) -> bool:
-        return all(time == self.cadence.last[column] for column in columns or range(self._width))
 
     def _deadline(self, step: OpenStep, end: float, wall: float) -> float:
         if step.passed_at < math.inf:

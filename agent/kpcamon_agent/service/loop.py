@@ -151,6 +151,7 @@ class Agent:
             "messages_total": self._messages,
             "messages_dropped_total": dict(self._drops.counts),
             "backlog_messages": self._backlog.count,
+            "backlog_full_total": self._backlog.times_full,
             "mqtt_connected": self._link.connected,
             "mqtt_connects_total": self._earlier_connects + self._link.connects,
             "mqtt_subscriptions_refused": len(self._link.refused),

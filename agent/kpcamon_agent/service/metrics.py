@@ -44,6 +44,7 @@ OF_AGENT = {
     "messages_total": ("", "MQTT messages received and dealt with."),
     "messages_dropped_total": ("reason", "Messages, or samples from them, that were discarded."),
     "backlog_messages": ("", "Messages received and waiting to be scored."),
+    "backlog_full_total": ("", "Times that the backlog filled, at which the broker may drop messages."),
     "mqtt_connected": ("", "1 while connected to the broker and subscribed."),
     "mqtt_connects_total": ("", "Connections that the broker accepted."),
     "mqtt_subscriptions_refused": ("", "Topic filters that the broker refuses."),

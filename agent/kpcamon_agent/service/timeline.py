@@ -80,9 +80,8 @@ class Timeline:
         self, time: float | None, columns: Columns, values: Sequence[float], now: float, wall: float
     ) -> None:
         if (total := sum(values)) != total:
-            said = [
-                pair for pair in zip(columns or range(self._width), values, strict=True) if pair[1] == pair[1]
-            ]
+            pairs = zip(columns or range(self._width), values, strict=True)
+            said = [(column, value) for column, value in pairs if not math.isnan(value)]
             if not said:
                 return
             columns, values = zip(*said, strict=True)
@@ -133,9 +132,8 @@ class Timeline:
     def _cannot_place(self, time: float, now: float) -> bool:
         """Whether the latest word has a time that is too late or too early for any step."""
         inbox = self._inbox
-        return time >= inbox.newest > -math.inf and not (
-            self._index(time) > inbox.released and time <= self._horizon(now)
-        )
+        fits = self._index(time) > inbox.released and time <= self._horizon(now)
+        return time >= inbox.newest > -math.inf and not fits
 
     def _arrival(self, columns: Columns, now: float, wall: float) -> float:
         """The time of a sample that has none: the gateway's, or that of the sensors beside it that do."""
@@ -191,11 +189,11 @@ class Timeline:
     def _behind(self, time: float, columns: Columns) -> bool:
         """Whether a sample that is not the newest is out of line, rather than a little out of order."""
         inbox = self._inbox
-        return (
-            self._index(time) <= inbox.released
-            or time < inbox.cadence.last[columns[0] if columns else 0] - MANY_TIMES * self._grid.period
-            or (BEHIND in self._runs and len(self._runs[BEHIND].times) >= FEW_TIMES)
-        )
+        if BEHIND in self._runs and len(self._runs[BEHIND].times) >= FEW_TIMES:
+            return True
+        if self._index(time) <= inbox.released:
+            return not inbox.cadence.repeats(time, columns)
+        return time < inbox.cadence.last[columns[0] if columns else 0] - MANY_TIMES * self._grid.period
 
     def _refute(self, now: float) -> None:
         """The stream has moved on. Only a sample that ran ahead of it may still come into line."""
