@@ -1,12 +1,13 @@
 """Training on a Dask cluster that someone else runs."""
 
+import asyncio
 import operator
 import pkgutil
 import threading
 import time
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -125,6 +126,16 @@ class Cluster:
                 self._room.notify_all()
 
 
+async def _greet(address: str) -> None:
+    """A Client's timeout leaves out the handshake, so it would wait for ever on a port that is silent."""
+    from distributed.comm.core import connect
+    from distributed.security import Security
+
+    security = Security().get_connection_args("client")  # type: ignore[no-untyped-call]
+    link = await connect(address, timeout=CONNECT_SECONDS, **security)  # type: ignore[no-untyped-call]
+    await link.close()
+
+
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
@@ -134,18 +145,9 @@ def _connect(address: str) -> Any:
             "install kpcamon again with it, as in `pip install '.[dask]'` in a checkout"
         ) from None
     warnings.filterwarnings("ignore", "Sending large graph")
-    connected: Future[Any] = Future()
-
-    def dial() -> None:
-        try:
-            connected.set_result(Client(address, timeout=CONNECT_SECONDS, set_as_default=False))  # type: ignore[no-untyped-call]
-        except Exception as error:
-            connected.set_exception(error)
-
-    # Dask's timeout leaves out its handshake, so it waits for ever on a port that is open but silent.
-    threading.Thread(target=dial, daemon=True).start()
     try:
-        return connected.result(2 * CONNECT_SECONDS)
+        asyncio.run(asyncio.wait_for(_greet(address), CONNECT_SECONDS))
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except OSError:
         problem = f"no Dask scheduler answers at {address}"
     except (ValueError, TypeError, RuntimeError) as error:

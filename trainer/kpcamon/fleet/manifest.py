@@ -14,6 +14,8 @@ from kpcamon_agent.yamlfile import load_yaml
 
 PLACEHOLDER = "{asset}"
 MAX_NAME_BYTES = 128
+# Models get copied to other systems, so a name must suit them all. Brackets would be read as a pattern.
+_UNSAFE = re.compile(r'^(?!\w)|[. ]$|[][/\\:*?"<>|]|^(con|prn|aux|nul|com\d|lpt\d) *(\.|$)', re.IGNORECASE)
 _ADDED_UP = ("ignore", "exclude")  # as `kpcamon train` adds its options to a train.yaml's
 
 
@@ -23,12 +25,15 @@ class _Entry(Settings, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # Models get copied to other systems, so a name must suit them all.
-        plain = re.fullmatch(r"\w([\w .-]*\w)?", self.name) and len(self.name.encode()) <= MAX_NAME_BYTES
-        if not plain or re.match(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", self.name, re.IGNORECASE):
+        if (
+            not self.name.isprintable()
+            or _UNSAFE.search(self.name)
+            or len(self.name.encode()) > MAX_NAME_BYTES
+        ):
             raise InputError(
-                f"{self.name[:60]!r} cannot name a model file: use up to {MAX_NAME_BYTES} bytes of letters, "
-                "digits and _, with - . or spaces only inside, and no device name such as AUX"
+                f"{self.name[:60]!r} cannot name a model file: start it with a letter or a digit, leave out "
+                f'/ \\ : * ? " < > | [ ] and a last dot, keep to {MAX_NAME_BYTES} bytes, '
+                "and avoid the names of devices, such as AUX"
             )
 
 

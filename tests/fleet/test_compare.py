@@ -1,0 +1,158 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import kpcamon
+from kpcamon import replaying
+from kpcamon.cli import main
+from kpcamon.comparing import compare
+from kpcamon.demo.machine import START, simulate
+from kpcamon.fleet.rollout import describe_rollout
+from kpcamon.history.layout import Layout
+from kpcamon_agent.core.alarm import AlarmRule
+from kpcamon_agent.core.scores import STATES
+from tests.fleet.plant import QUICK
+
+SHAKE, POWER = "vibration_mm_s", "power_kw"
+ROW = pl.int_range(pl.len())
+HEALTHY = simulate(1500, seed=7)
+# Vibration is up in rows 300 to 499, and power in rows 1000 to 1199.
+FAULTY = HEALTHY.with_columns(
+    pl.col(SHAKE) + 0.8 * ROW.is_between(300, 499), pl.col(POWER) + 4 * ROW.is_between(1000, 1199)
+)
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder, history, later = tmp_path_factory.mktemp("models"), simulate(2000, seed=1), simulate(2000, seed=2)
+    recipes = {
+        "current": (history, {}),
+        "retrained": (later, {}),
+        "patient": (history, {"alarm": {"raise_after": AlarmRule().raise_after + 30}}),
+        "no power": (history, {"ignore": POWER}),
+        "slow": (history, {"period": "5s"}),
+        "off": (history, {"off_when": "speed_rpm < 2000"}),
+        "worn": (later.with_columns(pl.col(SHAKE) + 0.8), {}),
+        "wearing": (later.with_columns(pl.col(SHAKE) + ROW / 2000), {}),
+    }
+
+    def model(name):
+        if not (path := folder / f"{name}.onnx").exists():
+            kpcamon.train(recipes[name][0], **QUICK | {"regions": 8}, **recipes[name][1]).save(path)
+        return path
+
+    return model
+
+
+def words(models, current, new, history=FAULTY):
+    return " ".join(describe_rollout(compare(models(current), models(new), [history], Layout())).split())
+
+
+@pytest.mark.parametrize("new", ["no power", "slow", "off"])
+def test_each_side_is_what_replay_gives(models, new, monkeypatch):
+    history = FAULTY.filter(~ROW.is_between(700, 760)).with_columns(unit=(ROW >= 1040).cast(pl.Int8))
+    monkeypatch.setattr(replaying, "_CELLS", 1)  # many small parts, with alarms across their edges
+    found = compare(models("current"), models(new), [history], Layout(run="unit"))
+    for side in found.current, found.new:
+        steps = kpcamon.replay(side.model, history, run="unit").rename({"run": "unit"})
+        rows = history.select("time", pl.col("unit").cast(pl.String))
+        shown, own = (
+            rows.join_asof(steps, on="time", by="unit", strategy=strategy, check_sortedness=False)
+            for strategy in ("backward", "forward")
+        )
+        assert side.alarm.tolist() == (shown["alarm"].fill_null(0) > 0).to_list()
+        assert [STATES[state] for state in side.state] == own["state"].to_list()
+        assert [side.model.sensors[i] if i >= 0 else None for i in side.blamed] == own["top_sensor"].to_list()
+        raised = steps.select((pl.col("alarm") > pl.col("alarm").shift(fill_value=0)).over("unit").sum())
+        assert len(found.alarms(side)) == raised.item() > 0
+        assert side.steps.total() == len(steps)
+    assert found.timeline.total == len(history)  # the gap counts as one step
+
+
+def test_episodes_are_those_of_a_plain_walk_through_the_rows(models):
+    found = compare(models("current"), models("current"), [HEALTHY[:100], HEALTHY[:100]], Layout())
+    times, slack = found.timeline.times, found.timeline.slack
+    for seed in range(50):
+        found.current.alarm, found.new.alarm = np.random.default_rng(seed).random((2, 200)) < seed / 200
+        groups = []
+        for row in np.flatnonzero(found.current.alarm | found.new.alarm):
+            if (
+                not groups
+                or row // 100 != groups[-1][-1] // 100
+                or times[row] - times[groups[-1][-1]] > slack
+            ):
+                groups.append([])
+            groups[-1].append(row)
+        expected = [
+            (
+                slice(rows[0], rows[-1] + 1),
+                *(
+                    next((times[r] for r in rows if side.alarm[r]), None)
+                    for side in (found.current, found.new)
+                ),
+            )
+            for rows in groups
+        ]
+        assert list(found.episodes()) == expected
+
+
+def test_a_sound_retraining_raises_no_caution(models):
+    said = words(models, "current", "retrained")
+    assert "Both raise 2 episodes" in said
+    for caution in "misses", "wear", "blind", "larger shift", "no longer", "also needs":
+        assert caution not in said
+
+
+def test_a_later_alarm_is_timed(models):
+    assert "Both raise 2 episodes, the new model 30 s later." in words(models, "current", "patient")
+    assert "the new model 30 s earlier." in words(models, "patient", "current")
+
+
+def test_a_removed_sensor_loses_its_episode(models):
+    said = words(models, "current", "no power")
+    assert "The new model misses 1 episode" in said
+    assert f"no longer watches {POWER}" in said
+    assert "wear" not in said
+    lost = said.split("only the current model raises")[1].split("Episodes")[0]
+    assert "2026-01-01 00:16:4" in lost
+    assert POWER in lost
+    back = words(models, "no power", "current")
+    assert "The new model raises 1 episode that the current one does not" in back
+    assert f"Sensors added: {POWER}" in back
+
+
+@pytest.mark.parametrize("history", [HEALTHY, HEALTHY.with_columns(pl.col(SHAKE) + 0.8)])
+def test_wear_learned_as_normal_stands_out_whichever_model_the_history_suits(models, history):
+    said = words(models, "current", "worn", history)
+    assert float(said.split(f"expects {SHAKE} to read ")[1].split(" more")[0]) == pytest.approx(0.8, abs=0.05)
+
+
+def test_a_model_that_learned_from_a_developing_fault_is_called_less_sensitive(models):
+    assert f"needs a larger shift to raise the alarm on {SHAKE}" in words(models, "current", "wearing")
+
+
+def test_a_model_that_does_not_score_is_called_blind(models):
+    idle = HEALTHY.filter(pl.col("speed_rpm") < 2000)
+    said = words(models, "current", "off")
+    assert "The new model is blind for" in said
+    assert f"({len(idle) / len(HEALTHY):.1%}): taken as switched off" in said
+    assert "The new model cannot score any of this history" in words(models, "current", "off", idle)
+
+
+def test_rows_without_times_are_compared_as_rows_whatever_the_periods(models):
+    found = compare(models("current"), models("slow"), [FAULTY.drop("time")], Layout())
+    assert found.timeline.times.tolist() == list(range(1500))
+    said = describe_rollout(found)
+    assert "row 30" in said
+    assert f"{START:%Y} " not in said.split("The models")[0]
+
+
+def test_the_command(models, tmp_path, capsys):
+    history = tmp_path / "history.csv"
+    FAULTY.write_csv(history)
+    assert main(["compare", str(models("current")), str(models("slow")), str(history)]) == 0
+    assert "Period 1 s 5 s" in " ".join(capsys.readouterr().out.split())
+
+    FAULTY.drop(SHAKE, POWER).write_csv(history)
+    assert main(["compare", str(models("no power")), str(models("current")), str(history)]) == 2
+    assert f"with {models('current')}: {history} lacks too many" in capsys.readouterr().err
