@@ -87,6 +87,7 @@ def test_alarms_beyond_the_table_are_counted_and_the_worst_are_listed(pump, tmp_
     assert sorted(report.episodes["severity"]) == sorted(every)[-5:]
     assert f"All {len(every)} are marked in the charts; the 5 worst are listed" in report.text
     assert len(report.stretches("Alarm")) == len(every)
+    assert f"Most often to blame: {FAULT_SENSOR} (" in report.verdict
 
 
 def test_findings_do_not_depend_on_how_the_scores_are_cut(pump, tmp_path, monkeypatch):

@@ -34,6 +34,6 @@ def predicted_against_true(summary: PredictionSummary, found: Findings | None) -
         "line": {"color": INK, "width": 1, "dash": "dash"},
     }
     name = plain(summary.target)
-    data = [*(dots(*cloud, 4, 0.45) for cloud in reversed(clouds)), line]
+    data = [*(dots(which, colour, points, 4, 0.45) for which, colour, points in reversed(clouds)), line]
     views = {"": view(data, xaxis=axis(f"True {name}"), yaxis=axis(f"Predicted {name}"))}
     return Figure("accuracy", "Predicted against true", caption, views, height=440)

@@ -50,6 +50,7 @@ def control_charts(found: Findings) -> Figure:
     )
     if (stride := found.extremes[0][0].stride) > 2:
         caption += f" Of every {stride:,} steps, the highest and the lowest are drawn."
+        caption += " No stretch is too short to be marked, so many brief ones can look like one long one."
     views = {"": view(data, xaxis=_time_axis(timeline), **layout)}
     return Figure("control", "Control charts", caption, views, height=560, wide=True)
 

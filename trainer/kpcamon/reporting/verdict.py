@@ -1,6 +1,7 @@
 """What the report says first. Nothing reads as healthy unless it was watched."""
 
 import math
+from collections import Counter
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -139,6 +140,10 @@ def _alarms(found: Findings, budget: float) -> list[str]:
         mode = model.mode_names[int(one["mode"])]
         known = mode != UNKNOWN_MODE
         sentences[0] += f" It looks like “{mode}”." if known else " It is like no fault that the model knows."
+    if len(episodes) > 1:
+        first = Counter(model.sensors[int(sensor)].name for sensor in episodes["sensors"][:, 0])
+        most = listed([f"{name} ({count(number, 'alarm')})" for name, number in first.most_common()], 3)
+        sentences.append(f"Most often to blame: {most}.")
     if found.alarm_steps <= budget * found.scored_steps and worst < _SLIGHT and one["ending"] != STILL_ON:
         sentences.append(
             f"Alarms this slight and this rare can be chance: a healthy machine is allowed to be in alarm "
