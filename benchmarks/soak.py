@@ -14,7 +14,6 @@ from tests.support.broker import Broker
 
 OBJECT_ASSETS, STEPS_PER_ROUND = 47, 100
 RELOAD_EVERY, RESTART_EVERY = 5, 10  # rounds
-FIRST_ROUNDS_UNMEASURED = 20
 
 
 def rows(quick: bool) -> Iterator[Row]:
@@ -55,8 +54,9 @@ def _soak(broker: Broker, agent: Agent, rounds: int) -> Row:
         and page.value("windows_total") + warm_up == steps * (OBJECT_ASSETS + 1)
         and page.by("messages_dropped_total", "reason") == spoiled
     )
-    # Each is taken over one whole cycle of reloads and restarts.
-    settled = statistics.median(memory[FIRST_ROUNDS_UNMEASURED - RESTART_EVERY : FIRST_ROUNDS_UNMEASURED])
+    # The first tenth is warm-up. Each figure is taken over one whole cycle of reloads and restarts.
+    warm = max(rounds // 10, 2 * RESTART_EVERY)
+    settled = statistics.median(memory[warm - RESTART_EVERY : warm])
     growth = statistics.median(memory[-RESTART_EVERY:]) - settled
     return Row(
         f"Soak: {sent:,} messages, {rounds // RESTART_EVERY} broker restarts, "
