@@ -1,5 +1,6 @@
 """Faults that the user can mend, and how a command reports them."""
 
+import io
 import sys
 from collections.abc import Callable
 
@@ -13,6 +14,8 @@ class InputError(ValueError):
 
 def exit_status(program: str, command: Callable[[], int | None]) -> int:
     """Run a command; a fault that the user can mend becomes one line on stderr."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # σ, ² and sensor names, on a terminal that lacks them
     try:
         return command() or 0
     except KeyboardInterrupt:

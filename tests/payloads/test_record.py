@@ -45,12 +45,7 @@ def test_a_recording_scores_as_the_data_that_was_sent(tmp_path, broker, pump):
     assert recorded.equals(kpcamon.replay(pump.model, pump.faulty))
 
 
-APOSTROPHE = pytest.mark.xfail(strict=True, reason="the history reader keeps the apostrophe before a formula")
-
-
-@pytest.mark.parametrize(
-    ("tag", "high"), [("A1-M1", "high"), pytest.param("=A1-M1", "-high", marks=APOSTROPHE)]
-)
+@pytest.mark.parametrize(("tag", "high"), [("A1-M1", "high"), ("=A1-M1", "-high")])
 def test_a_model_trained_on_a_recording_reads_the_same_traffic(tmp_path, tag, high):
     chance, recording = np.random.default_rng(0), Recording(tmp_path, 1 << 20)
     listener = Wiretap(None).router

@@ -17,9 +17,9 @@ class AlarmRule(Part, frozen=True):
     any     a step with no window (warming up, stale, between hops)      the same
     """
 
-    raise_after: int = 3
+    raise_after: int = 4
     clear_after: int = 5
-    clear_below: float = 0.85
+    clear_below: float = 0.8
 
     def __post_init__(self) -> None:
         if min(self.raise_after, self.clear_after) < 1 or not 0 < self.clear_below <= 1:

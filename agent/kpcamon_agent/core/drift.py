@@ -16,7 +16,7 @@ LEVEL_WEIGHT, CHANGE_WEIGHT, UNREST_WEIGHT = 0.3, 0.03, 0.15
 SPIKE = 4.0
 # Creep takes in deviations up to this size, and stands at most _LEAD of level's allowances above level.
 # Both let it fall soon after a fault is mended.
-_CREEP_CAP, _LEAD = 4.0, 1.5
+_CREEP_CAP, _LEAD = 3.0, 1.5
 # A stream's state has these rows, each with an entry for every column.
 _AVERAGES, _SETTLED, _STILL, _DEVIATION = slice(0, 4), 4, 5, 6
 _VALUE, _PATH, _RECENT = slice(7, 8), slice(8, 9), slice(9, 13)
@@ -65,8 +65,8 @@ class Drift(Part, frozen=True):
     ) -> Floats:
         """Signs (T, B, 5, C) over their allowances. All inputs are (T, B, C), or broadcast to it.
 
-        A column that is not `valid` keeps its averages and shows no sign. After a `gap` they carry on,
-        but the jump across it is no change and no unrest.
+        A column that is not `valid` keeps its averages. After a `gap` they carry on, but
+        the jump across it is no change and no unrest.
         """
         memory = state.reshape(len(state), -1, self.noise.size)
         path = self._despiked(memory[:, _RECENT], carry(deviations, valid, memory[:, _DEVIATION]))
@@ -89,7 +89,7 @@ class Drift(Part, frozen=True):
 
         same = valid & (values == after(memory[:, _VALUE], values)[:-1])
         frozen[...] = streak(same & fresh, ~same, memory[:, _STILL])
-        signs *= valid[:, :, None] / self.allowances
+        signs /= self.allowances
         return signs
 
     def blame(self, signs: Floats) -> Floats:

@@ -31,7 +31,6 @@ class Model(Part, frozen=True):
     drift: Drift
     trend: Trend
     limits: tuple[float, float, float]  # in the order of STATISTICS
-    distance_limit: float  # the distance from the reference at which severity is 1
     alarm: AlarmRule
     predictor: Predictor | None = None
     modes: Modes | None = None
@@ -44,7 +43,7 @@ class Model(Part, frozen=True):
         require_shape("drift noise", self.drift.noise, columns)
         shape = columns * self.window.blocks, self.projection.n_features
         require_shape("whitening matrix", self.whitening.matrix, *shape)
-        if not min(*self.limits, self.distance_limit, self.patience) > 0:
+        if not min(*self.limits, self.patience) > 0:
             raise ValueError("limits and patience must be positive")
         if self.off and not 0 <= self.off.column < columns:
             raise ValueError("the off condition names no column")

@@ -86,18 +86,15 @@ class Monitor:
         window = live if model.window.hop == 1 else live & (filled % model.window.hop == 0)
         latest = self._project(part, values, window)
 
-        valid = usable[..., None] & ~held.lost
-        deviations = compared.deviations.reshape(shape)
-        signs = model.drift.advance(part["drift"], deviations, values, valid, held.fresh, held.gap[..., None])
+        signs = self._signs(part["drift"], held, values, compared.deviations.reshape(shape))
         drift = signs.max(axis=(2, 3))
         rate, steps_left = model.trend.advance(part["trend"], drift, live, model.limits[2])
 
         statistics = np.concatenate([latest[..., :2], drift[..., None]], axis=2)
         ratios = statistics / self._limits
         alarm = model.alarm.advance(part["alarm"], ratios, window, off, model.window.echoes)
-        # T² and SPE level off, so they only take severity up to 1; drift and distance take it on from there.
-        distance = compared.distance.reshape(drift.shape) / model.distance_limit
-        severity = np.maximum(np.maximum(ratios[..., 2], distance), np.minimum(ratios.max(axis=2), 1.0))
+        # T² and SPE level off, so they take severity only as far as 1. Drift has no ceiling.
+        severity = np.maximum(ratios[..., 2], np.minimum(ratios.max(axis=2), 1.0))
         scores = Scores(
             time=times,
             state=np.where(usable ^ live, WARMING_UP, held.state),
@@ -130,6 +127,15 @@ class Monitor:
             return values
         lost = (held.lost | ~usable[..., None]).reshape(-1, values.shape[2])
         return reference.complete(values.reshape(lost.shape), lost).reshape(values.shape)
+
+    def _signs(self, state: Floats, held: Held, values: Floats, deviations: Floats) -> Floats:
+        """While the machine is off its deviations are zero, so the run-down is forgotten by the next start."""
+        usable, off = (held.state == SCORING)[..., None], (held.state == OFF)[..., None]
+        valid, gap = (usable & ~held.lost) | off, held.gap[..., None] | off
+        signs = self.model.drift.advance(state, deviations * usable, values, valid, held.fresh & usable, gap)
+        if held.gone.any():  # the last word of a sensor that is gone can keep an alarm up, but not raise one
+            np.minimum(signs, self.model.limits[2], out=signs, where=held.gone[:, :, None])
+        return signs
 
     def _project(self, part: dict[str, Floats], values: Floats, window: Bools) -> Floats:
         """T², SPE and the leading scores (T, B, 2 + shown) of the latest window."""

@@ -10,14 +10,15 @@ from kpcamon_agent.core.kernel import chunks
 
 # Readings are cut off this many deviations from the mean, so that their squares keep some precision.
 FURTHEST = 1e6
+# How wrong one column's slope on another may be, out where the history never went.
+SLOPE_ERROR = 0.3
+_MOST_DOUBT = 10.0
 _CACHED_PATTERNS = 8
 
 
 class Comparison(NamedTuple):
     expected: Floats  # (n, C), in the columns' own units
-    spread: Floats  # (n, C): how far healthy readings lie from `expected`
-    deviations: Floats  # (n, C): (value - expected) / spread
-    distance: Floats  # (n,): Mahalanobis distance from the nearest region
+    deviations: Floats  # (n, C): value - expected, over how far healthy readings lie from expected
 
 
 class Reference(Part, frozen=True):
@@ -30,14 +31,16 @@ class Reference(Part, frozen=True):
 
     mean: Floats  # (C,)
     scale: Floats  # (C,)
+    low: Floats  # (C,): the training range
+    high: Floats
     weights: Floats  # (R,)
     centres: Floats  # (R, C)
     covariances: Floats  # (R, C, C)
 
     def __post_init__(self) -> None:
         regions, columns = self.weights.size, self.mean.size
-        require_shape("mean", self.mean, columns)
-        require_shape("scale", self.scale, columns)
+        for name in "mean", "scale", "low", "high":
+            require_shape(name, getattr(self, name), columns)
         require_shape("weights", self.weights, regions)
         require_shape("centres", self.centres, regions, columns)
         require_shape("covariances", self.covariances, regions, columns, columns)
@@ -54,6 +57,17 @@ class Reference(Part, frozen=True):
         return self.mean - FURTHEST * self.scale, self.mean + FURTHEST * self.scale
 
     @cached_property
+    def spread(self) -> Floats:
+        """How far each column usually lies from its expected value, in its own unit."""
+        return np.sqrt(self.regions.usual_variances) * self.scale
+
+    @cached_property
+    def _whole_spread(self) -> Floats:
+        variances = np.diagonal(self.covariances, axis1=1, axis2=2) + np.square(self.centres)
+        spread: Floats = np.sqrt(self.weights @ variances) * self.scale
+        return spread
+
+    @cached_property
     def _without(self) -> dict[bytes, tuple["Regions", Floats]]:
         return {}
 
@@ -61,11 +75,26 @@ class Reference(Part, frozen=True):
         """Set rows (n, C) against the reference. Each column is judged by the others alone."""
         scaled = (values - self.mean) / self.scale
         parts = [self.regions.leave_one_out(scaled[rows]) for rows in chunks(len(scaled), self.centres.size)]
-        residual, spread, squared = (
-            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        residual, spread = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        expected = values - residual * self.scale
+        guessed_beyond, read_beyond = self._beyond(expected), self._beyond(values)
+
+        # Beyond the training range the expected value is an extrapolation, and so less sure. If the reading
+        # is out there too, the whole machine is, and all are. The cap keeps a huge fault looking huge.
+        unsure = np.abs(guessed_beyond) / self.scale
+        abroad = np.minimum(unsure, np.abs(read_beyond) / self.scale).max(axis=1, keepdims=True)
+        doubt = np.minimum(1 + SLOPE_ERROR * (unsure / spread + abroad / 2), _MOST_DOUBT)
+        deviations = residual / (spread * doubt)
+
+        # Columns that go wrong together explain each other, but they leave their range.
+        straying = read_beyond / self._whole_spread
+        strays = np.abs(straying) > np.abs(deviations)
+        return Comparison(
+            np.where(strays, values - read_beyond, expected), np.where(strays, straying, deviations)
         )
-        distance = np.sqrt(np.abs(squared))
-        return Comparison(values - residual * self.scale, spread * self.scale, residual / spread, distance)
+
+    def _beyond(self, values: Floats) -> Floats:
+        return values - np.minimum(np.maximum(values, self.low), self.high)
 
     def complete(self, values: Floats, lost: Bools) -> Floats:
         """Rows (n, C) with each lost column replaced by its mean given the rest."""
@@ -76,7 +105,7 @@ class Reference(Part, frozen=True):
         for rows in rows_by_pattern.values():
             absent = lost[rows[0]]
             known, links = self._marginal(absent)
-            pull, _, evidence = known.measure(((values[rows] - self.mean) / self.scale)[:, ~absent])
+            pull, evidence = known.measure(((values[rows] - self.mean) / self.scale)[:, ~absent])
             guesses = self.centres[:, absent] + np.einsum("nrc,rca->nra", pull, links)
             estimate = (softmax(evidence)[..., None] * guesses).sum(axis=1)
             values[np.ix_(rows, absent)] += estimate * self.scale[absent]
@@ -104,37 +133,45 @@ class Regions:
         self.log_weights = np.log(weights) - np.linalg.slogdet(covariances)[1] / 2
         self.variances = 1 / np.diagonal(precisions, axis1=1, axis2=2)  # of a column, given the others
         self.log_spreads = np.log(self.variances) / 2
-        self.usual_variances = np.exp(weights @ np.log(self.variances))
+        order = self.variances.argsort(axis=0)  # for the weighted median over the regions
+        middle = (weights[order].cumsum(axis=0) < 0.5).sum(axis=0, keepdims=True)
+        self.usual_variances = np.take_along_axis(np.sort(self.variances, axis=0), middle, axis=0)[0]
 
-    def measure(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
-        """For each region: precision·(row - centre), the squared distance, and the log density."""
+    def measure(self, rows: Floats) -> tuple[Floats, Floats]:
+        """For each region: precision·(row - centre), and the logarithm of its weighted density."""
         pull = (rows @ self.precisions).reshape(len(rows), *self.centres.shape)
         pull -= self.offsets
-        squared = np.vecdot(pull, rows[:, None] - self.centres)
-        return pull, squared, self.log_weights - squared / 2
+        return pull, self.log_weights - np.vecdot(pull, rows[:, None] - self.centres) / 2
 
-    def leave_one_out(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each column less its mean given the others, its spread given them, and the squared distance."""
-        pull, squared, evidence = self.measure(rows)
+    def leave_one_out(self, rows: Floats) -> tuple[Floats, Floats]:
+        """Each column less its mean given the others, and its spread given them."""
+        pull, evidence = self.measure(rows)
         residuals = pull * self.variances
         if len(self.centres) == 1:
-            return residuals[:, 0], np.sqrt(self.variances).repeat(len(rows), axis=0), squared[:, 0]
-        # The density of the other columns is the joint density over this column's conditional one.
-        pull *= residuals / 2
-        pull += evidence[..., None] + self.log_spreads
-        shares = softmax(pull)
-        residual = np.einsum("nrc,nrc->nc", shares, residuals)
-        residuals -= residual[:, None]
-        variance = np.einsum("nrc,nrc->nc", shares, self.variances + residuals * residuals)
-        # Where the others say less about a column than they usually do, its deviation counts for less,
-        # down to half. Wind speed at rated power is such a case: it is then the load, not a symptom.
-        variance *= np.minimum(np.maximum(variance / self.usual_variances, 1.0), 4.0)
-        return residual, np.sqrt(variance), squared.min(axis=1)
+            residual, variance = residuals[:, 0], self.variances.repeat(len(rows), axis=0)
+        else:
+            # The density of the others, which is the joint one over this column's own, picks the region.
+            # Where they fit several, as on a loop, the nearest one is meant.
+            own = np.multiply(pull, residuals, out=pull)
+            shares = softmax(own / 2 + evidence[..., None] + self.log_spreads, doubt=np.square(own + 25))
+            residual = _mean(shares, residuals)
+            residuals -= residual[:, None]
+            variance = _mean(shares, self.variances + residuals * residuals)
+            # Where the others say less about a column than they usually do, its deviation counts for less,
+            # down to half. Wind speed at rated power is such a case: it is then the load, not a symptom.
+            variance *= np.minimum(np.maximum(variance / self.usual_variances, 1.0), 4.0)
+        return residual, np.sqrt(variance)
 
 
-def softmax(evidence: Floats) -> Floats:
-    """Shares of the regions, which lie along the second axis."""
-    shares = evidence - evidence.max(axis=1, keepdims=True)
-    np.exp(np.maximum(shares, -100.0, out=shares), out=shares)  # the floor keeps slow denormals out
+def _mean(shares: Floats, values: Floats) -> Floats:
+    mean: Floats = np.einsum("nrc,nrc->nc", shares, values)
+    return mean
+
+
+def softmax(evidence: Floats, doubt: Floats | float = 1.0) -> Floats:
+    """Shares of the regions, which lie along the second axis, in proportion to exp(evidence) / doubt."""
+    shares: Floats = evidence - evidence.max(axis=1, keepdims=True)
+    np.exp(np.maximum(shares, -200.0, out=shares), out=shares)  # the floor keeps slow denormals out
+    shares /= doubt
     shares /= shares.sum(axis=1, keepdims=True)
     return shares

@@ -1,6 +1,7 @@
 """What a sensor is, and how one reading becomes numbers, alike in a file and on the wire."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -30,10 +31,10 @@ def to_number(value: object) -> float:
 
 
 def to_state(value: object) -> str:
-    """The one spelling of a state: letter case, outer blanks and `2` against `2.0` make no difference."""
+    """The one spelling of a state: letter case, outer blanks, a full stop and `2.0` for `2` do not count."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return str(value).strip().casefold()
+    return unicodedata.normalize("NFKC", str(value)).strip().casefold().removesuffix(".")
 
 
 class Sensor(Part, frozen=True):

@@ -87,6 +87,7 @@ def _stops(steps: Steps, found: Survey) -> str | None:
     )
     names = [column for sensor in found.sensors for column in sensor.columns]
     clear *= np.isin(names, _names(found))  # not a state's or a waveform's column
+    clear *= steps.values.min(axis=0) > -0.05 * running  # nor one that swings about zero
     if not clear.any():
         return None
     column = int(clear.argmax())

@@ -11,13 +11,14 @@ from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.drift import CHANGE, CREEP, FROZEN, LEVEL, LEVEL_WEIGHT, SIGNS, UNREST, Drift
 from kpcamon_agent.core.trend import SPANS, Trend
 
-WEIGHTS = (LEVEL_WEIGHT, 0.1, 0.03, 0.01)
+WEIGHTS = (0.01, 0.04, 0.15)
 # An average's healthy spread can be measured only if the history holds its span this many times.
 REPEATS = 30
-# A slower average must have this much more of the made-up shifts over the limit to win.
-CLEAR_GAIN = 0.01
+# A long memory also bridges the spells in which a fault does not show, such as low load. So a faster
+# average must have this much more of the made-up shifts over the limit to win.
+CLEAR_GAIN = 0.05
 # However long the average, a shift of about one deviation is no reason to call anyone out.
-LEAST_ALLOWANCE = 0.3
+LEAST_SHIFT = 1.5
 # Change and unrest back up level, and have heavier tails than it, so they get more room.
 MARGIN = 3.0
 # Steps that make one independent look at an average's spread.
@@ -44,8 +45,8 @@ class Calibrated(NamedTuple):
 def choose_smoothing(
     steps: Steps, found: Deviations, pinned: float | None, budget: float
 ) -> tuple[Calibrated, list[tuple[float, float]]]:
-    """A slower average may find smaller shifts. Lasting ones, added to held-out deviations, show if it does."""
-    weights = [pinned] if pinned else [WEIGHTS[0], *(w for w in WEIGHTS[1:] if w * len(steps) >= REPEATS)]
+    """Creep's weight: the one that best finds lasting shifts, added to the held-out deviations."""
+    weights = [pinned] if pinned else [w for w in WEIGHTS if w * len(steps) >= REPEATS] or [WEIGHTS[-1]]
     watched = np.flatnonzero(found.watched)
     columns = watched[np.arange(len(_SHIFTS)) * max(1, len(watched) // len(_SHIFTS)) % len(watched)]
     some = steps.where(np.arange(len(steps)) < _TRIAL_STEPS).of_columns(columns)
@@ -56,7 +57,7 @@ def choose_smoothing(
         drift, limit, _ = calibrated = calibrate_drift(steps, found, weight, budget)
         signs = _signs(Drift(weight, drift.noise[columns], drift.allowances[:, columns]), some, shifted)
         options.append(calibrated)
-        trials.append((weight, float((signs.max(axis=1) > limit).mean())))
+        trials.append((weight, float((signs[len(signs) // 3 :].max(axis=1) > limit).mean())))
         if trials[-1][1] > trials[best][1] + CLEAR_GAIN:
             best = len(trials) - 1
     return options[best], trials
@@ -80,7 +81,7 @@ def calibrate_drift(steps: Steps, found: Deviations, weight: float, budget: floa
     looks = len(steps) / STRETCH * np.sqrt([1.0, weight / LEVEL_WEIGHT])
     limit, creep_limit = (-stdtrit(looks, window_chance(budget) / columns)).tolist()
     spreads = np.sqrt(_mean_square(averages, seen[:, None]))
-    allowances[:CHANGE] = np.maximum(np.sqrt(spreads[:CHANGE] ** 2 + found.room), LEAST_ALLOWANCE)
+    allowances[:CHANGE] = np.maximum(np.sqrt(spreads[:CHANGE] ** 2 + found.room), LEAST_SHIFT / limit)
     allowances[CREEP] *= creep_limit / limit
     allowances[CHANGE] = MARGIN * np.maximum(spreads[CHANGE], noise / 2)
     allowances[UNREST] = MARGIN * np.maximum(spreads[UNREST], noise / 8)

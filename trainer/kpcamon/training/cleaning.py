@@ -6,7 +6,8 @@ import numpy as np
 from scipy.ndimage import find_objects, label, uniform_filter1d
 
 from kpcamon.training.folds import time_folds
-from kpcamon.training.regions import Recipe, choose_recipe
+from kpcamon.training.recipes import choose_recipe
+from kpcamon.training.regions import Recipe
 from kpcamon_agent.core.arrays import Bools, Floats
 
 # In units of the 90th percentile of a deviation's size. For normal noise these are 5.8 and 2.5 sigma.
@@ -73,7 +74,7 @@ def _oddness(series: Floats) -> Floats:
 
 def _sorted_out(odd: Floats, alone: Floats) -> Cleaning:
     worst = odd.max(axis=1)
-    clearly = FAR * (1 + 200 / len(odd))  # a short history says little about its own usual excursions
+    clearly = FAR * (1 + 300 / len(odd))  # a short history says little about its own usual excursions
     spikes, episodes = np.zeros(len(odd), dtype=bool), []
     for column in np.unique(odd[worst > FAR].argmax(axis=1)).tolist():
         far = (odd[:, column] > FAR) & (odd[:, column] >= worst)

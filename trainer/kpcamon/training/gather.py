@@ -17,6 +17,7 @@ from kpcamon_agent.errors import InputError
 
 # A longer history is sampled in blocks spread over all of it, so time and memory stop growing here.
 MOST_STEPS, MOST_CELLS, BLOCKS = 200_000, 5_000_000, 400
+TARGET_BLOCKS = 20  # longer ones, since a predictor averages over hundreds of steps
 
 
 @dataclass
@@ -83,7 +84,8 @@ def gather(
     excluded = [_span(text, settings.timezone) for text in settings.exclude]
     most = min(MOST_STEPS, max(MOST_CELLS // len(found.columns), 5000))
     stride = max(1.0, found.steps / most)
-    whole_runs = settings.target and len(history.runs) >= 20 * stride
+    whole_runs = settings.target and len(history.runs) >= 5 * stride
+    block_steps = most // (TARGET_BLOCKS if settings.target else BLOCKS)
     parts, counts, seen, faulty, run, was_kept = [], Counts(), 0, 0, -1, False
     for chunk in stepped(history, found.grid, 16384):
         if chunk.run != run:
@@ -102,7 +104,7 @@ def gather(
         counts.stale += int((wanted & ~usable & ~stopped).sum())
 
         labels = np.full(count, "", dtype=object) if chunk.labels is None else _faults(chunk.labels)
-        block = np.full(count, run) if whole_runs else (seen + np.arange(count)) // (most // BLOCKS)
+        block = np.full(count, run) if whole_runs else (seen + np.arange(count)) // block_steps
         kept = usable & ((block % stride < 1) | ((labels != "") & (faulty < most)))
         target = np.full(count, np.nan) if chunk.target is None else chunk.target
         first = held.gap[:, 0]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from kpcamon.diagnosis.clusters import cluster_modes
 from kpcamon.diagnosis.countdown import healthy_rows
@@ -56,4 +57,7 @@ def fit_heads(
             heads.modes = heads.modes.renamed(settings.mode_names)
         except ValueError as error:
             raise InputError(f"mode_names: {error}") from None
+    if heads.mode_summary:
+        named = [replace(m, name=settings.mode_names.get(m.name, m.name)) for m in heads.mode_summary.modes]
+        heads.mode_summary = replace(heads.mode_summary, modes=named)
     return heads

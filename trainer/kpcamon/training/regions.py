@@ -1,8 +1,9 @@
-"""Fit the healthy reference, and choose how many operating regions it needs."""
+"""Fit the healthy reference: a mixture of Gaussians, by expectation-maximisation."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import logsumexp
 
 from kpcamon.kpca.width import sample
 from kpcamon.training.folds import FOLDS, time_folds
@@ -10,14 +11,11 @@ from kpcamon.training.gather import Steps
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.reference import Reference, Regions, softmax
 
-SHRINKAGES = (0.001, 0.01, 0.1, 0.5)
-MOST_REGIONS = 32
-MOST_NUMBERS = 60_000  # in the covariances of several regions, which keeps the model small
 # No relation is trusted to less than this share of a column's variance.
 LEAST_VARIANCE = 1e-5
 # A column that never moved is taken to have this deviation, as a share of its value.
 CONSTANT_TOLERANCE = 1e-3
-_FIT_CELLS, _ROUNDS = 150_000, 20
+_FIT_CELLS, _ROUNDS = 300_000, 20
 
 
 @dataclass(frozen=True)
@@ -27,25 +25,20 @@ class Recipe:
     seed: int
     regions: int = 1
     shrinkage: float = 0.01
+    telling: Floats | float = 1.0  # each column's weight when regions are seeded
 
     def fit(self, values: Floats) -> Reference:
         mean, scale = values.mean(axis=0), values.std(axis=0)
         constant = is_constant(values)
         scale[constant] = CONSTANT_TOLERANCE * np.where(mean == 0, 1.0, np.abs(mean))[constant]
-        most = min(10_000, 2 * _FIT_CELLS // len(mean)) if self.regions > 1 else 50_000
+        most = min(10_000, _FIT_CELLS // len(mean)) if self.regions > 1 else 50_000
         scaled = (sample(values, most, self.seed) - mean) / scale
         floor = np.where(constant, 1.0, LEAST_VARIANCE + _resolution(scaled) ** 2 / 12)
-        shares = _seeded_shares(scaled, self.regions, np.random.default_rng(self.seed))
+        shares = _seeded_shares(scaled * self.telling, self.regions, np.random.default_rng(self.seed))
         mixture = _maximise(scaled, shares, self.shrinkage, floor)
         for _ in range(_ROUNDS if self.regions > 1 else 0):
-            mixture = _maximise(scaled, softmax(Regions(*mixture).measure(scaled)[2]), self.shrinkage, floor)
-        return Reference(mean, scale, *mixture)
-
-
-def with_room(reference: Reference, room: Floats) -> Reference:
-    """The reference with further variance for each column, given in the column's own unit."""
-    covariances = reference.covariances + np.diag(room / reference.scale**2)
-    return Reference(reference.mean, reference.scale, reference.weights, reference.centres, covariances)
+            mixture = _maximise(scaled, softmax(Regions(*mixture).measure(scaled)[1]), self.shrinkage, floor)
+        return Reference(mean, scale, values.min(axis=0), values.max(axis=0), *mixture)
 
 
 def is_constant(values: Floats) -> Bools:
@@ -66,70 +59,21 @@ def completed(steps: Steps, recipe: Recipe) -> Floats:
     return values
 
 
-def choose_recipe(values: Floats, seed: int, regions: int | None) -> Recipe:
-    """More regions must earn their place, by predicting held-out columns clearly better.
-
-    The blocks held out are long, or regions would win by using a slow sensor as a clock.
-    """
-    folds = time_folds(len(values), blocks=FOLDS)
-    most = max(min(6000, _FIT_CELLS // values.shape[1]), 10 * values.shape[1])
-    trials = [
-        (sample(values[train], most, seed), sample(values[test], most // 4, seed))
-        for train, test in folds[::2]
-    ]
-    recipe = max(
-        (Recipe(seed, 1, shrinkage) for shrinkage in SHRINKAGES), key=lambda r: _likelihood(r, trials)
-    )
-    if regions:
-        return replace(recipe, regions=regions)
-    columns = values.shape[1]
-    limit = min(MOST_REGIONS, len(trials[0][0]) // max(40, 3 * columns), MOST_NUMBERS // columns**2)
-    best, count = _error(recipe, trials), 2
-    while count <= min(limit, 4 * recipe.regions):
-        error = _error(replace(recipe, regions=count), trials)
-        if error < best - (0.03 if recipe.regions == 1 else 0.005) * np.sqrt(columns):
-            best, recipe = error, replace(recipe, regions=count)
-        count *= 2
-    return recipe
-
-
-def _likelihood(recipe: Recipe, trials: list[tuple[Floats, Floats]]) -> float:
-    total = 0.0
-    for train, test in trials:
-        reference = recipe.fit(train)
-        total += float(np.median(reference.regions.measure((test - reference.mean) / reference.scale)[2]))
-    return total
-
-
-def _error(recipe: Recipe, trials: list[tuple[Floats, Floats]]) -> float:
-    """Over the columns, the sum of the logarithms of their held-out errors."""
-    errors = np.concatenate(
-        [np.abs(test - recipe.fit(train).compare(test).expected) for train, test in trials]
-    )
-    errors = np.minimum(errors, np.quantile(errors, 0.98, axis=0)).mean(axis=0)
-    return float(
-        np.log(errors + 0.003 * trials[0][0].std(axis=0) + 1e-9 * np.abs(trials[0][0][0]) + 1e-30).sum()
-    )
-
-
-def _resolution(scaled: Floats) -> Floats:
-    """The step between a column's values, where it has many repeats. Regions must not form on those steps."""
-    jumps = np.diff(np.sort(scaled[:: 1 + len(scaled) // 2000], axis=0), axis=0)
-    smallest = np.where(jumps > 0, jumps, np.inf).min(axis=0, initial=np.inf)
-    several = (jumps > 0).sum(axis=0) > 1  # two values are two states, not a coarse reading
-    return np.where(several, smallest, 0.0)
+def _resolution(values: Floats) -> Floats:
+    """The least step between a column's values, which is next to nothing unless its readings are coarse."""
+    jumps = np.diff(np.sort(values[:: 1 + len(values) // 2000], axis=0), axis=0)
+    return np.where(jumps.any(axis=0), np.where(jumps > 0, jumps, np.inf).min(axis=0, initial=np.inf), 0.0)
 
 
 def _seeded_shares(scaled: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Rows dealt to the nearest of `count` seeds, drawn far apart as in k-means++ so that rare modes get one."""
-    distances = [np.square(scaled - scaled[rng.integers(len(scaled))]).sum(axis=1)]
-    nearest = distances[0]
-    while len(distances) < count and nearest.sum() > 0:
-        distances.append(
-            np.square(scaled - scaled[rng.choice(len(scaled), p=nearest / nearest.sum())]).sum(axis=1)
-        )
-        nearest = np.minimum(nearest, distances[-1])
-    return np.eye(len(distances))[np.argmin(distances, axis=0)]
+    """Rows dealt to the nearest of `count` seeds, drawn further apart than in k-means++ to find rare modes."""
+    distances, chances = [], np.ones(len(scaled))
+    while len(distances) < count and chances.any():
+        seed = scaled[rng.choice(len(scaled), p=chances / chances.sum())]
+        distances.append(np.square(scaled - seed).sum(axis=1))
+        chances = np.minimum(chances if len(distances) > 1 else np.inf, distances[-1] ** 2)
+    shares: Floats = np.eye(len(distances))[np.argmin(distances, axis=0)]
+    return shares
 
 
 def _maximise(

@@ -46,6 +46,7 @@ class Summary(msgspec.Struct, kw_only=True):
     spikes: int
     set_aside: list[SetAside]
     trials: list[Trial]
+    label: str | None  # the column that named the faults
     judged_by_labels: bool
     smoothing_trials: list[tuple[float, float]]  # weight, and the share of faulty steps in alarm
     approximation_error: float

@@ -1,7 +1,6 @@
 """Training, from an open history to a model."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,36 +10,22 @@ from kpcamon.history.reader import History
 from kpcamon.kpca.fit import approximation_error
 from kpcamon.kpca.width import diagnose, sample
 from kpcamon.training import advice
-from kpcamon.training.allowances import Deviations, choose_smoothing, fit_trend, smallest_shifts
+from kpcamon.training.allowances import choose_smoothing, fit_trend, smallest_shifts
 from kpcamon.training.cleaning import Cleaning, clean
-from kpcamon.training.folds import Fold, time_folds
-from kpcamon.training.gather import Steps, gather, off_condition
+from kpcamon.training.folds import time_folds
+from kpcamon.training.gather import gather, off_condition
 from kpcamon.training.heads import fit_heads, healthy_steps
-from kpcamon.training.limits import alarms, joint_limits, tail_limit, window_chance
-from kpcamon.training.regions import Recipe, choose_recipe, completed, is_constant, with_room
+from kpcamon.training.healthy import fit_reference
+from kpcamon.training.limits import alarms, joint_limits
+from kpcamon.training.regions import Recipe, completed, is_constant
 from kpcamon.training.search import Search
 from kpcamon.training.settings import Settings
 from kpcamon.training.summary import Sensitivity, SetAside, Summary
 from kpcamon.training.survey import survey
-from kpcamon.training.wander import room_for_each, wanderings
-from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.model import Model
-from kpcamon_agent.core.reference import Reference
 from kpcamon_agent.core.windows import Window
 
 WEEK = 7 * 86400
-
-
-class Healthy(NamedTuple):
-    """The reference, and how held-out steps stand against it."""
-
-    reference: Reference
-    deviations: Deviations
-    distances: Floats  # (n,)
-    spread: Floats  # (C,): a column's usual spread given the others, its room included
-    error: Floats  # (C,): and its usual held-out error
-    room: Floats
-    slow: Bools
 
 
 def fit_model(history: History, settings: Settings, name: str, progress: Callable[[str], None]) -> Model:
@@ -69,12 +54,9 @@ def fit_model(history: History, settings: Settings, name: str, progress: Callabl
     least_window = settings.window or Window(1 + (settings.lags or 0))
     advice.require_windows(name, steps, least_window)
     folds = time_folds(len(steps), least_gap=max(3, least_window.length))
-    healthy = _fit_reference(steps, folds, watched, settings)
-    offsets = wanderings(
-        healthy.reference, steps.values, healthy.room, watched, np.random.default_rng(settings.seed)
-    )
+    healthy = fit_reference(steps.values, folds, watched, settings)
     faulty = usable.where(usable.labels != "")
-    search = Search(steps, offsets, healthy.error, watched, folds, settings, faulty)
+    search = Search(steps, healthy.offsets, healthy.spread, watched, folds, settings, faulty)
     candidate, trials = search.run(progress)
 
     progress("Setting the limits from held-out steps")
@@ -93,7 +75,7 @@ def fit_model(history: History, settings: Settings, name: str, progress: Callabl
 
     rows = final.fitted.whitening(sample(final.features, 2000, settings.seed))
     notes += advice.notes(unclean, steps, found, settings, diagnose(final.fitted.projection.kernel, rows))
-    shifts = smallest_shifts(drift) * healthy.spread
+    shifts = smallest_shifts(drift) * healthy.reference.spread
     constant = is_constant(steps.values)
     summary = Summary(
         quality=replace(history.quality, dropped=[*history.quality.dropped, *found.dropped]),
@@ -111,6 +93,7 @@ def fit_model(history: History, settings: Settings, name: str, progress: Callabl
             for span, column, _ in cleaning.episodes
         ],
         trials=trials,
+        label=settings.label,
         judged_by_labels=bool(len(faulty)),
         smoothing_trials=smoothing_trials,
         approximation_error=approximation_error(final.fitted.projection, rows),
@@ -130,7 +113,7 @@ def fit_model(history: History, settings: Settings, name: str, progress: Callabl
         modes=heads.mode_summary,
     )
     firsts = np.cumsum([0, *(len(sensor.columns) for sensor in found.sensors)])
-    lows, highs = steps.values.min(axis=0).tolist(), steps.values.max(axis=0).tolist()
+    lows, highs = healthy.reference.low.tolist(), healthy.reference.high.tolist()
     return Model(
         sensors=tuple(
             replace(s, low=lows[i], high=highs[i]) for s, i in zip(found.sensors, firsts, strict=False)
@@ -145,33 +128,8 @@ def fit_model(history: History, settings: Settings, name: str, progress: Callabl
         drift=drift.drift,
         trend=fit_trend(drift),
         limits=limits,
-        distance_limit=float(
-            tail_limit(healthy.distances, window_chance(budget)) + np.sqrt(healthy.slow.sum()) * 3
-        ),
         alarm=settings.alarm,
         predictor=heads.predictor,
         modes=heads.modes,
         summary=msgspec.to_builtins(summary),
-    )
-
-
-def _fit_reference(steps: Steps, folds: list[Fold], watched: Bools, settings: Settings) -> Healthy:
-    values = steps.values
-    # A counter is an input of the predictor alone: with this much room it explains nothing and shows nothing.
-    boundless = 1e12 * values.var(axis=0) * ~watched
-    recipe = choose_recipe(values[:, watched], settings.seed, settings.regions)
-    bare = with_room(recipe.fit(values), boundless)
-    room, share = room_for_each(bare, values)
-    room *= watched
-    deviations, distances, spread, error = np.empty_like(values), np.empty(len(values)), [], []
-    for train, test in folds:
-        compared = with_room(recipe.fit(values[train]), room + boundless).compare(values[test])
-        deviations[test], distances[test] = compared.deviations, compared.distance
-        spread.append(np.mean(compared.spread**-2.0, axis=0))
-        error.append(np.median(np.abs(values[test] - compared.expected), axis=0))
-    precision = np.mean(spread, axis=0)
-    found = Deviations(deviations, np.minimum(room * precision, 1.0), watched)
-    slow = (share > 0.5) & watched
-    return Healthy(
-        with_room(bare, room), found, distances, precision**-0.5, 1.5 * np.mean(error, axis=0), room, slow
     )

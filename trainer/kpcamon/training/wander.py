@@ -1,54 +1,81 @@
 """Room for what moves so slowly that the history has seen little of its range."""
 
+from typing import NamedTuple
+
 import numpy as np
+from msgspec.structs import replace
 from scipy.fft import dct
 
-from kpcamon.training.regions import with_room
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
-from kpcamon_agent.core.reference import Reference
+from kpcamon_agent.core.reference import SLOPE_ERROR, Reference
 
-# Variation is slow if the history holds fewer than about this many half-cycles of it. A load that drives
-# many columns is meant to vary, so only its very slowest part counts.
-SLOW, SLOW_LOAD = 50, 3
+# Variation is slow if the history holds fewer than about SLOW half-cycles of it, and any slow part may grow
+# to SOME times its size. Both hold up to SHORT steps, and fall as the history grows longer.
+SLOW, SOME, SHORT = 50, 2.0, 500
+# However long the history, this few half-cycles are slow. A load is meant to vary, so for it fewer are.
+ALWAYS_SLOW, SLOW_LOAD = 8, 3
 # A series that is all slow cannot be told from a random walk, which in a few hundred times the history
 # strays this many times as far. The factor falls off steeply with the slow share.
 MUCH, POWER = 20.0, 5
-# In a history of up to SHORT steps any slow part may grow to SOME times its size; in a longer one, less.
-SOME, SHORT = 2.0, 500
+# A walk has more than this much of its slow part in the very slowest cycles. Less, and it has levelled off.
+WALK_SLOWEST = 0.6
 
 
-def room_for_each(reference: Reference, values: Floats) -> tuple[Floats, Floats]:
-    """Variance to add to each column, and the slow share of the part that the others do not explain.
+class Room(NamedTuple):
+    """Variances to allow beyond those of the history, each (C,) and in the column's own unit."""
 
-    It takes two rounds: two unrelated slow sensors seem to explain each other until both have room.
+    own: Floats  # for a column that wanders alone
+    leading: Floats  # for a load or a season, which takes other columns along with it
+
+    def given_to(self, reference: Reference) -> Reference:
+        own, swings = np.diag(self.own / reference.scale**2), self._swings(reference)
+        return replace(reference, covariances=reference.covariances + own + swings.swapaxes(1, 2) @ swings)
+
+    def wanderings(self, reference: Reference, rows: int, rng: np.random.Generator) -> Floats:
+        """Offsets (rows, C) such as a longer history might have shown, for the kernel to learn from."""
+        swings = np.tensordot(reference.weights, self._swings(reference), 1) * reference.scale
+        scatter = np.sqrt(self.own + SLOPE_ERROR**2 * np.square(swings).sum(axis=0))
+        offsets: Floats = rng.standard_normal((rows, len(scatter))) * scatter
+        return offsets + rng.standard_normal((rows, len(swings))) @ swings
+
+    def _swings(self, reference: Reference) -> Floats:
+        """For each region and load (R, loads, C): how far every scaled column goes when that load swings."""
+        loads = np.flatnonzero(self.leading)
+        slopes = reference.covariances[:, loads] / reference.covariances[:, loads, loads][..., None]
+        swings: Floats = (
+            slopes * (np.sqrt(self.leading[loads] / len(loads)) / reference.scale[loads])[:, None]
+        )
+        return swings
+
+
+def find_room(reference: Reference, values: Floats, watched: Bools) -> tuple[Room, Bools]:
+    """The room, and which columns are so slow that the history has not shown their range.
+
+    A column's own room comes from the part of it that the others do not explain. That takes two rounds:
+    two unrelated slow sensors seem to explain each other until both have room.
     """
-    room, share, paces = np.zeros(values.shape[1]), np.zeros(values.shape[1]), _paces(values)
-    some = SOME * min(1.0, SHORT / len(values))
+    shortness, paces = min(1.0, SHORT / len(values)), _paces(values)
+    # A counter is an input of the predictor alone. With this much room it explains nothing and shows nothing.
+    own, walks = 1e12 * reference.scale**2 * ~watched, np.zeros(len(watched))
     for _ in range(2):
-        residuals = values - with_room(reference, room).compare(values).expected
-        for pace in np.unique(paces).tolist():
-            alike = paces == pace
-            variance, share[alike] = _slow_part(residuals[::pace, alike], SLOW)
-            room[alike] = variance * (some**2 + MUCH**2 * share[alike] ** POWER)
-    return room, share
+        residuals = values - Room(own, np.zeros_like(own)).given_to(reference).compare(values).expected
+        for pace in np.unique(paces[watched]).tolist():
+            alike = watched & (paces == pace)
+            own[alike], walks[alike] = _own_room(residuals[::pace, alike], shortness)
+    variance, load_share = _slow_part(values, SLOW_LOAD)
+    leading = np.maximum(variance * MUCH**2 * load_share**POWER - own, 0.0) * (load_share > 0.5)
+    return Room(own, leading), walks > 0.1
 
 
-def wanderings(
-    reference: Reference, values: Floats, room: Floats, watched: Bools, rng: np.random.Generator
-) -> Floats:
-    """An offset for each row, such as a longer history might have shown. The kernel learns from both.
-
-    Besides each column's own room, the columns may wander together, as under a barely covered load.
-    """
-    scaled = (values - reference.mean) / reference.scale * watched
-    axes = np.linalg.eigh(scaled.T @ scaled)[1][:, ::-1][:, :8]
-    variance, share = _slow_part(scaled @ axes, SLOW_LOAD)
-    together = rng.standard_normal((len(values), len(share))) * MUCH * np.sqrt(variance * share**POWER)
-    offsets: Floats = rng.standard_normal(values.shape) * np.sqrt(room) + together @ axes.T * reference.scale
-    return offsets
+def _own_room(residuals: Floats, shortness: float) -> tuple[Floats, Floats]:
+    """Each column's room, and how far it passes for a random walk, from 0 to 1."""
+    variance, share = _slow_part(residuals, max(SLOW * shortness**2, ALWAYS_SLOW))
+    slowest = _slow_part(residuals, ALWAYS_SLOW)[0] / (variance + 1e-300)
+    walks = share**POWER * np.minimum(slowest / WALK_SLOWEST, 1.0) ** 8
+    return variance * ((SOME * shortness) ** 2 + MUCH**2 * walks), walks
 
 
-def _slow_part(series: Floats, half_cycles: int) -> tuple[Floats, Floats]:
+def _slow_part(series: Floats, half_cycles: float) -> tuple[Floats, Floats]:
     """Each column's variance in its slowest cosines, beyond what noise puts there, and its share of all."""
     power = np.square(dct(series, axis=0, norm="ortho")[1:]) / len(series)
     slow = 1 / (1 + (np.arange(1, len(series)) / min(half_cycles, len(series) / 8)) ** 2)

@@ -1,0 +1,33 @@
+"""The healthy reference with its room to wander, and how held-out steps stand against it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kpcamon.training.allowances import Deviations
+from kpcamon.training.folds import Fold
+from kpcamon.training.recipes import choose_recipe
+from kpcamon.training.settings import Settings
+from kpcamon.training.wander import find_room
+from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.reference import Reference
+
+
+class Healthy(NamedTuple):
+    reference: Reference
+    deviations: Deviations
+    spread: Floats  # (C,): of each column given the others, before it has room
+    offsets: Floats  # (n, C): wanderings, for the kernel to learn from
+    slow: Bools
+
+
+def fit_reference(values: Floats, folds: list[Fold], watched: Bools, settings: Settings) -> Healthy:
+    recipe = choose_recipe(values * watched, settings.seed, settings.regions)
+    bare = recipe.fit(values)
+    room, slow = find_room(bare, values, watched)
+    reference, series = room.given_to(bare), np.empty_like(values)
+    for train, test in folds:
+        series[test] = room.given_to(recipe.fit(values[train])).compare(values[test]).deviations
+    offsets = room.wanderings(bare, len(values), np.random.default_rng(settings.seed))
+    deviations = Deviations(series, room.own / reference.spread**2, watched)
+    return Healthy(reference, deviations, bare.spread, offsets, slow)
