@@ -90,7 +90,7 @@ def train(
     chosen, sources = settings_from(config, settings), as_sources(history)
     progress("Reading the history")
     opened = open_history(sources, chosen)
-    # The products here are small, so more threads only spin, and they would make the bits depend on the machine.
+    # The products here are small, so more threads only spin, and would tie the bits to the machine.
     with threadpool_limits(1, "blas"):
         return TrainedModel(serialise(fit_model(opened, chosen, name_of(sources), progress)))
 

@@ -61,15 +61,15 @@ def _trials(summary: Summary) -> list[str]:
     for trial in summary.trials:
         whitened = "yes" if trial.whiten else "no"
         lines.append(
-            f"{trial.width:>19g}  {whitened:>8}  {trial.window:>6}  {trial.components:>10}  {trial.found:>12.1%}"
+            f"{trial.width:>19g}{whitened:>10}{trial.window:>8}{trial.components:>12}{trial.found:>14.1%}"
             + "  chosen" * trial.chosen
         )
     faults = "labelled faults" if summary.judged_by_labels else "small faults put into held-out steps"
     lines.append(
-        f"The winner finds most of the {faults} at equal false alarms; a near tie goes to the one above."
+        f"The winner finds most of the {faults} at equal false alarms; a near tie goes to the plainer one, and a longer window must find 10 points more, since it delays alarms."
     )
     weights = ", ".join(f"{weight:g} found {found:.0%}" for weight, found in summary.smoothing_trials)
-    return [*lines, f"Smoothing weights, on small shifts: {weights}"]
+    return [*lines, f"Smoothing weights, on lasting shifts (a near tie goes to the slowest): {weights}"]
 
 
 def _learned(model: Model, summary: Summary) -> list[str]:
@@ -124,8 +124,8 @@ def _cautions(summary: Summary) -> list[str]:
     lines = []
     if slow := [each.column for each in summary.sensitivities if each.slow]:
         lines.append(
-            f"The history is too short to show the range of these slow sensors: {listed(slow)}. They get wide "
-            "limits, and are watched for sudden change. A longer history tightens them."
+            f"The history is too short to show the range of these slow sensors: {listed(slow)}. They get "
+            "wide limits, and are watched for sudden change. A longer history tightens them."
         )
     if constant := [
         each.column for each in summary.sensitivities if each.constant and "unseen" not in each.column

@@ -28,7 +28,7 @@ def open_for(model: Model, sources: Sequence[Any], layout: Layout) -> History:
     history = open_history(sources, replace(layout, period=model.grid.period), model.sensors)
     if len(history.absent) > most_lost(len(model.sensors)):
         raise InputError(
-            f"{name_of(sources)} lacks too many of the model's sensors to be scored ({listed(history.absent)}): "
+            f"{name_of(sources)} lacks too many of the model's sensors ({listed(history.absent)}): "
             "export them too, under the same names"
         )
     return history
@@ -113,5 +113,7 @@ class Totals:
         blamed = listed(
             [f"{name} ({count / self.in_alarm:.0%})" for name, count in self.blamed.most_common(3)]
         )
-        alarms = f"Alarms: {self.alarms:,}, over {self.in_alarm / self.steps:.1%} of the steps; most to blame: {blamed}"
+        alarms = (
+            f"Alarms: {self.alarms:,}, over {self.in_alarm / self.steps:.1%} of the steps; blamed: {blamed}"
+        )
         return f"{self.steps:,} steps: {states}\n{alarms if self.alarms else 'No alarm'}"

@@ -1,6 +1,7 @@
 """A history's rows → the model's steps, for training and for replay alike."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,7 @@ def stepped(history: History, grid: Grid, rows: int) -> Iterator[Chunk]:
         if open_step is not None and open_step.run != chunk.run:
             yield _merged(open_step, grid)
         elif open_step is not None:
-            parts = zip(open_step[1:], chunk[1:], strict=True)
-            chunk = Chunk(chunk.run, *(b if b is None else np.concatenate([a, b]) for a, b in parts))
+            chunk = _joined(open_step, chunk)
         # The last step may go on in the next chunk.
         index = grid.index(chunk.times)
         whole = int(np.searchsorted(index, index[-1]))
@@ -28,7 +28,14 @@ def stepped(history: History, grid: Grid, rows: int) -> Iterator[Chunk]:
 
 
 def part(chunk: Chunk, rows: slice | np.ndarray) -> Chunk:
-    return Chunk(chunk.run, *(array if array is None else array[rows] for array in chunk[1:]))  # type: ignore[arg-type]
+    arrays: list[Any] = [array if array is None else array[rows] for array in chunk[1:]]
+    return Chunk(chunk.run, *arrays)
+
+
+def _joined(first: Chunk, second: Chunk) -> Chunk:
+    pairs = zip(first[1:], second[1:], strict=True)
+    arrays: list[Any] = [b if b is None else np.concatenate([a, b]) for a, b in pairs]
+    return Chunk(first.run, *arrays)
 
 
 def _merged(chunk: Chunk, grid: Grid) -> Chunk:

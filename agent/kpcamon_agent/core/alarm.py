@@ -36,6 +36,6 @@ class AlarmRule(Part, frozen=True):
         """
         over, calm = window[..., None] & (ratios > 1), window & (ratios.max(axis=2) < self.clear_below)
         runs = streak(over, (window | off)[..., None] ^ over, state[:, 2:])
-        raised = (runs >= self.raise_after + echoes).any(axis=2)
+        raised = (runs - echoes).max(axis=2) >= self.raise_after
         cleared = streak(calm, window ^ calm, state[:, 1]) >= self.clear_after
         return carry(raised.astype(np.float64), raised | cleared | off, state[:, 0]) > 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from kpcamon_agent.core.arrays import Bools, Floats, Ints, Part
 from kpcamon_agent.core.scores import OFF, SCORING, STALE, WARMING_UP
-from kpcamon_agent.core.sensors import BAD, Sensor
+from kpcamon_agent.core.sensors import BAD, Sensor, first_columns
 from kpcamon_agent.core.streaks import carry
 
 
@@ -52,7 +52,7 @@ class Holding:
         holds: Mapping[str, float] | None = None,
     ) -> None:
         widths = [len(sensor.columns) for sensor in sensors]
-        self.first_columns = np.cumsum([0, *widths[:-1]])
+        self.first_columns = first_columns(sensors)
         self.holds = np.repeat([(holds or {}).get(sensor.name, sensor.hold) for sensor in sensors], widths)
         self.bridges = np.maximum(self.holds, patience)
         self.patience, self.off, self.most_lost = patience, off, most_lost(len(sensors))

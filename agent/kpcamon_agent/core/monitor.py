@@ -129,7 +129,7 @@ class Monitor:
         return reference.complete(values.reshape(lost.shape), lost).reshape(values.shape)
 
     def _signs(self, state: Floats, held: Held, values: Floats, deviations: Floats) -> Floats:
-        """While the machine is off its deviations are zero, so the run-down is forgotten by the next start."""
+        """While the machine is off its deviations are zero, so the next start forgets the run-down."""
         usable, off = (held.state == SCORING)[..., None], (held.state == OFF)[..., None]
         valid, gap = (usable & ~held.lost) | off, held.gap[..., None] | off
         signs = self.model.drift.advance(state, deviations * usable, values, valid, held.fresh & usable, gap)

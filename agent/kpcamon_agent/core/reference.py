@@ -59,7 +59,8 @@ class Reference(Part, frozen=True):
     @cached_property
     def spread(self) -> Floats:
         """How far each column usually lies from its expected value, in its own unit."""
-        return np.sqrt(self.regions.usual_variances) * self.scale
+        spread: Floats = np.sqrt(self.regions.usual_variances) * self.scale
+        return spread
 
     @cached_property
     def _whole_spread(self) -> Floats:

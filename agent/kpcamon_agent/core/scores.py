@@ -23,7 +23,7 @@ class Blame(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Scores:
-    """Arrays whose first two axes are (T, B). Numbers are finite where `state` is SCORING, and void elsewhere.
+    """Arrays whose first two axes are (T, B). Numbers are finite while SCORING, and void elsewhere.
 
     `alarm`, `state`, `time` and `window` hold everywhere: going stale is not a recovery.
     """

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Part
+from kpcamon_agent.core.arrays import Ints, Part
 from kpcamon_agent.core.waveform import MAX_SAMPLES, MIN_SAMPLES, Waveform
 
 # A column is NaN where nothing was said, and the last value may hold. It is BAD where the source said
@@ -79,3 +79,8 @@ class Sensor(Part, frozen=True):
         if not fits or not np.abs(samples).max() <= LARGEST:
             return [BAD] * len(self.columns)
         return waveform.features(samples)
+
+
+def first_columns(sensors: Sequence[Sensor]) -> Ints:
+    """Where each sensor's columns start, among those of all."""
+    return np.cumsum([0, *(len(sensor.columns) for sensor in sensors)])[:-1]

@@ -21,7 +21,7 @@ def carry(values: Floats, fresh: Bools, last: Floats) -> Floats:
 
 
 def streak(counted: Bools, broken: Bools, count: Floats) -> Floats:
-    """How many steps were `counted`, from the last that was `broken` on. A step that is neither is skipped."""
+    """How many steps were `counted`, from the last that was `broken` on. One that is neither is skipped."""
     if len(counted) == 1:
         total = np.where(broken, 0.0, count) + counted
     else:

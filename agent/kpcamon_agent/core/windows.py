@@ -37,7 +37,8 @@ class Window(Part, frozen=True):
     @cached_property
     def echoes(self) -> Ints:
         """For T², SPE and drift: how many further windows a step is in. Drift does not use windows."""
-        return np.array([1, 1, 0]) * ((self.length - 1) // self.hop)
+        further = (self.length - 1) // self.hop
+        return np.array([further, further, 0])
 
     def rows(self, windows: Floats) -> Floats:
         """Windows (n, length, C), newest step first, to features (n, blocks·C), one block after another."""

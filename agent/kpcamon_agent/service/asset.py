@@ -148,8 +148,8 @@ class Asset:
 
 
 def _blame(scores: Scores, step: int, stream: int) -> str:
-    readings = [
-        f"{blame.column} reads {blame.value:.5g}, expected {blame.expected:.5g} ({blame.ratio:.0%})"
-        for blame in scores.blamed(step, stream)
-    ]
-    return "; ".join([*readings, f"severity {scores.severity[step, stream]:.3g}"])
+    """Only the first sensor's expected value is given: those of the rest were worked out from its reading."""
+    worst, *others = scores.blamed(step, stream)
+    reading = f"{worst.column} reads {worst.value:.5g}, expected {worst.expected:.5g} ({worst.ratio:.0%})"
+    shares = (f"{blame.column} ({blame.ratio:.0%})" for blame in others)
+    return "; ".join([reading, *shares, f"severity {scores.severity[step, stream]:.3g}"])

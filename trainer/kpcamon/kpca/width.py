@@ -1,16 +1,18 @@
 """The RBF kernel's width σ: where to start, and what a bad one looks like."""
 
 import math
+from typing import TypeVar
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.arrays import Floats, Ints
 from kpcamon_agent.core.kernel import Kernel, middle
 
 SAMPLE_ROWS = 500
+Rows = TypeVar("Rows", Floats, Ints)
 
 
-def sample(x: Floats, rows: int, seed: int) -> Floats:
+def sample(x: Rows, rows: int, seed: int) -> Rows:
     """Up to `rows` of the rows, drawn at random."""
     return x if len(x) <= rows else x[np.random.default_rng(seed).choice(len(x), rows, replace=False)]
 

@@ -41,7 +41,8 @@ def require_steps(name: str, steps: int, counts: Counts, period: float) -> None:
     raise InputError(
         f"{name} has too little history: {steps} healthy steps of {duration(period)}"
         f"{f' (besides {why})' if why else ''}. Training needs at least {FEWEST_STEPS} rows "
-        f"({duration(FEWEST_STEPS * period)}), and {ENOUGH_STEPS} or more to be reliable: export a longer stretch"
+        f"({duration(FEWEST_STEPS * period)}), and {ENOUGH_STEPS} or more to be reliable: "
+        "export a longer stretch"
     )
 
 
@@ -54,7 +55,7 @@ def require_movement(name: str, steps: Steps, watched: Bools) -> None:
 
 def require_windows(name: str, steps: Steps, window: Window) -> None:
     whole = steps.depth >= window.length - 1
-    folds = time_folds(len(steps), least_gap=max(3, window.length))
+    folds = time_folds(len(steps), window=window.length)
     if min(min((whole & train).sum() // 10, (whole & test).sum()) for train, test in folds) < 1:
         raise InputError(
             f"{name} has too little history for windows of {window.length} steps, which need about "
@@ -92,6 +93,6 @@ def _stops(steps: Steps, found: Survey) -> str | None:
         return None
     column = int(clear.argmax())
     return (
-        f"{names[column]} is near zero for {clear[column]:.1%} of the time. If the machine is off then, retrain "
-        f"with --off-when '{names[column]} < {0.1 * running[column]:.2g}', so that stops are never scored."
+        f"{names[column]} is near zero for {clear[column]:.1%} of the time. If the machine is off then, "
+        f"retrain with --off-when '{names[column]} < {0.1 * running[column]:.2g}', so that stops are never scored."
     )

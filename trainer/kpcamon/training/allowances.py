@@ -102,7 +102,7 @@ def smallest_shifts(calibrated: Calibrated) -> Floats:
 
 
 def fit_trend(calibrated: Calibrated) -> Trend:
-    """A rise is steady once it is four times what healthy drift shows, and would reach the limit in 50 spans."""
+    """A steady rise is four times what healthy drift shows, and would reach the limit in 50 spans."""
     drift = np.minimum(calibrated.held_out, calibrated.limit)[:, None]
     blank = Trend(float(drift.mean()), np.zeros(len(SPANS)))
     lags = blank.lines(blank.start()[None], drift, np.ones(drift.shape, dtype=bool))[1][:, 0]

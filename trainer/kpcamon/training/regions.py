@@ -1,12 +1,10 @@
 """Fit the healthy reference: a mixture of Gaussians, by expectation-maximisation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
 
 from kpcamon.kpca.width import sample
-from kpcamon.training.folds import FOLDS, time_folds
 from kpcamon.training.gather import Steps
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.reference import Reference, Regions, softmax
@@ -66,8 +64,9 @@ def _resolution(values: Floats) -> Floats:
 
 
 def _seeded_shares(scaled: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Rows dealt to the nearest of `count` seeds, drawn further apart than in k-means++ to find rare modes."""
-    distances, chances = [], np.ones(len(scaled))
+    """Rows dealt to the nearest of `count` seeds, drawn further apart than k-means++, for rare modes."""
+    distances: list[Floats] = []
+    chances = np.ones(len(scaled))
     while len(distances) < count and chances.any():
         seed = scaled[rng.choice(len(scaled), p=chances / chances.sum())]
         distances.append(np.square(scaled - seed).sum(axis=1))

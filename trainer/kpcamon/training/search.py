@@ -121,7 +121,9 @@ class Search:
         """Labelled windows, or held-out ones in which one column is biased, off in gain, stuck or noisy."""
         rng = np.random.default_rng([self.settings.seed, seed])
         if len(labelled := np.flatnonzero(self.faulty.depth >= window.length - 1)):
-            return self.faulty.values[rng.choice(labelled, _FAULTS)[:, None] - np.arange(window.length)]
+            return np.take(
+                self.faulty.values, rng.choice(labelled, (_FAULTS, 1)) - np.arange(window.length), 0
+            )
         windows = self._windows(window, ends[(rng.random(_FAULTS) * len(ends)).astype(int)])
         rows, column = np.arange(_FAULTS), rng.choice(np.flatnonzero(self.watched), _FAULTS)
         reading = windows[rows, :, column]

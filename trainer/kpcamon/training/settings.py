@@ -66,6 +66,10 @@ class Settings(Layout, kw_only=True, forbid_unknown_fields=True):
     regressor: Literal["ridge", "pls", "svr"] | None = None
     mode_names: dict[str, str] = msgspec.field(default_factory=dict)
 
+    @property
+    def least_window(self) -> Window:
+        return self.window or Window(1 + (self.lags or 0))
+
     def __post_init__(self) -> None:
         for one, other in ("width", "sigma"), ("lags", "window"):
             if getattr(self, one) is not None and getattr(self, other) is not None:

@@ -9,7 +9,7 @@ from kpcamon.history.quality import Dropped
 from kpcamon.history.reader import History
 from kpcamon.training.settings import Settings
 from kpcamon_agent.core.arrays import Floats, Ints
-from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.core.sensors import Sensor, first_columns
 from kpcamon_agent.core.steps import Grid
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.yamlfile import near_miss
@@ -42,8 +42,8 @@ class _Tally:
             times, values = times[good], values[good]
         change = np.diff(values)
         self.samples += len(times)
-        self.rises += np.count_nonzero(change > 0)
-        self.falls += np.count_nonzero(change < 0)
+        self.rises += int(np.count_nonzero(change > 0))
+        self.falls += int(np.count_nonzero(change < 0))
         self.intervals.append(np.diff(times)[:: 1 + len(times) // _INTERVALS_PER_CHUNK].copy())
 
     def interval(self, quantile: float) -> float:
@@ -57,10 +57,10 @@ class _Tally:
 
 
 def survey(history: History, settings: Settings) -> Survey:
-    starts = np.cumsum([0, *(len(sensor.columns) for sensor in history.sensors)])
+    starts = first_columns(history.sensors)
     tallies = [_Tally() for _ in history.sensors]
     for chunk in history.chunks():
-        for tally, values in zip(tallies, np.ascontiguousarray(chunk.values.T[starts[:-1]]), strict=True):
+        for tally, values in zip(tallies, np.ascontiguousarray(chunk.values.T[starts]), strict=True):
             tally.add(chunk.times, values)
 
     grid = _grid(history, tallies, settings.period)
@@ -72,7 +72,7 @@ def survey(history: History, settings: Settings) -> Survey:
 
     holds = {find_sensor(name, history.sensors, "hold").name: hold for name, hold in settings.hold.items()}
     result = Survey(grid, patience, steps, (), np.empty(0, dtype=np.int64), [], [])
-    for sensor, tally, start in zip(history.sensors, tallies, starts, strict=False):
+    for sensor, tally, start in zip(history.sensors, tallies, starts, strict=True):
         pace = tally.interval(0.5) / grid.period
         # A sensor that reports in most steps is better estimated than held when it misses one.
         hold = 2.5 * tally.interval(0.99) if pace > 1.5 * usual_gap else 0.0
