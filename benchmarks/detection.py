@@ -110,9 +110,7 @@ def targets(ours: Commands) -> Iterator[Row]:
 
 
 def side_by_side(detectors: dict[str, Detector]) -> None:
-    print(
-        "| Detector | TEP FAR / FDR | SKAB F1 / FAR | IMS FAR / first alarm | Wind FAR / FDR at 0.70 / at 0.85 |"
-    )
+    print("| Detector | TEP FAR / FDR | SKAB F1 / FAR | IMS FAR / first alarm | Wind FAR / FDR |")
     print("|---|---|---|---|---|")
     for name, detector in detectors.items():
         cells = (
@@ -128,12 +126,10 @@ def elsewhere(ours: Commands) -> None:
     """Other splits, and simulated machines from a seed that no setting was chosen on."""
     print("| Case | FAR | FDR |\n|---|---|---|")
     far, lower, low = protocols.wind(ours, learned=10, judged=9)
-    print(f"| Wind, trained on October and judged on September | {far:.1%} | {lower:.0%} / {low:.0%} |")
+    print(f"| Wind, from October to September | {far:.1%} | {lower:.0%} / {low:.0%} |")
     score = ours(tep("d00_te"))
     found = np.mean([score(tep(f"d{fault:02}"))["alarm"][20:].mean() for fault in protocols.TEP_FAULTS])
-    print(
-        f"| TEP, trained on `d00_te` and judged on `dNN` | {score(tep('d00'))['alarm'].mean():.1%} | {found:.0%} |"
-    )
+    print(f"| TEP, from `d00_te` to `dNN` | {score(tep('d00'))['alarm'].mean():.1%} | {found:.0%} |")
     for machine in MACHINES:
         case = machine(np.random.default_rng(2027))
         score = ours(case.history)

@@ -1,10 +1,7 @@
 """The report on a long history: its size, time and memory, and whether every alarm is in it."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,32 +10,17 @@ import numpy as np
 import polars as pl
 
 import kpcamon
-from benchmarks.table import Row, main
+from benchmarks.table import Row, command, main
 from kpcamon.demo.machine import FAULT_SENSOR, simulate
 
 MOST_BYTES = 15e6
 
 
-def command(*arguments: object) -> tuple[float, float]:
-    """The CPU seconds and peak MiB of a `kpcamon` command.
-
-    A child's peak starts at its parent's size, so a small process stands between this one and it.
-    """
-    script = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
-        "used = resource.getrusage(resource.RUSAGE_CHILDREN); "
-        "print(used.ru_utime + used.ru_stime, used.ru_maxrss)"
-    )
-    line = [sys.executable, "-c", script, sys.executable, "-m", "kpcamon", *map(str, arguments)]
-    seconds, kibibytes = subprocess.check_output(line, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}).split()
-    return float(seconds), float(kibibytes) / 1024
-
-
 def measure(folder: Path, name: str, history: pl.DataFrame) -> Iterator[Row]:
     model, file, report, scores = (folder / each for each in ("m.onnx", "h.parquet", "r.html", "s.csv"))
     history.write_parquet(file)
-    seconds, peak = command("report", model, file, "-o", report)
-    replay_seconds, replay_peak = command("replay", model, file, "-o", scores)
+    seconds, _, peak = command("report", model, file, "-o", report)
+    replay_seconds, _, replay_peak = command("replay", model, file, "-o", scores)
     alarm = pl.scan_csv(scores).select("alarm").collect()["alarm"].to_numpy()
     raised = int((np.diff(alarm, prepend=0) > 0).sum())
     data = json.loads(re.findall(r'type="application/json">(.*?)</script>', report.read_text("utf-8"))[0])

@@ -2,6 +2,8 @@
 
 import argparse
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -23,6 +25,27 @@ def cpu_seconds(work: Callable[[], object], repeats: int = 5) -> float:
         work()
         taken.append(time.process_time() - start)
     return statistics.median(taken)
+
+
+class Cost(NamedTuple):
+    cpu: float  # seconds
+    wall: float
+    peak: float  # MiB
+
+
+def command(*arguments: object) -> Cost:
+    """What a `kpcamon` command costs.
+
+    A child's peak starts at its parent's size, so a small process stands between this one and it.
+    """
+    script = (
+        "import resource, subprocess, sys, time; start = time.monotonic(); "
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL); "
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN); "
+        "print(used.ru_utime + used.ru_stime, time.monotonic() - start, used.ru_maxrss / 1024)"
+    )
+    line = [sys.executable, "-c", script, sys.executable, "-m", "kpcamon", *map(str, arguments)]
+    return Cost(*map(float, subprocess.check_output(line).split()))
 
 
 def show(rows: Iterable[Row]) -> None:

@@ -19,7 +19,7 @@ assets:
     files: [history/mill.parquet, history/lab/**/mill-*.xlsx]
     period: 1 min
     off_when: motor_kw < 5
-    false_alarm_budget: 0.1%
+    false_alarm_budget: 0.02%
 
   # null goes back to the trainer's default.
   - name: chiller

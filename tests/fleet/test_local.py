@@ -118,7 +118,7 @@ def test_force_and_another_version_train_all(plant, instant, monkeypatch):
 def test_moving_the_folder_or_spelling_out_a_default_changes_nothing(plant, instant, tmp_path_factory):
     plant.write("a")
     plant.run()
-    plant.write("a", extra="    false_alarm_budget: 0.5%")
+    plant.write("a", extra="    false_alarm_budget: 0.1%")
     plant.history("a").touch()
     moved = plant.folder.rename(tmp_path_factory.mktemp("other") / "moved")
     plant.manifest, plant.models = moved / "fleet.yaml", moved / "models"

@@ -21,7 +21,7 @@ def test_the_shipped_example_means_what_its_comments_say():
     one, two, mill, chiller = load_manifest(Path(__file__).parents[2] / "configs/fleet.yaml")
     assert one.patterns == ["history/pump-1/*.csv"]
     assert two.settings.exclude == ["2026-08-03..2026-08-16", "2026-03-02..2026-03-09"]
-    assert (mill.settings.period, mill.settings.false_alarm_budget) == (60, 0.001)
+    assert (mill.settings.period, mill.settings.false_alarm_budget) == (60, 0.0002)
     assert (mill.settings.timezone, chiller.settings.timezone) == ("Europe/Berlin", "UTC")
 
 

@@ -66,7 +66,8 @@ def _trials(summary: Summary) -> list[str]:
         )
     faults = "labelled faults" if summary.judged_by_labels else "small faults put into held-out steps"
     lines.append(
-        f"The winner finds most of the {faults} at equal false alarms; a near tie goes to the plainer one, and a longer window must find 10 points more, since it delays alarms."
+        f"The winner finds most of the {faults} at equal false alarms. A near tie goes to the plainer one, "
+        "and a longer window must find 10 points more, since it delays alarms."
     )
     weights = ", ".join(f"{weight:g} found {found:.0%}" for weight, found in summary.smoothing_trials)
     return [*lines, f"Smoothing weights, on lasting shifts (a near tie goes to the slowest): {weights}"]

@@ -2,17 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, BinaryIO
 
 import numpy as np
 import polars as pl
 from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
 
 from kpcamon.history.layout import Layout
 from kpcamon.history.reader import Chunk, History, open_history
 from kpcamon.stepping import part, stepped
 from kpcamon.wording import listed, name_of
-from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.holding import most_lost
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
@@ -20,7 +21,8 @@ from kpcamon_agent.core.scores import SCORING, STATES, STATISTICS, Scores
 from kpcamon_agent.errors import InputError
 
 _CELLS = 50_000  # scored at once: small enough to stay in cache
-_ROWS = 65_536  # in one table
+_ROWS = 65_536  # read at once
+_PARTS = 32  # in one table
 
 
 def open_for(model: Model, sources: Sequence[Any], layout: Layout) -> History:
@@ -38,51 +40,61 @@ def scored(model: Model, history: History) -> Iterator[tuple[Chunk, Scores]]:
     """Steps and their scores, a part at a time. Each run starts afresh."""
     monitor, run, size = Monitor(model), -1, max(64, _CELLS // len(model.columns))
     slot = monitor.open()
-    for chunk in stepped(history, model.grid, _ROWS):
-        if chunk.run != run:
-            monitor.close(slot)
-            run, slot = chunk.run, monitor.open()
-        for start in range(0, len(chunk.times), size):
-            steps = part(chunk, slice(start, start + size))
-            yield steps, monitor.advance(np.array([slot]), steps.times[:, None], steps.values[:, None])
+    # The products are small, so further BLAS threads would only spin.
+    with threadpool_limits(1, "blas"):
+        for chunk in stepped(history, model.grid, _ROWS):
+            if chunk.run != run:
+                monitor.close(slot)
+                run, slot = chunk.run, monitor.open()
+            for start in range(0, len(chunk.times), size):
+                steps = part(chunk, slice(start, start + size))
+                yield steps, monitor.advance(np.array([slot]), steps.times[:, None], steps.values[:, None])
 
 
 def tables(model: Model, history: History, run_column: bool) -> Iterator[pl.DataFrame]:
     """The rows of scores.csv."""
-    for chunk, scores in scored(model, history):
-        rows = table(model, scores)
-        yield rows.with_columns(run=pl.lit(history.runs[chunk.run].name)) if run_column else rows
+    parts = (_numbers(model, scores, chunk.run) for chunk, scores in scored(model, history))
+    words = {
+        "state": STATES,
+        "top_sensor": [sensor for sensor, _ in model.columns],
+        "mode": model.mode_names,
+        "run": [run.name for run in history.runs],
+    }
+    while some := list(islice(parts, _PARTS)):
+        rows = pl.DataFrame(
+            {name: np.concatenate([each[name] for each in some]) for name in some[0]}, nan_to_null=True
+        )
+        rows = rows.with_columns(
+            pl.col("time").cast(pl.Datetime("us", "UTC")),
+            *(
+                pl.Series(name, words[name]).gather(rows[name].cast(pl.Int64))
+                for name in words
+                if name in rows
+            ),
+        )
+        yield rows if run_column else rows.drop("run")
 
 
-def table(model: Model, scores: Scores) -> pl.DataFrame:
-    """One stream's scores. A number is null unless the step was scored."""
-    scoring = scores.state[:, 0] == SCORING
-
-    def number(values: Floats) -> pl.Series:
-        return pl.Series(np.where(scoring, values, np.nan), nan_to_null=True)
-
-    def word(words: list[str], index: np.ndarray) -> pl.Series:
-        return pl.Series([*words, None], dtype=pl.String).gather(np.where(scoring, index, len(words)))
-
-    columns = {
-        "time": pl.Series(np.rint(scores.time[:, 0] * 1e6).astype(np.int64)).cast(pl.Datetime("us", "UTC")),
-        "state": pl.Series(STATES).gather(scores.state[:, 0]),
+def _numbers(model: Model, scores: Scores, run: int) -> dict[str, np.ndarray]:
+    """One stream's columns, with an index for each word. What is not scored is NaN."""
+    count, void = len(scores.time), np.where(scores.state[:, 0] == SCORING, 0.0, np.nan)
+    columns: dict[str, np.ndarray] = {
+        "time": np.rint(scores.time[:, 0] * 1e6).astype(np.int64),
+        "state": scores.state[:, 0],
     }
     for index, statistic in enumerate(STATISTICS):
-        columns[statistic] = number(scores.statistics[:, 0, index])
-        columns[f"{statistic}_limit"] = pl.Series(np.full(len(scoring), model.limits[index]))
-    columns["alarm"] = pl.Series(scores.alarm[:, 0].astype(np.int64))
-    columns["top_sensor"] = word([sensor for sensor, _ in model.columns], scores.blame[:, 0].argmax(axis=1))
+        columns[statistic] = scores.statistics[:, 0, index] + void
+        columns[f"{statistic}_limit"] = np.full(count, model.limits[index])
+    columns["alarm"] = scores.alarm[:, 0].astype(np.int64)
+    columns["top_sensor"] = scores.blame[:, 0].argmax(axis=1) + void
     if scores.prediction is not None:
         for index, name in enumerate(("prediction", "prediction_low", "prediction_high")):
-            columns[name] = number(scores.prediction[:, 0, index])
+            columns[name] = scores.prediction[:, 0, index] + void
     if scores.mode is not None:
-        columns["mode"] = word(list(model.mode_names), scores.mode[:, 0])
-    columns["severity"] = number(scores.severity[:, 0])
-    columns["drift_rate"] = number(scores.drift_rate[:, 0])
-    columns["time_to_limit"] = number(scores.time_to_limit[:, 0])
-    columns["sensors_lost"] = pl.Series(scores.estimated[:, 0].sum(axis=1))
-    return pl.DataFrame(columns)
+        columns["mode"] = scores.mode[:, 0] + void
+    for name in "severity", "drift_rate", "time_to_limit":
+        columns[name] = getattr(scores, name)[:, 0] + void
+    return columns | {"sensors_lost": scores.estimated[:, 0].sum(axis=1), "run": np.full(count, run)}
 
 
 def write_csv(rows: pl.DataFrame, file: BinaryIO, header: bool) -> None:

@@ -9,9 +9,8 @@ import numpy as np
 
 from kpcamon_agent.core.arrays import Bools, Floats, Ints, Part, require_shape
 from kpcamon_agent.core.kernel import chunks
-from kpcamon_agent.core.prediction import running_weights
 from kpcamon_agent.core.scores import UNKNOWN_MODE
-from kpcamon_agent.core.smoothing import smooth
+from kpcamon_agent.core.smoothing import running_weights, smooth
 from kpcamon_agent.core.streaks import after, carry, streak
 
 NORMAL_MODE = "normal"

@@ -6,7 +6,7 @@ import numpy as np
 
 from kpcamon_agent.core.arrays import Bools, Floats, Part, require_shape
 from kpcamon_agent.core.kernel import Kernel, KernelBasis, chunks
-from kpcamon_agent.core.smoothing import smooth
+from kpcamon_agent.core.smoothing import running_weights, smooth
 
 
 class Averages(Part, frozen=True):
@@ -110,14 +110,3 @@ class Predictor(Part, frozen=True):
             fitted = self._basis(z) @ self.weights + z @ self.slopes + self.intercept
             estimate[steps] = fitted.reshape(features.shape[:2])
         return self.interval.around(estimate, age)
-
-
-def running_weights(live: Bools, count: Floats, spans: Floats) -> tuple[Floats, Floats]:
-    """Each step's count of live steps (T, B, 1), and its weight in an average over each span.
-
-    An average is a plain mean until it has seen a whole span, so it owes nothing to a starting value.
-    `count` (B,) is updated in place.
-    """
-    counts = (count + live.cumsum(axis=0))[..., None]
-    count += live.sum(axis=0)
-    return counts, live[..., None] / np.minimum(counts.clip(1), spans)

@@ -7,6 +7,7 @@ import numpy as np
 
 from kpcamon_agent.core.arrays import Bools, Floats, Part, require_shape
 from kpcamon_agent.core.kernel import chunks
+from kpcamon_agent.core.regions import Regions, softmax
 
 # Readings are cut off this many deviations from the mean, so that their squares keep some precision.
 FURTHEST = 1e6
@@ -49,7 +50,7 @@ class Reference(Part, frozen=True):
         np.linalg.cholesky(self.covariances)  # its error is a ValueError
 
     @cached_property
-    def regions(self) -> "Regions":
+    def regions(self) -> Regions:
         return Regions(self.weights, self.centres, self.covariances)
 
     @cached_property
@@ -69,7 +70,7 @@ class Reference(Part, frozen=True):
         return spread
 
     @cached_property
-    def _without(self) -> dict[bytes, tuple["Regions", Floats]]:
+    def _without(self) -> dict[bytes, tuple[Regions, Floats]]:
         return {}
 
     def compare(self, values: Floats) -> Comparison:
@@ -107,12 +108,12 @@ class Reference(Part, frozen=True):
             absent = lost[rows[0]]
             known, links = self._marginal(absent)
             pull, evidence = known.measure(((values[rows] - self.mean) / self.scale)[:, ~absent])
-            guesses = self.centres[:, absent] + np.einsum("nrc,rca->nra", pull, links)
-            estimate = (softmax(evidence)[..., None] * guesses).sum(axis=1)
+            guesses = self.centres[:, None, absent] + pull.swapaxes(1, 2) @ links
+            estimate = (softmax(evidence)[..., None] * guesses).sum(axis=0)
             values[np.ix_(rows, absent)] += estimate * self.scale[absent]
         return values
 
-    def _marginal(self, absent: Bools) -> tuple["Regions", Floats]:
+    def _marginal(self, absent: Bools) -> tuple[Regions, Floats]:
         key = absent.tobytes()
         if key not in self._without:
             if len(self._without) >= _CACHED_PATTERNS:
@@ -121,58 +122,3 @@ class Reference(Part, frozen=True):
             known = Regions(self.weights, self.centres[:, ~absent], rows[:, :, ~absent])
             self._without[key] = known, rows[:, :, absent]
         return self._without[key]
-
-
-class Regions:
-    """A Gaussian mixture, laid out so that one matrix product serves all of its regions."""
-
-    def __init__(self, weights: Floats, centres: Floats, covariances: Floats) -> None:
-        precisions = np.linalg.inv(covariances)
-        self.centres = centres
-        self.precisions = np.concatenate(precisions, axis=1)  # (C, R·C)
-        self.offsets = np.einsum("rc,rcd->rd", centres, precisions)
-        self.log_weights = np.log(weights) - np.linalg.slogdet(covariances)[1] / 2
-        self.variances = 1 / np.diagonal(precisions, axis1=1, axis2=2)  # of a column, given the others
-        self.log_spreads = np.log(self.variances) / 2
-        order = self.variances.argsort(axis=0)  # for the weighted median over the regions
-        middle = (weights[order].cumsum(axis=0) < 0.5).sum(axis=0, keepdims=True)
-        self.usual_variances = np.take_along_axis(np.sort(self.variances, axis=0), middle, axis=0)[0]
-
-    def measure(self, rows: Floats) -> tuple[Floats, Floats]:
-        """For each region: precision·(row - centre), and the logarithm of its weighted density."""
-        pull = (rows @ self.precisions).reshape(len(rows), *self.centres.shape)
-        pull -= self.offsets
-        return pull, self.log_weights - np.vecdot(pull, rows[:, None] - self.centres) / 2
-
-    def leave_one_out(self, rows: Floats) -> tuple[Floats, Floats]:
-        """Each column less its mean given the others, and its spread given them."""
-        pull, evidence = self.measure(rows)
-        residuals = pull * self.variances
-        if len(self.centres) == 1:
-            residual, variance = residuals[:, 0], self.variances.repeat(len(rows), axis=0)
-        else:
-            # The density of the others, which is the joint one over this column's own, picks the region.
-            # Where they fit several, as on a loop, the nearest one is meant.
-            own = np.multiply(pull, residuals, out=pull)
-            shares = softmax(own / 2 + evidence[..., None] + self.log_spreads, doubt=np.square(own + 25))
-            residual = _mean(shares, residuals)
-            residuals -= residual[:, None]
-            variance = _mean(shares, self.variances + residuals * residuals)
-            # Where the others say less about a column than they usually do, its deviation counts for less,
-            # down to half. Wind speed at rated power is such a case: it is then the load, not a symptom.
-            variance *= np.minimum(np.maximum(variance / self.usual_variances, 1.0), 4.0)
-        return residual, np.sqrt(variance)
-
-
-def _mean(shares: Floats, values: Floats) -> Floats:
-    mean: Floats = np.einsum("nrc,nrc->nc", shares, values)
-    return mean
-
-
-def softmax(evidence: Floats, doubt: Floats | float = 1.0) -> Floats:
-    """Shares of the regions, which lie along the second axis, in proportion to exp(evidence) / doubt."""
-    shares: Floats = evidence - evidence.max(axis=1, keepdims=True)
-    np.exp(np.maximum(shares, -200.0, out=shares), out=shares)  # the floor keeps slow denormals out
-    shares /= doubt
-    shares /= shares.sum(axis=1, keepdims=True)
-    return shares

@@ -1,8 +1,11 @@
-"""Exponential smoothing that gives the same bits for one step at a time as for a whole history."""
+"""Exponential smoothing, for one step at a time as for a whole history."""
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.arrays import Bools, Floats
+
+# Up to this many numbers a step, a pass over the array costs less than a Python loop over its steps.
+_NARROW = 64
 
 
 def smooth(values: Floats, weight: Floats, level: Floats) -> Floats:
@@ -11,10 +14,25 @@ def smooth(values: Floats, weight: Floats, level: Floats) -> Floats:
     `weight` has one entry per step and broadcasts against `values`: 0 skips a step and 1 starts afresh.
     `level` is y[-1], and is updated in place to the last result.
     """
-    result = weight * values
-    previous = level
-    for row, keep in zip(result, 1 - weight, strict=True):
-        row += keep * previous
-        previous = row
-    np.copyto(level, previous)
+    result, keep = weight * values, 1 - weight
+    result[0] += keep[0] * level
+    if level.size > _NARROW:
+        for row, kept, previous in zip(result[1:], keep[1:], result, strict=False):
+            row += kept * previous
+    else:  # a prefix scan: each pass doubles how far back a step has looked
+        for reach in (1 << power for power in range((len(result) - 1).bit_length())):
+            result[reach:] += keep[reach:] * result[:-reach]
+            keep[reach:] *= keep[:-reach]
+    level[...] = result[-1]
     return result
+
+
+def running_weights(live: Bools, count: Floats, spans: Floats) -> tuple[Floats, Floats]:
+    """Each step's count of live steps (T, B, 1), and its weight in an average over each span.
+
+    An average is a plain mean until it has seen a whole span, so it owes nothing to a starting value.
+    `count` (B,) is updated in place.
+    """
+    counts = (count + live.cumsum(axis=0))[..., None]
+    count += live.sum(axis=0)
+    return counts, live[..., None] / np.minimum(counts.clip(1), spans)

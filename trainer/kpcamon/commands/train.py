@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="MODEL.onnx", type=Path, required=True)
     add("--config", metavar="train.yaml", type=Path, help="pins what the trainer would otherwise choose")
     add("--period", metavar="10s", help="the length of a step (default: the history's own)")
-    add("--false-alarm-budget", metavar="0.5%", help="the share of healthy time that may be in alarm")
+    add("--false-alarm-budget", metavar="0.1%", help="the share of healthy time that may be in alarm")
     add("--off-when", metavar="'speed < 100'", help="while this holds the machine is off, and is not scored")
     add("--exclude", metavar="FROM..TO", action="append", help="dates or times not to learn from; repeatable")
     add("--target", metavar="COL", help="a column to predict, such as remaining life")

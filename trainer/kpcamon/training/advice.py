@@ -94,5 +94,5 @@ def _stops(steps: Steps, found: Survey) -> str | None:
     column = int(clear.argmax())
     return (
         f"{names[column]} is near zero for {clear[column]:.1%} of the time. If the machine is off then, "
-        f"retrain with --off-when '{names[column]} < {0.1 * running[column]:.2g}', so that stops are never scored."
+        f"retrain with --off-when '{names[column]} < {0.1 * running[column]:.2g}'."
     )

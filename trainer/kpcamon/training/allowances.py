@@ -20,7 +20,7 @@ CLEAR_GAIN = 0.05
 # However long the average, a shift of about one deviation is no reason to call anyone out.
 LEAST_SHIFT = 1.5
 # Change and unrest back up level, and have heavier tails than it, so they get more room.
-MARGIN = 3.0
+MARGIN = 3.5
 # Steps that make one independent look at an average's spread.
 STRETCH = 15
 UNWATCHED = 1e30

@@ -16,6 +16,7 @@ LONGEST_SPIKE = 3
 # What lasts for this share of the history is a way of running, not an accident.
 MODE_SHARE = 0.06
 # So is what comes back this often, or twice if it moves most sensors, as a change of load does.
+# And so are the milder episodes of a history that has twice as many of any kind.
 HABIT = 5
 MOST_SET_ASIDE = 0.15
 
@@ -94,7 +95,8 @@ def _sorted_out(odd: Floats, alone: Floats) -> Cleaning:
     accidents, ways = [], np.zeros_like(spikes)
     for episode in episodes:
         lasting = episode.steps.stop - episode.steps.start > MODE_SHARE * len(odd)
-        if lasting or times[episode.column] >= HABIT or (episode.broad and broad_times >= 2):
+        recurs = times[episode.column] >= HABIT or (episode.broad and broad_times >= 2)
+        if lasting or recurs or (len(episodes) >= 2 * HABIT and odd[episode.steps].max() < 3 * FAR):
             ways[episode.steps] = True
         else:
             accidents.append(episode)

@@ -8,16 +8,13 @@ import numpy as np
 
 from kpcamon.history.reader import History
 from kpcamon.stepping import stepped
+from kpcamon.training.sampling import Sampler
 from kpcamon.training.settings import Settings, condition
 from kpcamon.training.survey import Survey, find_sensor
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.core.holding import Holding, OffCondition
 from kpcamon_agent.core.scores import OFF, SCORING
 from kpcamon_agent.errors import InputError
-
-# A longer history is sampled in blocks spread over all of it, so time and memory stop growing here.
-MOST_STEPS, MOST_CELLS, BLOCKS = 200_000, 5_000_000, 400
-TARGET_BLOCKS = 20  # longer ones, since a predictor averages over hundreds of steps
 
 
 @dataclass
@@ -45,6 +42,11 @@ class Steps:
         return replace(
             self, **{name: getattr(self, name)[:, columns] for name in ("values", "lost", "fresh")}
         )
+
+    def windows(self, ends: Ints, length: int) -> Floats:
+        """Values (n, length, C), newest step first."""
+        windows: Floats = self.values[ends[:, None] - np.arange(length)]
+        return windows
 
     def by_run(self, array: np.ndarray) -> list[np.ndarray]:
         return np.split(array, np.flatnonzero(np.diff(self.run)) + 1)
@@ -82,11 +84,8 @@ def gather(
 ) -> tuple[Steps, Counts]:
     holding = Holding(found.sensors, found.patience, off)
     excluded = [_span(text, settings.timezone) for text in settings.exclude]
-    most = min(MOST_STEPS, max(MOST_CELLS // len(found.columns), 5000))
-    stride = max(1.0, found.steps / most)
-    whole_runs = settings.target and len(history.runs) >= 5 * stride
-    block_steps = most // (TARGET_BLOCKS if settings.target else BLOCKS)
-    parts, counts, seen, faulty, run, was_kept = [], Counts(), 0, 0, -1, False
+    sampler = Sampler(found.steps, len(found.columns), len(history.runs), bool(settings.target))
+    parts, counts, faulty, run, was_kept = [], Counts(), 0, -1, False
     for chunk in stepped(history, found.grid, 16384):
         if chunk.run != run:
             run, state = chunk.run, holding.start()[None]
@@ -104,14 +103,14 @@ def gather(
         counts.stale += int((wanted & ~usable & ~stopped).sum())
 
         labels = np.full(count, "", dtype=object) if chunk.labels is None else _faults(chunk.labels)
-        block = np.full(count, run) if whole_runs else (seen + np.arange(count)) // block_steps
-        kept = usable & ((block % stride < 1) | ((labels != "") & (faulty < most)))
+        sampled = sampler.keep(run, held.values[:, 0], ~held.lost[:, 0] & usable[:, None])
+        kept = usable & (sampled | ((labels != "") & (faulty < sampler.most)))
         target = np.full(count, np.nan) if chunk.target is None else chunk.target
         first = held.gap[:, 0]
         first[0] |= not was_kept
         arrays = held.values[:, 0], held.lost[:, 0], held.fresh[:, 0], first, np.full(count, run)
         parts.append(Steps(chunk.times, *arrays, target, labels).where(kept))
-        seen, faulty, was_kept = seen + count, faulty + int((parts[-1].labels != "").sum()), bool(kept[-1])
+        faulty, was_kept = faulty + int((parts[-1].labels != "").sum()), bool(kept[-1])
     return Steps(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Steps))), counts
 
 

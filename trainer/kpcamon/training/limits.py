@@ -9,7 +9,7 @@ from kpcamon_agent.core.windows import Window
 
 # An alarm outlasts the windows that raised it, and tomorrow differs from the history, so a single
 # window may pass a limit only this share as often as the budget allows the alarm to stand.
-WINDOW_SHARE = 0.1
+WINDOW_SHARE = 0.5
 # Below this a statistic is rounding error, as SPE is when the components leave nothing over.
 SMALLEST_LIMIT = 1e-9
 

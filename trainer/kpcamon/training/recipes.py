@@ -74,7 +74,7 @@ def _likelihood(recipe: Recipe, trials: Trials) -> float:
     for train, test in trials:
         reference = recipe.fit(train)
         seen, unseen = (
-            logsumexp(reference.regions.measure((rows - reference.mean) / reference.scale)[1], axis=1)
+            logsumexp(reference.regions.measure((rows - reference.mean) / reference.scale)[1], axis=0)
             for rows in (train[:500], test)
         )
         densities.append(np.maximum(unseen, np.median(seen) - 50 - 2 * train.shape[1]))

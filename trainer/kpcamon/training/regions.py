@@ -7,7 +7,8 @@ import numpy as np
 from kpcamon.kpca.width import sample
 from kpcamon.training.gather import Steps
 from kpcamon_agent.core.arrays import Bools, Floats
-from kpcamon_agent.core.reference import Reference, Regions, softmax
+from kpcamon_agent.core.reference import Reference
+from kpcamon_agent.core.regions import Regions, softmax
 
 # No relation is trusted to less than this share of a column's variance.
 LEAST_VARIANCE = 1e-5
@@ -35,7 +36,9 @@ class Recipe:
         shares = _seeded_shares(scaled * self.telling, self.regions, np.random.default_rng(self.seed))
         mixture = _maximise(scaled, shares, self.shrinkage, floor)
         for _ in range(_ROUNDS if self.regions > 1 else 0):
-            mixture = _maximise(scaled, softmax(Regions(*mixture).measure(scaled)[1]), self.shrinkage, floor)
+            mixture = _maximise(
+                scaled, softmax(Regions(*mixture).measure(scaled)[1]).T, self.shrinkage, floor
+            )
         return Reference(mean, scale, values.min(axis=0), values.max(axis=0), *mixture)
 
 

@@ -121,9 +121,8 @@ class Search:
         """Labelled windows, or held-out ones in which one column is biased, off in gain, stuck or noisy."""
         rng = np.random.default_rng([self.settings.seed, seed])
         if len(labelled := np.flatnonzero(self.faulty.depth >= window.length - 1)):
-            return np.take(
-                self.faulty.values, rng.choice(labelled, (_FAULTS, 1)) - np.arange(window.length), 0
-            )
+            ends = rng.choice(labelled, _FAULTS)
+            return self.faulty.windows(ends, window.length)
         windows = self._windows(window, ends[(rng.random(_FAULTS) * len(ends)).astype(int)])
         rows, column = np.arange(_FAULTS), rng.choice(np.flatnonzero(self.watched), _FAULTS)
         reading = windows[rows, :, column]
@@ -149,7 +148,4 @@ class Search:
         return np.flatnonzero(among & (self.steps.depth >= window.length - 1))
 
     def _windows(self, window: Window, ends: Ints) -> Floats:
-        windows: Floats = (
-            self.steps.values[ends[:, None] - np.arange(window.length)] + self.offsets[ends, None]
-        )
-        return windows
+        return self.steps.windows(ends, window.length) + self.offsets[ends, None]

@@ -19,13 +19,13 @@ Positive = Annotated[float, Meta(gt=0)]
 
 
 def share(text: str) -> float:
-    """`0.5%` or `0.005`."""
+    """`0.1%` or `0.001`."""
     try:
         number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         number = 0.0
     if not 0 < number <= 0.2:
-        raise InputError(f"{text!r} is not a share above 0 and up to 20%: write it like 0.5% or 0.005")
+        raise InputError(f"{text!r} is not a share above 0 and up to 20%: write it like 0.1% or 0.001")
     return number
 
 
@@ -40,7 +40,7 @@ def condition(text: str) -> tuple[str, bool, float]:
 
 
 class Settings(Layout, kw_only=True, forbid_unknown_fields=True):
-    false_alarm_budget: Annotated[float, parsed_by(share)] = 0.005
+    false_alarm_budget: Annotated[float, parsed_by(share)] = 0.001
     off_when: str | None = None
     exclude: list[str] = msgspec.field(default_factory=list)
     hold: dict[str, Duration] = msgspec.field(default_factory=dict)

@@ -1,0 +1,14 @@
+"""Every speed benchmark, as one table: `python -m benchmarks [--quick]`."""
+
+from collections.abc import Iterator
+
+from benchmarks import agent, commands, decoders, kpca, reading, report, soak
+from benchmarks.table import Row, main
+
+
+def rows(quick: bool) -> Iterator[Row]:
+    for module in agent, kpca, commands, soak, reading, decoders, report:
+        yield from module.rows(quick)
+
+
+main(rows)
