@@ -22,3 +22,11 @@ def pump(tmp_path_factory):
     simulate(600, seed=2).write_csv(files.healthy)
     simulate(600, seed=3, fault_from=200).write_csv(files.faulty)
     return files
+
+
+@pytest.fixture(scope="session")
+def model():
+    """A model of `tests.support.frames.readings`."""
+    from tests.support.frames import quick, readings
+
+    return quick(readings(3000, seed=0))

@@ -13,9 +13,10 @@ SIGNS = ("level", "creep", "change", "unrest", "frozen")
 LEVEL, CREEP, CHANGE, UNREST, FROZEN = range(5)
 LEVEL_WEIGHT, CHANGE_WEIGHT, UNREST_WEIGHT = 0.3, 0.03, 0.15
 # A step may stand this many times its noise from the median of the last five; the rest is a spike.
-SPIKE = 4.0
-# Creep takes in deviations up to this size, and stands at most _LEAD of level's allowances above level.
-# Both let it fall soon after a fault is mended.
+# A step this far out, after one that was not, is left out whole.
+SPIKE, LONE = 4.0, 6.0
+# Creep takes in deviations up to this size. Level stands at most _LEAD times the noise above that median,
+# and creep at most _LEAD of level's allowances above level. So both fall soon after a fault is mended.
 _CREEP_CAP, _LEAD = 3.0, 1.5
 # A stream's state has these rows, each with an entry for every column.
 _AVERAGES, _SETTLED, _STILL, _DEVIATION = slice(0, 4), 4, 5, 6
@@ -69,7 +70,7 @@ class Drift(Part, frozen=True):
         the jump across it is no change and no unrest.
         """
         memory = state.reshape(len(state), -1, self.noise.size)
-        path = self._despiked(memory[:, _RECENT], carry(deviations, valid, memory[:, _DEVIATION]))
+        path, median = self._despiked(memory[:, _RECENT], carry(deviations, valid, memory[:, _DEVIATION]))
         settled = (
             streak(valid, gap | ~valid, memory[:, _SETTLED]) > 3
         )  # the filter passes a jump on its third step
@@ -83,6 +84,7 @@ class Drift(Part, frozen=True):
         np.subtract(np.minimum(np.abs(step), 4 * SPIKE * self.noise), self.noise * settled, out=unrest)
         averages = smooth(signs[:, :, :FROZEN], self._weights * valid[:, :, None], memory[:, _AVERAGES])
         np.abs(averages[:, :, :UNREST], out=signs[:, :, :UNREST])
+        np.minimum(level, np.abs(median) + _LEAD * self.noise, out=level)
         np.minimum(creep, level + _LEAD * self.allowances[LEVEL], out=creep)
         np.minimum(change, np.abs(path), out=change)  # the way back to the reference is no concern
         np.maximum(averages[:, :, UNREST], 0.0, out=unrest)
@@ -92,18 +94,19 @@ class Drift(Part, frozen=True):
         signs /= self.allowances
         return signs
 
-    def blame(self, signs: Floats) -> Floats:
+    def blame(self, signs: Floats, emphasis: Floats) -> Floats:
         """Each column's share (T, B, C) of the deviation."""
-        evidence = np.square((signs * self._blame_weights).max(axis=-2)) + 1e-300
+        evidence = np.square((signs * self._blame_weights).max(axis=-2) * emphasis) + 1e-300
         shares: Floats = evidence / evidence.sum(axis=-1, keepdims=True)
         return shares
 
-    def _despiked(self, recent: Floats, deviations: Floats) -> Floats:
-        """A Hampel filter, under which a spike of one or two steps counts for little whatever its size."""
+    def _despiked(self, recent: Floats, deviations: Floats) -> tuple[Floats, Floats]:
+        """A Hampel filter, so that a spike counts for little whatever its size, and its running median."""
         joined = after(recent, deviations)
         low, high = np.minimum(joined[:-2], joined[1:-1]), np.maximum(joined[:-2], joined[1:-1])
         # Of the four earlier steps, these are the middle two; the newest, cut to them, is the median.
         one, other = np.maximum(low[:-2], low[2:]), np.minimum(high[:-2], high[2:])
         median = np.minimum(np.maximum(deviations, np.minimum(one, other)), np.maximum(one, other))
-        reach = SPIKE * self.noise
-        return np.minimum(np.maximum(deviations, median - reach), median + reach)
+        reach, excess = SPIKE * self.noise, deviations - median
+        lone = (np.abs(excess) > LONE * self.noise) & (np.abs(joined[3:-1] - median) < reach)
+        return median + np.minimum(np.maximum(excess, -reach), reach) * ~lone, median

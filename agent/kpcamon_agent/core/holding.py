@@ -37,11 +37,9 @@ class Holding:
     """A value stands for its sensor's hold. After that the sensor is lost, and is estimated from the others.
 
     Estimating beats holding on: an old value breaks the relations between sensors and looks like a fault.
-    Only when too many are lost at once is each held until its next reading is due, going by its last
-    interval, so that sensors which come slower than in training still meet. When too many are gone, the
-    stream is stale.
+    Any number may be estimated for `patience` seconds. When too many are gone for longer, the stream is stale.
 
-    A stream's state is its first and last time, then each column's last value, its time and its interval.
+    A stream's state is its first and last time, then each column's last value and the time of that.
     """
 
     def __init__(
@@ -58,11 +56,11 @@ class Holding:
         self.patience, self.off, self.most_lost = patience, off, most_lost(len(sensors))
 
     def start(self) -> Floats:
-        return np.concatenate([[np.inf, -np.inf], np.repeat([BAD, 0.0, 0.0], len(self.holds))])
+        return np.concatenate([[np.inf, -np.inf], np.repeat([BAD, 0.0], len(self.holds))])
 
     def advance(self, state: Floats, times: Floats, values: Floats) -> Held:
         first, last = state[:, 0], state[:, 1]
-        last_values, last_times, last_intervals = state[:, 2:].reshape(len(state), 3, -1).swapaxes(0, 1)
+        last_values, last_times = state[:, 2 : 2 + len(self.holds)], state[:, 2 + len(self.holds) :]
         gap = times - np.concatenate([last[None], times[:-1]]) > self.patience
         np.minimum(first, times[0], out=first)
         last[...] = times[-1]
@@ -71,20 +69,13 @@ class Holding:
         status = np.full(times.shape, SCORING)
         if fresh.all():
             lost = gone = ~fresh
-            np.subtract(
-                times[-1, :, None], times[-2, :, None] if len(times) > 1 else last_times, last_intervals
-            )
             last_values[...], last_times[...] = values[-1], times[-1, :, None]
         else:
             said, now = ~np.isnan(values), np.broadcast_to(times[..., None], values.shape)
-            values, earlier = carry(values, said, last_values), last_times[None].copy()
-            seen = carry(now, said, last_times)
-            intervals = carry(now - np.concatenate([earlier, seen[:-1]]), said, last_intervals)
-            age = now - seen
+            values, age = carry(values, said, last_values), now - carry(now, said, last_times)
             gone = np.isinf(values) | (age > self.bridges)
             lost = gone | (age > self.holds)
-            lost &= gone | (age > 0.9 * intervals) | ~self._too_many(lost)[..., None]
-            blind = self._too_many(gone) | lost.all(axis=2)
+            blind = (gone[..., self.first_columns].sum(axis=2) > self.most_lost) | lost.all(axis=2)
             status[blind] = np.where(times - first < self.patience, WARMING_UP, STALE)[blind]
         if self.off:
             reading = values[..., self.off.column]
@@ -93,7 +84,3 @@ class Holding:
             # A stopped machine's last word is that it stopped: do not estimate it back into running.
             status[stopped & (known | np.isfinite(reading) & (status == SCORING))] = OFF
         return Held(values, fresh, lost, gone, status, gap)
-
-    def _too_many(self, lost: Bools) -> Bools:
-        too_many: Bools = lost[..., self.first_columns].sum(axis=-1) > self.most_lost
-        return too_many

@@ -107,7 +107,7 @@ class Monitor:
             time_to_limit=steps_left * model.grid.period,
             components=latest[..., 2:],
             estimated=held.lost[..., self._holding.first_columns],
-            blame=model.drift.blame(signs),
+            blame=model.drift.blame(signs, compared.emphasis.reshape(shape)),
             value=values,
             expected=compared.expected.reshape(shape),
             prediction=model.predictor.advance(part["predictor"], values, usable)

@@ -14,12 +14,14 @@ FURTHEST = 1e6
 # How wrong one column's slope on another may be, out where the history never went.
 SLOPE_ERROR = 0.3
 _MOST_DOUBT = 10.0
+_NOISE = 2.0  # one step's deviations say little up to this size, and leave emphasis near 1
 _CACHED_PATTERNS = 8
 
 
 class Comparison(NamedTuple):
     expected: Floats  # (n, C), in the columns' own units
     deviations: Floats  # (n, C): value - expected, over how far healthy readings lie from expected
+    emphasis: Floats  # (n, C): for blame. One wrong column makes others deviate, but only it is guilty
 
 
 class Reference(Part, frozen=True):
@@ -77,7 +79,7 @@ class Reference(Part, frozen=True):
         """Set rows (n, C) against the reference. Each column is judged by the others alone."""
         scaled = (values - self.mean) / self.scale
         parts = [self.regions.leave_one_out(scaled[rows]) for rows in chunks(len(scaled), self.centres.size)]
-        residual, spread = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        residual, spread, guilt = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
         expected = values - residual * self.scale
         guessed_beyond, read_beyond = self._beyond(expected), self._beyond(values)
 
@@ -91,9 +93,9 @@ class Reference(Part, frozen=True):
         # Columns that go wrong together explain each other, but they leave their range.
         straying = read_beyond / self._whole_spread
         strays = np.abs(straying) > np.abs(deviations)
-        return Comparison(
-            np.where(strays, values - read_beyond, expected), np.where(strays, straying, deviations)
-        )
+        deviations = np.where(strays, straying, deviations)
+        emphasis = _emphasis(np.maximum(guilt, np.abs(straying)), deviations)
+        return Comparison(np.where(strays, values - read_beyond, expected), deviations, emphasis)
 
     def _beyond(self, values: Floats) -> Floats:
         return values - np.minimum(np.maximum(values, self.low), self.high)
@@ -122,3 +124,12 @@ class Reference(Part, frozen=True):
             known = Regions(self.weights, self.centres[:, ~absent], rows[:, :, ~absent])
             self._without[key] = known, rows[:, :, absent]
         return self._without[key]
+
+
+def _emphasis(guilt: Floats, deviations: Floats) -> Floats:
+    """Turns a deviation into guilt and, once this step alone is telling, favours the guiltiest column."""
+    guilt += _NOISE
+    worst = guilt.max(axis=1, keepdims=True)
+    telling = np.minimum(np.maximum(worst / (3 * _NOISE) - 1, 0.0), 1.0)
+    emphasis: Floats = guilt / (np.abs(deviations) + _NOISE) * (1 - telling * (1 - (guilt / worst) ** 2)) ** 2
+    return emphasis

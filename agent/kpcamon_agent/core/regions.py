@@ -5,7 +5,7 @@ import numpy as np
 from kpcamon_agent.core.arrays import Floats
 
 # Half the squared deviation from which a column's own value has a say in which region is meant.
-_APART = 12.5
+_APART = 25.0
 
 
 class Regions:
@@ -32,31 +32,34 @@ class Regions:
         squared = np.einsum("rcn,cn->rn", pull, lifted[:-1]) - (self.centres[:, None] @ pull)[:, 0]
         return pull, self._log_weights - squared / 2
 
-    def leave_one_out(self, rows: Floats) -> tuple[Floats, Floats]:
-        """Each column less its mean given the others, and its spread given them. Both are (n, C)."""
+    def leave_one_out(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each column less its mean given the others, its spread given them, and its guilt. All are (n, C).
+
+        Guilt is how much nearer to a region the row comes without that column, as a number of deviations.
+        """
         if len(self.centres) == 1:
-            variance = self.usual_variances
-            residual = (rows @ self._pulling[:, :-1].T + self._pulling[:, -1]) * variance
-            return residual, np.sqrt(variance)[None].repeat(len(rows), axis=0)
+            residual = (rows @ self._pulling[:, :-1].T + self._pulling[:, -1]) * self.usual_variances
+            spread = np.sqrt(self.usual_variances)[None].repeat(len(rows), axis=0)
+            return residual, spread, np.abs(residual) / spread
         # The density of the others, which is the joint one over this column's own, picks the region.
         # Where they fit several, as on a loop, the nearest one is meant.
         pull, evidence = self.measure(rows)
         residuals = pull * self._variances
         own = np.multiply(pull, residuals, out=pull)
         own *= 0.5
-        shares = own + self._log_spreads
-        shares += evidence[:, None]
+        shares = own + evidence[:, None]
+        guilt = np.sqrt(2 * np.abs(shares.max(axis=0) - evidence.max(axis=0)))
+        shares += self._log_spreads
         own += _APART
-        shares = softmax(shares, doubt=np.square(own, out=own))
+        shares = softmax(shares, doubt=np.square(np.square(own, out=own), out=own))
         residual = np.einsum("rcn,rcn->cn", shares, residuals)
         residuals -= residual
         np.square(residuals, out=residuals)
         variance = np.einsum("rcn,rcn->cn", shares, np.add(residuals, self._variances, out=residuals)).T
         # Where the others say less about a column than they usually do, its deviation counts for less,
         # down to half. Wind speed at rated power is such a case: it is then the load, not a symptom.
-        return residual.T, np.sqrt(
-            variance * np.minimum(np.maximum(variance / self.usual_variances, 1.0), 4.0)
-        )
+        variance *= np.minimum(np.maximum(variance / self.usual_variances, 1.0), 4.0)
+        return residual.T, np.sqrt(variance), guilt.T
 
 
 def softmax(evidence: Floats, doubt: Floats | None = None) -> Floats:

@@ -23,6 +23,7 @@ LEAST_SHIFT = 1.5
 MARGIN = 3.5
 # Steps that make one independent look at an average's spread.
 STRETCH = 15
+FEWEST_LOOKS = 8  # with fewer, theory would put the limit beyond any fault
 UNWATCHED = 1e30
 _TRIAL_STEPS = 6000
 _SHIFTS = np.linspace(1, 4, 32) * np.resize([1, 1, -1, -1], 32)
@@ -78,7 +79,7 @@ def calibrate_drift(steps: Steps, found: Deviations, weight: float, budget: floa
     averages = signs[:, :FROZEN]
 
     # Normal theory, for a spread that was itself measured on few independent stretches: fewer, for creep.
-    looks = len(steps) / STRETCH * np.sqrt([1.0, weight / LEVEL_WEIGHT])
+    looks = max(len(steps) / STRETCH, FEWEST_LOOKS) * np.sqrt([1.0, weight / LEVEL_WEIGHT])
     limit, creep_limit = (-stdtrit(looks, window_chance(budget) / columns)).tolist()
     spreads = np.sqrt(_mean_square(averages, seen[:, None]))
     allowances[:CHANGE] = np.maximum(np.sqrt(spreads[:CHANGE] ** 2 + found.room), LEAST_SHIFT / limit)

@@ -23,7 +23,7 @@ MOST_SET_ASIDE = 0.15
 
 class Episode(NamedTuple):
     steps: slice
-    column: int  # the one that strayed most
+    column: int  # the one most to blame
     broad: bool
 
 
@@ -51,7 +51,7 @@ def clean(values: Floats, seed: int) -> Cleaning:
     """
     few_values = np.array([len(np.unique(column)) <= 3 for column in values[:: 1 + len(values) // 20000].T])
     alone = _oddness(values) * ~few_values
-    found = _sorted_out(alone, alone)
+    found = _sorted_out(alone, alone, alone)
     recipe = Recipe(seed)
     for last in False, True:
         kept = found.kept
@@ -60,8 +60,9 @@ def clean(values: Floats, seed: int) -> Cleaning:
         held_out = np.empty_like(values)
         for train, test in time_folds(len(values), blocks=5, gap=MODE_SHARE / 2):
             held_out[test] = recipe.fit(values[train & kept]).compare(values[test]).deviations
-        odd = np.maximum(_oddness(recipe.fit(values[kept]).compare(values).deviations), _oddness(held_out))
-        found = _sorted_out(np.maximum(odd * ~few_values, alone), alone)
+        _, deviations, emphasis = recipe.fit(values[kept]).compare(values)
+        odd = np.maximum(_oddness(deviations), _oddness(held_out))
+        found = _sorted_out(np.maximum(odd * ~few_values, alone), alone, np.abs(deviations) * emphasis)
     return found
 
 
@@ -73,7 +74,7 @@ def _oddness(series: Floats) -> Floats:
     return distance
 
 
-def _sorted_out(odd: Floats, alone: Floats) -> Cleaning:
+def _sorted_out(odd: Floats, alone: Floats, guilt: Floats) -> Cleaning:
     worst = odd.max(axis=1)
     clearly = FAR * (1 + 300 / len(odd))  # a short history says little about its own usual excursions
     spikes, episodes = np.zeros(len(odd), dtype=bool), []
@@ -88,7 +89,9 @@ def _sorted_out(odd: Floats, alone: Floats) -> Cleaning:
             elif (odd[steps, column] > clearly).sum() > LONGEST_SPIKE:
                 broad = (np.median(alone[steps], axis=0) > STILL_ODD).mean() >= 0.5
                 episodes.append(Episode(steps, column, bool(broad)))
-    episodes = _distinct(episodes, odd)
+    episodes = [
+        each._replace(column=int(guilt[each.steps].sum(axis=0).argmax())) for each in _distinct(episodes)
+    ]
 
     times = np.bincount([episode.column for episode in episodes], minlength=odd.shape[1])
     broad_times = sum(episode.broad for episode in episodes)
@@ -106,13 +109,13 @@ def _sorted_out(odd: Floats, alone: Floats) -> Cleaning:
     return Cleaning(found.spikes & ~found.lasting, accidents)
 
 
-def _distinct(episodes: list[Episode], odd: Floats) -> list[Episode]:
-    """Episodes that overlap are one, led by the column that strayed most."""
+def _distinct(episodes: list[Episode]) -> list[Episode]:
+    """Episodes that overlap are one."""
     merged: list[Episode] = []
     for episode in sorted(episodes, key=lambda each: each.steps.start):
         if merged and episode.steps.start <= merged[-1].steps.stop:
             before = merged.pop()
             steps = slice(before.steps.start, max(before.steps.stop, episode.steps.stop))
-            episode = Episode(steps, int(odd[steps].sum(axis=0).argmax()), before.broad or episode.broad)
+            episode = Episode(steps, before.column, before.broad or episode.broad)
         merged.append(episode)
     return merged

@@ -8,7 +8,7 @@ import numpy as np
 from kpcamon.training.allowances import Calibrated, choose_smoothing
 from kpcamon.training.folds import time_folds
 from kpcamon.training.healthy import Healthy, fit_reference
-from kpcamon.training.limits import alarms, joint_limits
+from kpcamon.training.limits import alarms, joint_limits, kernel_limits
 from kpcamon.training.material import Material
 from kpcamon.training.search import Final, Search
 from kpcamon.training.settings import Settings
@@ -43,7 +43,10 @@ def fit_detector(material: Material, settings: Settings, progress: Callable[[str
     drift, smoothing_trials = choose_smoothing(steps, healthy.deviations, settings.smoothing, budget)
     held_out = np.column_stack([kernel.held_out, drift.held_out])
     held_out = held_out[~np.isnan(held_out[:, 0])][:: window.hop]
-    limits = joint_limits(held_out, drift.limit, settings.alarm, window, budget)
+    floors = np.append(
+        kernel_limits(held_out[:, :2], kernel.fitted.projection.n_components, budget), drift.limit
+    )
+    limits = joint_limits(held_out, floors, settings.alarm, window, budget)
     in_alarm = alarms(held_out / limits, settings.alarm, window)
     drift = drift._replace(limit=float(limits[2]))
     return Detector(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kpcamon_agent.core.alarm import AlarmRule
-from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.core.scores import STATISTICS
 from kpcamon_agent.core.windows import Window
 
@@ -31,20 +31,28 @@ def tail_limit(held_out: Floats, chance: float) -> Floats:
     return limit
 
 
+def kernel_limits(held_out: Floats, components: Ints | int, budget: float) -> Floats:
+    """Limits (2, ...) for held-out T² and SPE (n, 2, ...).
+
+    Under too narrow a kernel every new row has a T² near 0. So that limit is kept above the training rows'
+    mean T², which is the number of components, or the alarm would be for rows that resemble the history.
+    """
+    limits = tail_limit(held_out, window_chance(budget))
+    limits[0] = np.maximum(limits[0], 2 * components + 10)
+    return limits
+
+
 def alarms(ratios: Floats, rule: AlarmRule, window: Window) -> Bools:
     """The alarm over a series of windows, given their statistics over the limits (n, 3)."""
     every = np.ones((len(ratios), 1), dtype=bool)
     return rule.advance(rule.start()[None], ratios[:, None], every, ~every, window.echoes)[:, 0]
 
 
-def joint_limits(
-    held_out: Floats, drift_floor: float, rule: AlarmRule, window: Window, budget: float
-) -> Floats:
-    """Limits for held-out statistics (n, 3): what their tails suggest, raised until they keep to the budget.
+def joint_limits(held_out: Floats, floors: Floats, rule: AlarmRule, window: Window, budget: float) -> Floats:
+    """Limits for held-out statistics (n, 3): the floors, raised until the alarm keeps to the budget.
 
     T² may use a quarter of it, T² and SPE together a half, and all three the whole.
     """
-    floors = *tail_limit(held_out[:, :2], window_chance(budget)), drift_floor
     limits = np.full(len(STATISTICS), np.inf)
     for index, share in enumerate((budget / 4, budget / 2, budget)):
         low = high = limits[index] = floors[index]

@@ -10,10 +10,11 @@ from kpcamon.training import advice
 from kpcamon.training.cleaning import Cleaning, clean
 from kpcamon.training.gather import Counts, Steps, gather, off_condition
 from kpcamon.training.heads import healthy_steps
-from kpcamon.training.regions import Recipe, completed
+from kpcamon.training.recipes import choose_recipe
+from kpcamon.training.regions import Recipe
 from kpcamon.training.settings import Settings
 from kpcamon.training.survey import Survey, survey
-from kpcamon_agent.core.arrays import Bools
+from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.holding import OffCondition
 
 
@@ -39,7 +40,7 @@ def prepare(history: History, settings: Settings, name: str, progress: Callable[
     off = off_condition(found, settings)
     usable, counts = gather(history, found, off, settings)
     advice.require_steps(name, len(usable), counts, found.grid.period)
-    usable.values = completed(usable, Recipe(settings.seed))
+    usable.values = _completed(usable, settings.seed)
     names = [column for sensor in found.sensors for column in sensor.columns]
     watched = ~np.isin(names, found.counters)
 
@@ -56,3 +57,19 @@ def prepare(history: History, settings: Settings, name: str, progress: Callable[
     advice.require_movement(name, steps, watched)
     advice.require_windows(name, steps, settings.least_window)
     return Material(found, off, counts, names, watched, usable, unclean, cleaning, abnormal, steps, notes)
+
+
+def _completed(steps: Steps, seed: int) -> Floats:
+    """The values, with each lost one estimated from the rest of its row."""
+    whole = ~steps.lost.any(axis=1)
+    if whole.all():
+        return steps.values
+    if whole.sum() >= max(advice.FEWEST_STEPS, len(steps) / 4):
+        rows = steps.values[whole]
+        return choose_recipe(rows, seed, None).fit(rows).complete(steps.values, steps.lost)
+    # With holes in most rows, each round of estimates improves the fit that makes the next.
+    means = np.where(steps.lost, 0.0, steps.values).sum(axis=0) / np.maximum((~steps.lost).sum(axis=0), 1)
+    values = np.where(steps.lost, means, steps.values)
+    for _ in range(3):
+        values = Recipe(seed).fit(values).complete(values, steps.lost)
+    return values

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from kpcamon.kpca.width import sample
-from kpcamon.training.gather import Steps
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.reference import Reference
 from kpcamon_agent.core.regions import Regions, softmax
@@ -45,19 +44,6 @@ class Recipe:
 def is_constant(values: Floats) -> Bools:
     constant: Bools = np.ptp(values, axis=0) <= 1e-12 * np.abs(values[0])
     return constant
-
-
-def completed(steps: Steps, recipe: Recipe) -> Floats:
-    """The values, with each lost one estimated from the rest of its row."""
-    if not steps.lost.any():
-        return steps.values
-    seen = np.maximum((~steps.lost).sum(axis=0), 1)
-    values = np.where(steps.lost, np.where(steps.lost, 0.0, steps.values).sum(axis=0) / seen, steps.values)
-    whole = ~steps.lost.any(axis=1)
-    learn_from = whole if whole.mean() > 0.25 else slice(None)
-    for _ in range(1 if whole.mean() > 0.25 else 3):
-        values = recipe.fit(values[learn_from]).complete(values, steps.lost)
-    return values
 
 
 def _resolution(values: Floats) -> Floats:

@@ -10,7 +10,7 @@ from kpcamon.kpca.width import sample
 from kpcamon.training.candidates import Candidate, Fitted
 from kpcamon.training.folds import Fold
 from kpcamon.training.gather import Steps
-from kpcamon.training.limits import tail_limit, window_chance
+from kpcamon.training.limits import kernel_limits
 from kpcamon.training.settings import Settings, count_or_share
 from kpcamon.training.summary import Trial
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
@@ -109,10 +109,8 @@ class Search:
         counts = np.array(
             [most] if self.settings.components else [*(k for k in COMPONENTS if k < most), most]
         )
-        limits = tail_limit(
-            np.concatenate([each[..., counts - 1] for each in healthy]),
-            window_chance(self.settings.false_alarm_budget),
-        )
+        held_out = np.concatenate([each[..., counts - 1] for each in healthy])
+        limits = kernel_limits(held_out, counts, self.settings.false_alarm_budget)
         found = (np.concatenate([each[..., counts - 1] for each in faulty]) > limits).any(axis=1).mean(axis=0)
         fewest = int(np.argmax(found >= found.max() - CLEAR_GAIN))
         return replace(candidate, components=int(counts[fewest])), float(found[fewest])

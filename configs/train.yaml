@@ -1,0 +1,41 @@
+# For `kpcamon train history.csv -o model.onnx --config train.yaml`.
+# Every key is optional, and an option on the command line wins. See docs/training.md.
+
+# The one knob: the share of healthy time that may be in alarm, for all statistics together.
+false_alarm_budget: 0.1%
+
+# What you know about the machine.
+# off_when: speed < 100
+# exclude: [2026-03-01..2026-03-04, 2026-04-10 06:00..2026-04-10 09:30]
+# period: 10s
+# hold: {oil_sample: 2d}
+
+# How to read the files. See docs/history-files.md.
+# time: Timestamp
+# ignore: [operator, batch_number]
+# timezone: Europe/Berlin
+# date_order: day-first
+# run: unit
+
+# Remaining life, fault modes and vibration. See docs/diagnosis.md.
+# target: life
+# regressor: ridge
+# label: fault
+# mode_names: {mode 1: cavitation}
+# waveforms: {bearing: {sample_rate: 20000, fault_frequencies: {outer race: 236.4}}}
+
+# The trainer chooses the rest for itself. Pin one only to repeat or to study a result.
+# seed: 1
+# clean: false
+# kernel: polynomial
+# width: 3
+# components: 25
+# whiten: true
+# pca: 0.99
+# lags: 1
+# window: {length: 10, hop: 5, features: [mean, spread, slope]}
+# method: nystroem
+# anchors: 256
+# regions: 8
+# smoothing: 0.04
+# alarm: {raise_after: 10, clear_after: 30, clear_below: 0.7}

@@ -1,0 +1,104 @@
+"""What must hold for every model: batch equals stream, state round-trips, and the graph agrees."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from kpcamon_agent.core.monitor import Monitor
+from kpcamon_agent.core.scores import SCORING
+from kpcamon_agent.core.sensors import BAD
+from tests.support.frames import quick, readings
+
+STEPS = 400
+WINDOWS = {
+    "one step": {},
+    "lags": {"lags": 2, "kernel": "polynomial"},
+    "hops": {"lags": None, "window": {"length": 6, "hop": 3, "features": ["mean", "spread", "slope"]}},
+    "off": {"off_when": "speed < 1020", "method": "random_features"},
+}
+
+
+@pytest.fixture(scope="module", params=WINDOWS)
+def trained(request):
+    return quick(readings(800, seed=0), **WINDOWS[request.param])
+
+
+def rough_stream(seed):
+    """A fault, holes, a dead sensor, an outage of most, a wild reading and a gap in time."""
+    rng = np.random.default_rng(seed)
+    values = readings(STEPS, seed + 1).drop("time").to_numpy().copy()
+    values[60:120, 3] += 15
+    values[rng.random(values.shape) < 0.03] = np.nan
+    values[150:170, 1], values[200:220, :4], values[250, 2] = BAD, np.nan, 1e30
+    return np.arange(STEPS) + 100.0 * (np.arange(STEPS) > 300), values
+
+
+def numbers(scores):
+    columns = scores.statistics, scores.blame, scores.expected, scores.components
+    columns += scores.severity[..., None], scores.drift_rate[..., None]
+    kept = np.where((scores.state == SCORING)[..., None], np.concatenate(columns, axis=2), 0.0)
+    return np.concatenate([kept, np.stack([scores.state, scores.alarm, scores.window], axis=2)], axis=2)
+
+
+def alone(core, times, values):
+    monitor = Monitor(core)
+    return numbers(monitor.advance(np.array([monitor.open()]), times[:, None], values[:, None]))[:, 0]
+
+
+def test_scores_depend_neither_on_batches_nor_on_other_streams_nor_on_a_restart(trained):
+    streams = [rough_stream(seed) for seed in range(3)]
+    times, values = (np.stack(arrays, axis=1) for arrays in zip(*streams, strict=True))
+    rng, saved, pieces, start = np.random.default_rng(0), None, [], 0
+    while start < STEPS:
+        monitor, stop = Monitor(trained.core), start + rng.choice([1, 1, 1, 2, 17])
+        slots = np.array([monitor.open() for _ in streams])
+        for slot, state in zip(slots, saved or [], strict=False):
+            monitor.restore(slot, state)
+        pieces.append(numbers(monitor.advance(slots, times[start:stop], values[start:stop])))
+        saved, start = [monitor.save(slot) for slot in slots], stop
+    for stream, found in zip(streams, np.concatenate(pieces).swapaxes(0, 1), strict=True):
+        assert np.isfinite(found).all()
+        assert_allclose(found, alone(trained.core, *stream), rtol=1e-9, atol=1e-9)
+
+
+def test_a_step_does_not_depend_on_later_ones(trained):
+    times, values = rough_stream(0)
+    assert_allclose(
+        alone(trained.core, times[:210], values[:210]), alone(trained.core, times, values)[:210], atol=1e-9
+    )
+
+
+def test_onnxruntime_gives_the_monitors_t2_and_spe(trained):
+    core, values = trained.core, readings(100, seed=5).drop("time").to_numpy()
+    found = alone(core, np.arange(100.0), values)
+    ends = np.flatnonzero(found[:, -1])
+    features = core.window.rows(values[ends[:, None] - np.arange(core.window.length)])
+    t2, spe = onnxruntime.InferenceSession(trained.content).run(["t2", "spe"], {"features": features})
+    assert len(ends) > 20
+    assert_allclose(found[ends, :2], np.column_stack([t2, spe]), rtol=1e-9)
+
+
+def test_window_features_match_numpy(trained):
+    window = trained.core.window
+    steps = np.random.default_rng(0).normal(size=(window.length, 2))
+    blocks = {
+        "lags": lambda: steps[::-1].ravel(),
+        "mean": lambda: steps.mean(0),
+        "spread": lambda: steps.std(0),
+    }
+    blocks["slope"] = lambda: np.polyfit(np.arange(window.length), steps, 1)[0]
+    assert_allclose(window.rows(steps[None, ::-1])[0], np.concatenate([blocks[f]() for f in window.features]))
+
+
+def test_a_closed_slot_is_reused_afresh_and_a_foreign_state_is_refused(model):
+    monitor, (times, values) = Monitor(model.core), rough_stream(0)
+    slot = monitor.open()
+    fresh = monitor.save(slot)
+    monitor.advance(np.array([slot]), times[:100, None], values[:100, None])
+    assert (monitor.alarm(slot), monitor.last_time(slot)) == (True, 99)
+    monitor.close(slot)
+    assert monitor.open() == slot
+    assert_array_equal(monitor.save(slot), fresh)
+    with pytest.raises(ValueError, match="does not fit"):
+        monitor.restore(slot, fresh[1:])

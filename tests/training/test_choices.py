@@ -1,0 +1,191 @@
+"""What the trainer makes of a history, and what a user can pin."""
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import kpcamon
+from benchmarks.machines import SENSORS
+from kpcamon import InputError
+from kpcamon.training import sampling
+from kpcamon.training.folds import time_folds
+from kpcamon.training.limits import alarms, joint_limits, tail_limit
+from kpcamon_agent.core.alarm import AlarmRule
+from kpcamon_agent.core.windows import Window
+from tests.support.frames import START, blanked, during, quick, readings, shifted, timed
+
+HISTORY = readings(600, seed=0)
+
+
+def test_the_search_is_shown_and_a_seed_repeats_it():
+    model = kpcamon.train(HISTORY)
+    (chosen,) = (trial for trial in model.summary.trials if trial.chosen)
+    assert len({(trial.width, trial.whiten, trial.window) for trial in model.summary.trials}) == 10
+    assert (chosen.window, chosen.components) == (
+        model.core.window.length,
+        model.core.projection.n_components,
+    )
+    assert kpcamon.train(HISTORY).content == model.content
+    assert kpcamon.train(HISTORY, seed=1).id != model.id
+
+
+def test_every_choice_can_be_pinned(tmp_path):
+    config = tmp_path / "train.yaml"
+    config.write_text(
+        "sigma: 2.5\ncomponents: 7\nwhiten: no\npca: 3\nmethod: nystroem\nanchors: 40\nregions: 2\n"
+        "smoothing: 0.2\nwindow: {length: 4, hop: 2, features: [mean, slope]}\nalarm: {raise_after: 9}\n"
+    )
+    facts = kpcamon.train(HISTORY, config).facts()
+    assert facts["kernel"]["gamma"] == pytest.approx(1 / (2 * 2.5**2))
+    assert [facts[key] for key in ("components", "method", "anchors", "regions")] == [7, "nystroem", 40, 2]
+    assert (facts["smoothing"], facts["window"]["hop"], facts["alarm"]["raise_after"]) == (0.2, 2, 9)
+    assert kpcamon.train(HISTORY, config, components=0.5).core.projection.n_features == 3
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "polynomial", "sigmoid"])
+def test_each_kernel_makes_a_working_monitor(kernel):
+    model = quick(readings(2000, seed=0), kernel=kernel)
+    alarm = kpcamon.replay(model, shifted(readings(600, seed=1), "flow", 10, 300))["alarm"]
+    assert (alarm[:300].sum(), alarm[320:].mean()) == (0, 1)
+
+
+def test_labelled_faults_judge_the_search_and_stay_out_of_the_limits():
+    labelled = shifted(HISTORY, "flow", 30, 450).with_columns(fault=pl.when(during(450)).then(pl.lit("leak")))
+    model = quick(labelled, label="fault")
+    assert (model.summary.judged_by_labels, model.summary.learned_from) == (True, 450)
+    assert model.summary.trials[0].found > 0.9
+
+
+def test_a_smaller_budget_gives_higher_limits():
+    strict, loose = (quick(HISTORY, false_alarm_budget=budget).core.limits for budget in ("0.01%", 0.05))
+    assert (np.array(strict) > loose).all()
+
+
+def test_the_tail_limit_is_a_pareto_quantile():
+    sample = stats.pareto(4).rvs(200_000, random_state=0)
+    assert_allclose(tail_limit(sample, 1e-4), stats.pareto(4).isf(1e-4), rtol=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_limits_keep_held_out_alarms_within_the_budget(seed):
+    rng, rule = np.random.default_rng(seed), AlarmRule()
+    bursts = np.exp(rng.standard_t(2, (1000, 3)).clip(-20, 20)).repeat(20, axis=0)
+    limits = joint_limits(bursts, np.ones(3), rule, Window(), 0.01)
+    assert 0.005 < alarms(bursts / limits, rule, Window()).mean() <= 0.01
+
+
+@pytest.mark.parametrize(("steps", "window"), [(50, 1), (500, 3), (4001, 40)])
+def test_each_step_is_held_out_once_and_no_window_lies_on_both_sides(steps, window):
+    folds = time_folds(steps, window=window)
+    assert (sum(fold.test for fold in folds) == 1).all()
+    for train, test in folds:
+        assert np.abs(np.flatnonzero(train)[:, None] - np.flatnonzero(test)).min() > window
+
+
+def test_what_is_set_aside_is_named():
+    dirty = shifted(shifted(readings(2000, seed=0), "power", 40, 500, 540), "flow", 900, 1200, 1201)
+    summary = quick(dirty).summary
+    (episode,) = summary.set_aside
+    assert (episode.sensor, summary.spikes) == ("power", 1)
+    assert_allclose([episode.start - START, episode.end - START], [500, 539], atol=5)
+    assert quick(dirty, clean=False).summary.learned_from == 2000
+
+
+def test_excluded_time_is_not_learned():
+    rows = timed(shifted(HISTORY, "flow", 500, 48, 240), 3600 * np.arange(600))
+    model = quick(rows, exclude=["2026-03-03..2026-03-09", "2026-03-10"])
+    assert (model.summary.excluded, model.core.sensors[1].high < 200) == (192, True)
+
+
+def test_counters_and_empty_tags_are_dropped_and_cost_no_rows():
+    rows = HISTORY.with_columns(hours=pl.int_range(pl.len()) / 60, spare=pl.when(during(0, 30)).then("flow"))
+    model = quick(blanked(rows, "power", 100, 200))
+    assert (model.sensors, model.summary.learned_from + model.summary.spikes) == (SENSORS, 600)
+    assert {each.name: each.reason[:9] for each in model.summary.quality.dropped} == {
+        "hours": "a counter",
+        "spare": "mostly em",
+    }
+
+
+@pytest.mark.parametrize("period", [0.1, 1, 7, 180, 86400])
+@pytest.mark.parametrize(("phase", "jitter"), [(0, 0), (0.5, 0), (0.37, 0.05), (0.5, 0.05), (0, 0.2)])
+def test_a_regular_file_gives_one_step_for_each_row(period, phase, jitter):
+    seconds = period * (np.arange(200) + phase + np.random.default_rng(0).uniform(-jitter, jitter, 200))
+    rows = timed(HISTORY[:200], seconds)
+    model = quick(rows, regions=1, clean=False)
+    assert kpcamon.replay(model, rows)["time"].equals(rows["time"])
+    assert model.core.grid.period == pytest.approx(period, rel=0.01)
+
+
+def test_a_longer_period_averages_the_rows():
+    rows = readings(3000, seed=0)
+    model = quick(rows, period="10s")
+    means = rows.group_by_dynamic("time", every="10s").agg(pl.all().mean(), last=pl.col("time").last())
+    found, expected = kpcamon.replay(model, rows), kpcamon.replay(model, means.drop("time"))
+    assert found["time"].equals(expected["time"])
+    assert_allclose(found["t2"], expected["t2"], rtol=1e-9)
+
+
+def test_a_slow_tag_is_held_and_staggered_tags_share_a_period():
+    slow = HISTORY.with_columns(pl.when(pl.int_range(pl.len()) % 20 == 0).then("ambient"))
+    assert [sensor.hold for sensor in quick(slow).core.sensors] == [0, 0, 0, 0, 0, 50]
+    tags = [timed(HISTORY.select(name), 10 * np.arange(600) + 1.3 * i) for i, name in enumerate(SENSORS)]
+    staggered = quick(pl.concat(tags, how="diagonal"))
+    assert (staggered.core.grid.period, staggered.summary.steps) == (10, 600)
+
+
+def test_the_sample_of_a_long_history_keeps_a_rare_way_of_running(monkeypatch):
+    monkeypatch.setattr(sampling, "MOST_STEPS", 4000)
+    sampler, rng = sampling.Sampler(200_000, 3, 1, target=False), np.random.default_rng(0)
+    values = rng.normal(size=(200_000, 3))
+    rare = np.isin(np.arange(200_000) // 20, [3001, 6502, 9103])
+    values[rare] += 8
+    kept = np.concatenate([sampler.keep(0, part, part == part) for part in np.split(values, 20)])
+    assert kept[rare].all()
+    assert 4000 <= kept.sum() <= 6000
+
+
+@pytest.mark.parametrize(
+    ("history", "settings", "message"),
+    [
+        (HISTORY[:20], {}, r"too little history: 20 healthy steps of 1 s\. Training needs at least 50 rows"),
+        (HISTORY[:1], {}, "too little history"),
+        (HISTORY, {"off_when": "speed < 1e9"}, r"0 healthy steps of 1 s \(besides 600 switched off\)"),
+        (HISTORY, {"off_when": "sped < 1"}, "did you mean 'speed'"),
+        (HISTORY, {"off_when": "speed = 1"}, "is not a condition"),
+        (HISTORY, {"exclude": ["March"]}, "is not a range of time"),
+        (HISTORY, {"hold": {"flo": 5}}, "did you mean 'flow'"),
+        (HISTORY, {"lags": None, "window": {"length": 590}}, "too little history for windows of 590 steps"),
+        (HISTORY, {"false_alarm_budget": 1}, "is not a share"),
+        (HISTORY, {"sigma": 1}, "give one of them"),
+        (HISTORY, {"kernal": "rbf"}, "unknown field `kernal`"),
+        (HISTORY.select("time", a=pl.lit(1.0)), {}, "every sensor is constant"),
+        (HISTORY.select("time", a=pl.int_range(pl.len()) * 1.5), {}, "no sensor to learn from"),
+    ],
+)
+def test_what_cannot_be_learned_from_is_said_plainly(history, settings, message):
+    with pytest.raises(InputError, match=message):
+        quick(history, **settings)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(16))
+def test_odd_histories_give_finite_scores(seed):
+    rng = np.random.default_rng(seed)
+    rows = int(rng.choice([50, 61, 300]))
+    noise = rng.normal(size=rows)
+    kinds = [noise, noise * 2 + 1, noise * 1e-12, 1e15 + 1e9 * rng.normal(size=rows), np.zeros(rows)]
+    kinds += [rng.normal(size=rows).cumsum(), rng.integers(2, size=rows), np.arange(rows) == 17]
+    kinds += [
+        rng.standard_cauchy(rows),
+        np.where(rng.random(rows) < 0.3, np.nan, noise),
+        np.arange(rows) // 25 % 2,
+    ]
+    picked = [0, *rng.choice(len(kinds), int(rng.choice([0, 1, 3, 70])))]
+    history = pl.DataFrame({f"s{i}": kinds[kind].astype(float) for i, kind in enumerate(picked)})
+    scores = kpcamon.replay(kpcamon.train(history), history).filter(state="scoring")
+    assert len(scores) > rows / 2
+    assert np.isfinite(scores.select("t2", "spe", "drift", "severity").to_numpy()).all()
+    assert scores["alarm"].mean() < 0.2

@@ -1,0 +1,158 @@
+"""Quiet on a healthy machine, early on a failing one, and never healthy-looking while blind."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import kpcamon
+from benchmarks import machines
+from benchmarks.machines import SENSORS
+from tests.support.frames import blanked, during, quick, readings, shifted, timed
+
+NEW = readings(1500, seed=1)
+
+
+@pytest.mark.parametrize("machine", machines.MACHINES, ids=lambda machine: machine.__name__)
+def test_awkward_machines(machine):
+    case = machine(np.random.default_rng(7))
+    model = quick(case.history)
+    faulty = kpcamon.replay(model, case.faulty)
+    assert kpcamon.replay(model, case.healthy)["alarm"].mean() < 0.005
+    if machine is machines.ring:  # the fault is in two sensors
+        assert faulty["alarm"].mean() > 0.9
+    else:
+        assert faulty["alarm"].mean() > 0.98
+        assert faulty.filter(alarm=1)["top_sensor"].mode()[0] == machines.FAULTY
+
+
+@pytest.mark.parametrize("sensor", SENSORS)
+def test_the_smallest_shift_in_the_summary_is_about_what_is_noticed(model, sensor):
+    (shift,) = (each.smallest_shift for each in model.summary.sensitivities if each.column == sensor)
+    noticed, missed = (kpcamon.replay(model, shifted(NEW, sensor, size * shift)) for size in (2, 0.3))
+    assert noticed["alarm"].mean() > 0.8
+    assert (noticed.filter(alarm=1)["top_sensor"] == sensor).mean() > 0.9
+    assert missed["alarm"].mean() < 0.02
+
+
+@pytest.mark.parametrize("sensors", [["vibration"], ["speed", "flow"], SENSORS])
+def test_a_bigger_fault_never_looks_healthier(model, sensors):
+    sizes = [10, 30, 100, 1e3, 1e4, 1e5]
+    scores = [kpcamon.replay(model, shifted(NEW[:200], sensors, size))[50:] for size in sizes]
+    assert all(each["alarm"].all() for each in (s.cast({"alarm": bool}) for s in scores))
+    assert (np.diff([each["severity"].median() for each in scores]) > 0).all()
+
+
+@pytest.mark.parametrize("row", range(100, 300, 50))
+@pytest.mark.parametrize("lags", [0, 2])
+def test_a_spike_of_any_size_raises_neither_drift_nor_the_alarm(lags, row):
+    model = quick(readings(1500, seed=0), lags=lags)
+    scores = kpcamon.replay(model, shifted(NEW[:400], "power", 1e6, row, row + 1))
+    assert not scores["alarm"].sum()
+    assert scores["drift"].max() < scores["drift_limit"][0]
+
+
+def test_the_alarm_comes_soon_and_clears_soon(model):
+    alarm = kpcamon.replay(model, shifted(NEW, "vibration", 50, 300, 900))["alarm"].to_numpy()
+    first, last = np.flatnonzero(alarm)[[0, -1]]
+    assert 300 < first <= 305
+    assert 900 < last < 950
+    assert alarm[first:last].all()
+
+
+def test_wear_is_never_learned_and_its_time_to_the_limit_is_foretold(model):
+    rows = readings(6000, seed=2)
+    scores = kpcamon.replay(model, rows.with_columns(pl.col("vibration") + pl.int_range(pl.len()) / 1500))
+    crossing = (scores["drift"].rolling_mean(100, center=True) > scores["drift_limit"]).arg_true()[0]
+    before = scores[crossing - 600 : crossing - 300]
+    assert before["time_to_limit"].is_not_null().mean() > 0.8
+    assert 150 < before["time_to_limit"].median() < 1350
+    assert scores["alarm"][crossing + 500 :].mean() == 1
+    assert kpcamon.replay(model, rows)["time_to_limit"].is_not_null().mean() < 0.02
+
+
+def test_a_frozen_sensor_is_reported_though_it_reads_a_healthy_value(model):
+    scores = kpcamon.replay(
+        model, NEW.with_columns(ambient=pl.when(during(100)).then(20.0).otherwise("ambient"))
+    )
+    assert scores[140:].select("alarm", "top_sensor").unique().rows() == [(1, "ambient")]
+
+
+def test_a_constant_sensor_that_moves_is_reported():
+    model = quick(readings(1000, seed=0).with_columns(setpoint=pl.lit(50.0), flag=pl.lit(0.0)))
+    steady = NEW.with_columns(setpoint=pl.lit(50.0), flag=pl.lit(0.0))
+    assert "Constant in the history, so any move raises the alarm: setpoint, flag" in str(model)
+    assert not kpcamon.replay(model, steady)["alarm"].sum()
+    for sensor in "setpoint", "flag":
+        scores = kpcamon.replay(model, shifted(steady, sensor, 1, 100))
+        assert scores[110:].select("alarm", "top_sensor").unique().rows() == [(1, sensor)]
+
+
+def test_a_barely_covered_sensor_has_room_and_is_still_watched():
+    season = 40 * np.sin(np.arange(9000) / 4000)
+    rows = readings(9000, seed=3).with_columns(pl.col("ambient") + season)
+    model = quick(rows[:1500])
+    assert "slow sensors: ambient" in str(model)
+    assert not kpcamon.replay(model, rows[1500:])["alarm"].sum()
+    for size, until in (40, 15), (1000, 1000):  # a sudden change is seen for a while, a gross one for good
+        scores = kpcamon.replay(model, shifted(rows[1500:], "ambient", size, 100))[108 : 100 + until]
+        assert scores.select("alarm", "top_sensor").unique().rows() == [(1, "ambient")]
+
+
+def test_an_unseen_state_is_reported():
+    gear = pl.when(pl.col("speed") > 1100).then(pl.lit("High")).otherwise(pl.lit("Low"))
+    model = quick(readings(2000, seed=0).with_columns(gear=gear))
+    rows = NEW.with_columns(
+        gear=pl.when(during(1000)).then(pl.lit("Reverse")).otherwise(gear.str.to_uppercase())
+    )
+    scores = kpcamon.replay(model, rows)
+    assert scores["alarm"][:1000].mean() < 0.01
+    assert scores[1010:].select("alarm", "top_sensor").unique().rows() == [(1, "gear")]
+
+
+@pytest.mark.parametrize("sensor", SENSORS)
+def test_one_lost_sensor_is_estimated_and_the_others_stay_watched(model, sensor):
+    other = "vibration" if sensor != "vibration" else "power"
+    scores = kpcamon.replay(model, shifted(blanked(NEW, sensor, 100), other, 15, 1000))
+    assert scores[100:].select("state", "sensors_lost").unique().rows() == [("scoring", 1)]
+    assert (scores["alarm"][:1000].sum(), scores["alarm"][1010:].mean()) == (0, 1)
+
+
+@pytest.mark.parametrize("start", range(100, 1000, 150))
+def test_a_dropout_goes_stale_with_no_alarm(model, start):
+    scores = kpcamon.replay(model, blanked(NEW, SENSORS[:4], start, start + 60))
+    assert set(scores["state"][start + 5 : start + 60]) == {"stale"}
+    assert scores["t2"][start + 5 : start + 60].is_null().all()
+    assert not scores["alarm"].sum()
+
+
+@pytest.mark.parametrize("lost", [["vibration"], SENSORS[:4]])
+def test_losing_sight_of_a_fault_is_no_recovery(model, lost):
+    scores = kpcamon.replay(model, blanked(shifted(NEW, "vibration", 20, 100), lost, 200))
+    assert scores["alarm"][110:].mean() == 1
+
+
+def test_sensors_that_come_slower_than_in_training_are_still_scored(model):
+    slow = NEW.with_columns(pl.when(pl.int_range(pl.len()) % 4 == 0).then(pl.col("temperature", "ambient")))
+    scores = kpcamon.replay(model, shifted(slow, "ambient", 15, 1000))
+    assert set(scores["state"]) == {"scoring"}
+    assert scores["alarm"][:1000].mean() < 0.01
+    assert scores["alarm"][1030:].mean() == 1
+
+
+def test_a_stop_is_off_alike_in_training_and_replay():
+    def stopping(rows):
+        return rows.with_columns(pl.col(SENSORS[:4]) * ~during(300, 500))
+
+    model = quick(stopping(readings(1500, seed=0)), off_when="Speed < 100")
+    scores = kpcamon.replay(model, blanked(stopping(NEW), SENSORS[1:], 350, 450))
+    assert (model.summary.off, model.core.sensors[0].low > 900) == (200, True)
+    assert (scores["state"] == "off").arg_true().to_list() == list(range(300, 500))
+    assert not scores["alarm"].sum()
+    assert "--off-when 'speed <" in str(quick(stopping(readings(1500, seed=0))))
+
+
+def test_windows_cross_neither_gaps_nor_runs():
+    model = quick(readings(600, seed=0), lags=2)
+    rows = timed(NEW[:30], np.arange(30) + 100 * (np.arange(30) >= 10)).with_columns(unit=during(20) * 1)
+    scores = kpcamon.replay(model, rows, run="unit")
+    assert (scores["state"] == "warming_up").arg_true().to_list() == [0, 1, 10, 11, 20, 21]
