@@ -37,7 +37,7 @@ class Holding:
     """A value stands for its sensor's hold. After that the sensor is lost, and is estimated from the others.
 
     Estimating beats holding on: an old value breaks the relations between sensors and looks like a fault.
-    Any number may be estimated for `patience` seconds. When too many are gone for longer, the stream is stale.
+    Any number may be estimated for `patience` seconds. If too many are gone for longer, it is stale.
 
     A stream's state is its first and last time, then each column's last value and the time of that.
     """
