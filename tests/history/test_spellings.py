@@ -10,6 +10,7 @@ import pytest
 import xlsxwriter
 
 from kpcamon.history import sources
+from kpcamon_agent.errors import InputError
 
 START = datetime(2026, 3, 14, 13, 0)
 MOMENTS = [START + timedelta(minutes=i) for i in range(3)]
@@ -156,7 +157,8 @@ def test_workbook_keeps_every_digit_and_joins_date_and_time(read, tmp_path):
         sheet.write_formula(2, 2, "=NA()", None, "#N/A")
     result = read(tmp_path / "a.xlsx")
     assert result.times.tolist() == TIMES
-    np.testing.assert_array_equal(result.column("strain"), [1.23456789e-11, np.nan, 1.23456789e-11])
+    assert result.column("strain") == [1.23456789e-11, np.inf, 1.23456789e-11]
+    assert result.quality.status_words == {"strain": {"#N/A": 1}}
 
 
 @pytest.mark.parametrize(
@@ -177,6 +179,17 @@ def test_any_code_page_can_be_named(read):
     assert (
         read(CLEAN.replace("Oil °C", "Przepływ").encode("cp1250"), encoding="cp1250").names[1] == "Przepływ"
     )
+
+
+def test_a_sensor_is_not_lost_to_another_encoding(read):
+    sensors = read(CLEAN).history.sensors
+    with pytest.raises(
+        InputError, match="is the model's 'Oil °C' in another encoding; give --encoding cp1252 "
+    ):
+        read(CLEAN.encode("cp1252"), sensors=sensors, encoding="gb18030")
+    garbled = read(CLEAN.encode("cp1252"), encoding="gb18030").history.sensors
+    with pytest.raises(InputError, match="train again with --encoding cp1252"):
+        read(CLEAN, sensors=garbled)
 
 
 def test_a_name_does_not_depend_on_the_rows_below_it(read):

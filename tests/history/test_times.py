@@ -134,6 +134,20 @@ def test_the_zone_applies_only_to_times_that_name_none(read, zone, hours):
     assert read(table(MOMENT), timezone=zone).times == MOMENT
 
 
+@pytest.mark.parametrize(
+    ("cells", "period"),
+    [
+        ((0, 10, 20, 50, 60), 10.0),
+        ((0, 0.5, 1, 1.5), 0.5),
+        ((0, 9.9, 20.1, 29.8), 10.0),
+        ((46095.5, 46095.625, 46095.75), 10800.0),
+        ((46095, 46096, 46097), 86400.0),
+    ],
+)
+def test_numeric_times_read_the_same_under_the_period_they_gave(read, cells, period):
+    assert read(table(*cells), period=period).times.tolist() == read(table(*cells)).times.tolist()
+
+
 def autumn(minutes):
     start = datetime(2026, 10, 24, 22, tzinfo=UTC)
     moments = [start + timedelta(minutes=m) for m in range(0, 360, minutes)]
@@ -156,7 +170,22 @@ def test_the_repeated_autumn_hour_in_a_long_file(read):
     assert read(text, timezone="Europe/Berlin").times.tolist() == times
 
 
-def test_a_repeated_hour_with_no_zone_is_pointed_out(read):
-    quality = read("time,a\n" + "".join(autumn(10)[1])).quality
-    assert quality.duplicates == 6
-    assert any("2026-10-25 02:00:00" in note and "--timezone" in note for note in quality.notes)
+@pytest.mark.parametrize("zone", ["UTC", "+01:00", "America/Chicago"])
+@pytest.mark.parametrize("minutes", [7, 10, 60])
+@pytest.mark.parametrize("arrange", [list, reversed])
+def test_a_repeated_hour_needs_its_zone(read, zone, minutes, arrange):
+    with pytest.raises(InputError, match=r"2026-10-25 02:00:00 stands twice.*--timezone Europe/Berlin"):
+        read("time,a\n" + "".join(arrange(autumn(minutes)[1])), timezone=zone)
+
+
+def test_a_repeated_hour_needs_its_zone_when_sorted_too(read):
+    with pytest.raises(InputError, match="--timezone Europe/Berlin"):
+        read("time,a\n" + "".join(sorted(autumn(10)[1])))
+
+
+def test_other_repeats_are_merged(read):
+    rows = autumn(10)[1]
+    on_another_night = "".join(rows).replace("-10-", "-08-")
+    assert read("time,a\n" + on_another_night).quality.duplicates == 6
+    once = [f"2026-10-25 {hour:02}:00:00,{hour}\n" for hour in range(6)]
+    assert read("time,a\n" + "".join(once * 2)).column("a") == list(range(6))

@@ -169,10 +169,25 @@ def _from_numbers(table: Table, column: Column, layout: Layout) -> tuple[Floats,
     if np.median(finite) / scale >= 3e8:
         unit = {1: "s", 1e3: "ms", 1e6: "µs", 1e9: "ns"}[scale]
         return numbers / scale, False, f"{unit} since 1970"
-    if not unit and not layout.period and EXCEL_DAYS[0] <= low <= high < EXCEL_DAYS[1]:
+    # Whole numbers of that size could as well count the steps of a shorter period.
+    counts_steps = layout.period and layout.period < DAY and not (finite % 1).any()
+    if not unit and not counts_steps and EXCEL_DAYS[0] <= low <= high < EXCEL_DAYS[1]:
         return _from_days(numbers - EXCEL_1970), True, "Excel's count of days"
-    seconds = _SECONDS_IN[unit] if unit else float(layout.period or 1)
+    seconds = _SECONDS_IN[unit] if unit else _seconds_in_count(finite, layout.period)
     return numbers * seconds, False, f"a count in which 1 is {seconds:g} s"
+
+
+def _seconds_in_count(counts: Floats, period: float | None) -> float:
+    """A regular count moves by one period a step, and any other counts seconds.
+
+    A replay's period is the model's, so it must give back the times from which that period was found.
+    """
+    if not period:
+        return 1.0
+    steps, often = np.unique(np.diff(np.unique(counts)).round(6), return_counts=True)
+    if not len(steps) or 2 * often.max() <= often.sum():
+        return 1.0
+    return float(period / (steps[often.argmax()] or period))
 
 
 def _epoch_scale(numbers: Floats) -> float:

@@ -11,13 +11,12 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from kpcamon.history.encodings import as_utf8
 from kpcamon.history.header import HEAD_ROWS, Header, find_header, is_number, is_time
 from kpcamon.history.table import check_width
 from kpcamon_agent.errors import InputError
 
 MAX_ROW_BYTES = 64 << 20
-# With more to choose from, a short header's "°C" is too often taken for Korean or Arabic.
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252", "cp1251", "cp932", "gb18030"]
 SEPARATORS = "\t;|, "
 
 
@@ -28,7 +27,7 @@ def read_delimited(
 
     Cells are text, but those of columns that are by then in `plain` (see `read_columns`) may be numbers.
     """
-    blocks = _whole_rows(where, _as_utf8(where, raw, encoding))
+    blocks = _whole_rows(where, as_utf8(where, raw, encoding))
     first = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
     if first.count(0, 0, 4096) > min(len(first), 4096) // 4 or re.search(rb"[\x01-\x08]", first[:4096]):
         raise InputError(f"{where}: not a table; save it as CSV, Parquet or xlsx")
@@ -46,29 +45,6 @@ def read_delimited(
     width = len(header.names) + 1
     cells = (_parse(where, block, separator, width, plain) for block in itertools.chain(body, blocks))
     return header, cells, separator
-
-
-def _as_utf8(where: str, raw: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
-    """The text with \\n for line ends. ASCII needs no decoding, and most history is nothing else."""
-    decoder = None
-    for block in raw:
-        if decoder is None and (encoding or not block.isascii() or b"\0" in block[:4]):
-            try:
-                decoder = codecs.getincrementaldecoder(encoding or _encoding(block))("replace")
-                "".encode(encoding or "ascii")
-            except LookupError:
-                raise InputError(f"{where}: {encoding!r} is no encoding; try utf-8 or cp1252") from None
-        text = decoder.decode(block).encode(errors="replace") if decoder else block
-        # A \r\n that is cut in two makes an empty row, and those are skipped.
-        yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
-
-
-def _encoding(block: bytes) -> str:
-    """Judged by the first line that is not ASCII, so a header reads the same whatever is below it."""
-    import chardet
-
-    line = next(line for line in block.splitlines() if not line.isascii() or b"\0" in line[:4])
-    return chardet.detect(line, include_encodings=ENCODINGS)["encoding"] or "utf-8"
 
 
 def _whole_rows(where: str, blocks: Iterator[bytes]) -> Iterator[bytes]:

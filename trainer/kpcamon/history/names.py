@@ -48,5 +48,13 @@ def listing(names: Iterable[str], most: int = 8) -> str:
     return listed([repr(name[:80]) for name in names], most)
 
 
-def no_such_column(where: str, option: str, name: str, known: Iterable[str]) -> InputError:
-    return InputError(f"{where}: {option} names {name!r}, which is no column; {suggestion([name], known)}")
+class NoSuchColumn(InputError):
+    """`option` is the one that named it."""
+
+    option = ""
+
+
+def no_such_column(where: str, option: str, name: str, known: Iterable[str]) -> NoSuchColumn:
+    error = NoSuchColumn(f"{where}: {option} names {name!r}, which is no column; {suggestion([name], known)}")
+    error.option = option
+    return error

@@ -14,6 +14,7 @@ from kpcamon.history import names, runs, units, zones
 from kpcamon.history.chunks import Chunk, History, Plan, Run
 from kpcamon.history.dates import AmbiguousDates
 from kpcamon.history.discovery import Tally, discover
+from kpcamon.history.encodings import refuse_garbled
 from kpcamon.history.layout import Layout
 from kpcamon.history.quality import Dropped, Quality
 from kpcamon.history.roles import holds_names, split_table
@@ -22,7 +23,7 @@ from kpcamon.history.sources import read_source
 from kpcamon.history.table import Table
 from kpcamon.history.values import Encoder
 from kpcamon.wording import name_of
-from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.core.sensors import Sensor, first_columns
 from kpcamon_agent.errors import InputError
 
 __all__ = ["Chunk", "History", "Run", "open_history"]
@@ -55,11 +56,7 @@ def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Senso
     else:
         tallies = _tally(series, [names.key(sensor.name) for sensor in sensors])
         quality.dropped.clear()
-    ignored = set(map(names.key, layout.ignore))
-    absent = tuple(s.name for s in sensors if names.key(s.name) not in spelling.keys() - ignored)
-    if len(absent) == len(sensors):
-        close = names.suggestion(absent[:20], spelling.values())
-        raise InputError(f"{where}: it has none of the model's sensors ({names.listing(absent, 4)}); {close}")
+    absent = _absent(where, sensors, spelling, layout)
 
     for sensor in sensors:
         _review(where, sensor, tallies[names.key(sensor.name)], quality)
@@ -110,6 +107,21 @@ def _check_names(where: str, layout: Layout, spelling: dict[str, str], tables: l
     for option, name in asked:
         if name and names.key(name) not in known:
             raise names.no_such_column(where, option, name, known.values())
+
+
+def _absent(
+    where: str, sensors: Sequence[Sensor], spelling: dict[str, str], layout: Layout
+) -> tuple[str, ...]:
+    """The sensors that no file has, or that are to be ignored."""
+    wanted = {names.key(sensor.name): sensor.name for sensor in sensors}
+    ignored = set(map(names.key, layout.ignore))
+    absent = tuple(name for key, name in wanted.items() if key not in spelling or key in ignored)
+    spare = [name for key, name in spelling.items() if key not in wanted and key not in ignored]
+    refuse_garbled(where, absent, spare)
+    if len(absent) == len(sensors):
+        close = names.suggestion(absent[:20], spelling.values())
+        raise InputError(f"{where}: it has none of the model's sensors ({names.listing(absent, 4)}); {close}")
+    return absent
 
 
 def _tally(series: list[Series], keys: list[str]) -> dict[str, Tally]:
@@ -174,11 +186,10 @@ def _notes(by_table: list[list[Series]], layout: Layout) -> list[str]:
 def _plans(
     series: list[Series], sensors: Sequence[Sensor], absent: tuple[str, ...], layout: Layout
 ) -> dict[Series, Plan]:
-    firsts = itertools.accumulate((len(sensor.columns) for sensor in sensors), initial=0)
     places = {
-        names.key(s.name): (first, s)
-        for first, s in zip(firsts, sensors, strict=False)
-        if s.name not in absent
+        names.key(sensor.name): (first, sensor)
+        for first, sensor in zip(first_columns(sensors).tolist(), sensors, strict=True)
+        if sensor.name not in absent
     }
     plans = {}
     for one in series:

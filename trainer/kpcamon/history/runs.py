@@ -11,7 +11,6 @@ from kpcamon.history.layout import Layout
 from kpcamon.history.long import VALUE_NAMES, rows_by_name
 from kpcamon.history.series import Series
 from kpcamon.history.table import Column, Rows
-from kpcamon.wording import moment
 from kpcamon_agent.core.arrays import Floats, Ints
 from kpcamon_agent.errors import InputError
 
@@ -90,10 +89,6 @@ def _strand(series: Series, rows: Ints | None, layout: Layout) -> Strand:
     times = zones.to_utc(table.name, clock.times[which], clock.on_wall[which], layout.timezone)
     if (times[1:] >= times[:-1]).all():
         return Strand(series, rows, times)
-    if clock.on_wall[which].all() and (repeat := zones.repeated_hour(times)) is not None:
-        table.notes.append(
-            f"the clock steps back to {moment(repeat)}; if summer time ended then, give --timezone"
-        )
     order = np.argsort(times, kind="stable")
     return Strand(series, order if rows is None else rows[order], times[order])
 

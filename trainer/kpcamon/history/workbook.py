@@ -62,7 +62,7 @@ def _cells(where: str, book: fastexcel.ExcelReader, wanted: str | None) -> pl.Da
     if len(large) > 1:
         listed = names.listing(sheet.name for sheet in large)
         raise InputError(f"{where}: the sheets {listed} all hold data; choose one with --sheet")
-    text = large[0].to_polars()
+    text = _text(large[0])
     # As text, a number is rounded to nine places, so those that lost digits are spelled again.
     exact = book.load_sheet(large[0].name, header_row=None, dtypes="float").to_polars()
     return pl.DataFrame(
@@ -71,3 +71,16 @@ def _cells(where: str, book: fastexcel.ExcelReader, wanted: str | None) -> pl.Da
         )
         for cells, numbers in zip(text, exact, strict=True)
     )
+
+
+def _text(sheet: fastexcel.ExcelSheet) -> pl.DataFrame:
+    """An error cell comes empty. It is a status word, as it is when the sheet is saved as CSV."""
+    batch, faults = sheet.to_arrow_with_errors()
+    columns = pl.DataFrame(batch).get_columns()
+    rows: dict[tuple[int, str], list[int]] = {}
+    for fault in faults.errors if faults else ():
+        row, column = fault.offset_position
+        rows.setdefault((column, "#N/A" if "Error(NA)" in fault.detail else "#ERROR"), []).append(row)
+    for (column, word), some in rows.items():
+        columns[column].scatter(some, word)
+    return pl.DataFrame(columns)

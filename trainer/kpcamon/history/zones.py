@@ -1,5 +1,9 @@
 """Times on a wall clock → UTC, through the hour that autumn repeats."""
 
+import functools
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
 import numpy as np
 import polars as pl
 
@@ -7,6 +11,13 @@ from kpcamon.wording import moment
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.payloads.times import zone as named_zone
+
+HOUR = 3600
+# One zone for each night and hour at which clocks go back.
+_SUMMER_TIMES = (
+    *("Europe/Berlin", "Europe/London", "Europe/Athens", "America/New_York", "Australia/Sydney"),
+    *("America/Santiago", "America/Sao_Paulo", "Africa/Cairo"),
+)
 
 
 def fixed_offset(zone: str) -> float | None:
@@ -21,11 +32,12 @@ def fixed_offset(zone: str) -> float | None:
 def to_utc(where: str, times: Floats, on_wall: Bools, zone: str) -> Floats:
     """`times` are one series in the order of the file, which is all that tells two autumn hours apart."""
     offset = fixed_offset(zone)
-    if offset == 0 or not on_wall.any():
+    if not on_wall.any():
         return times
-    if offset:
-        return times - offset * on_wall
-    wall = times[on_wall]
+    wall = times if on_wall.all() else times[on_wall]
+    if offset is not None:
+        _refuse_repeated_hour(where, wall)
+        return times - offset * on_wall if offset else times
     micros = pl.Series(np.round(wall * 1e6).astype(np.int64)).cast(pl.Datetime("us"))
     first, second = (
         micros.dt.replace_time_zone(zone, ambiguous=which, non_existent="null").dt.epoch("us").to_numpy()
@@ -37,6 +49,7 @@ def to_utc(where: str, times: Floats, on_wall: Bools, zone: str) -> Floats:
             f"{where}: the clocks of {zone} skipped {moment(wall[np.isnan(first)][0])}, so the file was "
             "written in another zone; for winter time all year, give an offset, as in --timezone +01:00"
         )
+    _refuse_repeated_hour(where, wall[first == second])
     twice = np.flatnonzero(first != second)[:: -1 if wall[0] > wall[-1] else 1]
     for night in np.split(twice, np.flatnonzero(np.abs(np.diff(wall[twice])) > 7200) + 1):
         steps = np.diff(wall[night], prepend=-np.inf)
@@ -49,12 +62,35 @@ def to_utc(where: str, times: Floats, on_wall: Bools, zone: str) -> Floats:
     return times
 
 
-def repeated_hour(times: Floats) -> float | None:
-    """Where a series that otherwise runs one way steps back by up to an hour in the night."""
-    rising = times if times[0] <= times[-1] else times[::-1]
-    steps = np.diff(rising)
-    back = np.flatnonzero(steps < 0)
-    if not 0 < len(back) <= 1 + (times.max() - times.min()) / 3e7:  # once a year
-        return None
-    time = float(rising[back[0] + 1])
-    return time if -3600 <= steps[back[0]] <= -1800 and time % 86_400 < 4 * 3600 else None
+def _refuse_repeated_hour(where: str, wall: Floats) -> None:
+    """Unless the zone given repeats that hour too, the two would be merged and an hour of rows lost."""
+    for hour in _hours_run_twice(wall).tolist():
+        if zone := _zone_that_repeats(hour):
+            raise InputError(
+                f"{where}: the hour from {moment(hour * HOUR)} stands twice, as when summer time ends; "
+                f"name the zone of the file's times, as in --timezone {zone}"
+            )
+
+
+def _hours_run_twice(wall: Floats) -> Floats:
+    """Hours since 1970 in which an orderly series steps back, or has each time twice unlike elsewhere."""
+    rising = wall[::-1] if len(wall) and wall[0] > wall[-1] else wall
+    if (rising[1:] > rising[:-1]).all():
+        return np.empty(0)
+    back = np.flatnonzero(rising[1:] < rising[:-1])
+    left, reached = rising[back] // HOUR, rising[back + 1] // HOUR
+    stepped = reached[left == reached] if len(back) <= 1 + len(wall) // 100 else np.empty(0)
+    times, counts = np.unique(wall, return_counts=True)
+    hours, index = np.unique(times // HOUR, return_inverse=True)
+    doubled = hours[np.bincount(index, counts > 1) > np.bincount(index) / 2]
+    return np.union1d(stepped, doubled) if 2 * len(doubled) < len(hours) else stepped
+
+
+@functools.lru_cache(1 << 16)
+def _zone_that_repeats(hour: float) -> str | None:
+    first = datetime(1970, 1, 1) + timedelta(hours=hour)
+    for name in _SUMMER_TIMES:
+        before, after = (first.replace(tzinfo=ZoneInfo(name), fold=fold).timestamp() for fold in (0, 1))
+        if after > before:
+            return name
+    return None
