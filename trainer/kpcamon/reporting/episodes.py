@@ -7,6 +7,7 @@ import numpy as np
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import OFF, SCORING, Scores
+from kpcamon_agent.core.sensors import first_columns
 
 ENDINGS = ("cleared", "switched off", "still on")
 CLEARED, SWITCHED_OFF, STILL_ON = range(3)
@@ -23,12 +24,11 @@ class Episodes:
     """Collects them from scores that come a part at a time. How the parts are cut makes no difference."""
 
     def __init__(self, model: Model) -> None:
-        widths = [len(sensor.columns) for sensor in model.sensors]
-        self._edges = np.cumsum([0, *widths])
+        self._edges = np.append(first_columns(model.sensors), len(model.columns))
         self._modes = max(len(model.mode_names), 1)
         self._closed = array("d")
         self._open: _Open | None = None
-        self.blame = np.zeros(sum(widths))  # by column, summed over all episodes
+        self.blame = np.zeros(len(model.columns))  # by column, summed over all episodes
 
     def __len__(self) -> int:
         return self._closed.itemsize * len(self._closed) // EPISODE.itemsize
@@ -83,6 +83,5 @@ class _Open:
         self.start = self.end = start
         self.severity = 0.0
         self.blame, self.modes = np.zeros(columns), np.zeros(modes, np.int64)
-        self.worst = np.zeros(
-            (3, columns)
-        )  # each column's strongest evidence, and its value and expected then
+        # Each column's strongest evidence, and its value and expected value then.
+        self.worst = np.zeros((3, columns))

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from kpcamon.history.layout import Layout
-from kpcamon.history.names import key
+from kpcamon.history.names import NoSuchColumn, key
 from kpcamon.history.reader import Chunk, History
 from kpcamon.replaying import open_for, scored
 from kpcamon.reporting.episodes import STILL_ON, Episodes
@@ -20,7 +20,6 @@ from kpcamon.reporting.timeline import Timeline
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import SCORING, STATES, STATISTICS, Scores
-from kpcamon_agent.errors import InputError
 
 GROUPS, STRETCHES = 4000, 2000  # the most in a chart: groups of steps, and stretches of each kind
 # A gap in the history has no steps, and so no state. The agent would have been stale through it.
@@ -158,8 +157,6 @@ def _open(model: Model, files: Sequence[Path], layout: Layout) -> tuple[History,
     while True:
         try:
             return open_for(model, files, tried := replace(layout, **guesses)), tried
-        except InputError as error:
-            kept = {role: name for role, name in guesses.items() if f"--{role} names" not in str(error)}
-            if kept == guesses:
+        except NoSuchColumn as error:
+            if not guesses.pop(error.option.removeprefix("--"), None):
                 raise
-            guesses = kept

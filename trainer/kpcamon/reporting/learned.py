@@ -17,7 +17,7 @@ from kpcamon.reporting.figure import (
     plain,
     view,
 )
-from kpcamon.reporting.verdict import count, percent
+from kpcamon.reporting.phrases import count, percent
 from kpcamon.training.summary import Summary
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.model import Model

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kpcamon.history.reader import Run
+from kpcamon.reporting.phrases import count
 from kpcamon.wording import duration, moment
 from kpcamon_agent.core.arrays import Floats, Ints
 
@@ -51,5 +52,4 @@ class Timeline:
         return self.when(times[0]) + (f" in run {self.names[runs[0]]}" if self.side_by_side else "")
 
     def length(self, seconds: float) -> str:
-        rows = round(seconds / self.period)
-        return duration(seconds) if self.timed else f"{rows:,} row{'s' * (rows != 1)}"
+        return duration(seconds) if self.timed else count(round(seconds / self.period), "row")

@@ -110,7 +110,7 @@ def parallel(found: Findings, sample: np.ndarray, columns: list[int]) -> list[Fi
             {
                 "label": label,
                 "values": numbers(table[:, column], digits),
-                "tickformat": f".{min(digits, 5)}~r",
+                "tickformat": _tick_format(table[:, column]),
             }
             for label, column in zip(labels, columns, strict=True)
         ]
@@ -187,3 +187,9 @@ def _scene(projection: Projection, height: str = "") -> Json:
     }
     scene |= {"aspectmode": "cube", "camera": {"eye": {"x": 1.5, "y": 1.5, "z": 0.8}, "center": {"z": -0.15}}}
     return {"scene": scene, "margin": {"l": 0, "r": 0, "t": 10, "b": 0}}
+
+
+def _tick_format(values: Floats) -> str:
+    """Places, not digits: a tick that should be 0 can be 1e-17, and digits would spell that out."""
+    spread = np.ptp(values[np.isfinite(values)]) if np.isfinite(values).any() else 0.0
+    return f".{int(np.clip(2 - np.floor(np.log10(spread or 1.0)), 0, 15))}~f"
