@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kpcamon.kpca.width import sample
 from kpcamon_agent.core.arrays import Bools, Ints
 
 FOLDS = 5
@@ -37,9 +38,7 @@ def time_blocks(size: int, count: int = FOLDS) -> list[Fold]:
 
 def thinned(rows: Ints, most: int) -> Ints:
     """At most `most` of the rows, in order. They are drawn at random, since a stride could meet a cycle."""
-    if len(rows) <= most:
-        return rows
-    return rows[np.sort(np.random.default_rng(len(rows)).choice(len(rows), most, replace=False))]
+    return rows[np.sort(sample(np.arange(len(rows)), most, seed=len(rows)))]
 
 
 def split_like(flat: np.ndarray, runs: Sequence[np.ndarray]) -> list[np.ndarray]:
