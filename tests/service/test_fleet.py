@@ -1,10 +1,12 @@
 """Many assets in one process: sharing, batching, bounds, and one's trouble staying its own."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from kpcamon_agent.core.monitor import Monitor
-from kpcamon_agent.service import fleet
+from kpcamon_agent.service import fleet, throttle
 from kpcamon_agent.service.backlog import Backlog
 from kpcamon_agent.service.open_step import OpenStep
 from tests.service import plant
@@ -55,6 +57,18 @@ def test_stale_after_defaults_to_fifteen_seconds_for_a_fast_model(tmp_path, entr
     assert [plant.state(rig.page(), name) for name in "ab"] == ["scoring", "warming_up"]
     rig.send([], then=2)
     assert [plant.state(rig.page(), name) for name in "ab"] == ["stale", "stale"]
+
+
+def test_the_log_ends_on_the_present_state(tmp_path, entry, monkeypatch, caplog):
+    rig, frame = Rig(tmp_path, three(entry)[:1]), plant.healthy(40)
+    monkeypatch.setattr(throttle, "time", SimpleNamespace(monotonic=lambda: rig.now))
+    caplog.set_level("INFO")
+    rig.send(plant.objects(frame[:20], "a"), then=50)
+    rig.send([], then=15)
+    rig.send(plant.objects(frame[20:], "a"), then=16)
+    assert (plant.state(rig.page(), "a"), caplog.messages[-1]) == ("stale", "a: scoring")
+    rig.send([], then=60)
+    assert caplog.messages[-1].startswith("a: stale")
 
 
 def test_a_source_that_says_it_is_dead_is_stale_at_once(tmp_path, entry):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import logging
 import math
 import time
 from collections.abc import Iterator
@@ -50,6 +49,7 @@ def run(args: argparse.Namespace) -> int:
     from kpcamon.history.reader import open_history
     from kpcamon.sender import Sender
     from kpcamon.training.settings import settings_from
+    from kpcamon_agent.service.throttle import muted
 
     if not args.speed >= 0:
         raise InputError("--speed must be 0 (no waiting) or more")
@@ -63,8 +63,7 @@ def run(args: argparse.Namespace) -> int:
     shift = 0.0 if history.timed else (time.time() - last) // period * period
 
     console, sent = Console(stderr=True, markup=False, highlight=False, soft_wrap=True), 0
-    logging.getLogger("kpcamon").setLevel(logging.ERROR)  # a failure is reported once, as the error
-    with Sender(broker) as sender:
+    with muted(), Sender(broker) as sender:
         if (span := (last - first) / speed) > 60:
             console.print(
                 f"At --speed {speed:g} this takes {timedelta(seconds=round(span))}; 0 does not wait."

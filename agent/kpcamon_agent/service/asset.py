@@ -3,6 +3,7 @@
 import logging
 import math
 import zlib
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.core.scores import SCORING, STALE, STATES, STATISTICS, WARMING_UP, Scores
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.store import SavedAsset
-from kpcamon_agent.service.throttle import Throttle, log
+from kpcamon_agent.service.throttle import QUIET_SECONDS, Throttle, log
 from kpcamon_agent.service.timeline import Timeline
 
 SAVE_SECONDS = 600.0
@@ -63,6 +64,8 @@ class Asset:
         self._drops = drops
         self._throttle = Throttle()
         self._logged: tuple[int, list[str]] = WARMING_UP, []
+        self._unsaid: tuple[Hashable, str, int] | None = None  # the present state's line, if it was held back
+        self.say_at = math.inf
         self.publish()
 
     @property
@@ -117,7 +120,7 @@ class Asset:
 
     def give_up(self, why: str) -> None:
         self.state, self.scores, self._logged = STALE, None, (STALE, [])
-        self._throttle.say(STALE, f"{self.name}: stale: {why}")
+        self._say(STALE, f"{self.name}: stale: {why}", logging.WARNING)
 
     def note_state(self, state: int, lost: list[str]) -> None:
         self.state = state
@@ -127,7 +130,14 @@ class Asset:
             if lost:
                 line += f"; {'estimating' if state == SCORING else 'lost'} {', '.join(lost)}"
             level = logging.WARNING if state == STALE or (lost and state == SCORING) else logging.INFO
-            self._throttle.say((state, bool(lost)), line, level)
+            self._say((state, bool(lost)), line, level)
+
+    def catch_up_log(self, now: float) -> None:
+        """The log may skip changes of state, but must not end on one that is over."""
+        if self._unsaid and now >= self.say_at:
+            self.say_at = math.inf
+            self._say(*self._unsaid)
+        self.say_at = min(self.say_at, now + QUIET_SECONDS) if self._unsaid else math.inf
 
     def publish(self) -> None:
         self.report = Report(
@@ -142,6 +152,9 @@ class Asset:
             self.scores,
             self.stream,
         )
+
+    def _say(self, subject: Hashable, line: str, level: int) -> None:
+        self._unsaid = None if self._throttle.say(subject, line, level) else (subject, line, level)
 
     def _drop(self, reason: str, time: float) -> None:
         self._drops.add(reason, f"{self.name}: the sample of Unix time {time:.3f} {_WHY_DROPPED[reason]}")

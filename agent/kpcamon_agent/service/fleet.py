@@ -81,6 +81,7 @@ class Fleet:
         score([jobs for jobs in work if jobs], self._drops)
         for asset in due:
             asset.check_silence(now)
+            asset.catch_up_log(now)
             # A change of alarm is on disk before anyone can see it.
             if asset.save_at <= now:
                 self._save(asset, now, wall)
@@ -157,4 +158,5 @@ class Fleet:
 
 
 def _next_timer(asset: Asset) -> float:
-    return min(asset.timeline.wake, asset.save_at, math.inf if asset.state == STALE else asset.stale_at)
+    stale_at = math.inf if asset.state == STALE else asset.stale_at
+    return min(asset.timeline.wake, asset.save_at, asset.say_at, stale_at)

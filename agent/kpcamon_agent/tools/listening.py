@@ -11,7 +11,7 @@ from pathlib import Path
 from kpcamon_agent.config import Config
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.service.link import Link, Message
-from kpcamon_agent.service.throttle import log
+from kpcamon_agent.service.throttle import muted
 from kpcamon_agent.yamlfile import seconds
 
 CONNECT_SECONDS = 10.0
@@ -43,11 +43,8 @@ def faults_of(path: Path) -> Iterator[None]:
 def connect(config: Config, filters: Sequence[str]) -> Link:
     """A link with its own client id and a clean session, which leaves the service's alone."""
     link = Link(config.mqtt, filters, max_payload=config.limits.max_payload_bytes)
-    log.disabled = True  # a failure now becomes the command's own error, and need not be said twice
-    try:
+    with muted():
         link.wait_until_connected(CONNECT_SECONDS)
-    finally:
-        log.disabled = False
     return link
 
 
