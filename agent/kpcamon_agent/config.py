@@ -53,7 +53,7 @@ class Mqtt(Struct):
     tls_insecure: bool = False
     client_id: str | None = None
     qos: Literal[0, 1] | None = None  # once built, never None
-    protocol: Literal["3.1.1", "5"] = "3.1.1"
+    protocol: Literal["3.1.1", "5"] | None = None
     keepalive: Annotated[Duration, Meta(ge=1, le=65535)] = 10
     persistent_session: bool = False
 
@@ -73,6 +73,17 @@ class Mqtt(Struct):
             self.qos = 1 if self.persistent_session else 0
         if self.persistent_session and not self.qos:
             raise ValueError("persistent_session needs qos: 1, since a broker keeps nothing at qos 0")
+
+    @property
+    def protocols(self) -> tuple[str, ...]:
+        """In the order to try them.
+
+        Under 3.1.1 a broker sends only a few QoS 1 messages ahead of their acknowledgements, and drops what
+        then overflows its queue. Under 5 the client lifts that limit, at some cost for each message.
+        """
+        if self.protocol:
+            return (self.protocol,)
+        return ("5", "3.1.1") if self.qos else ("3.1.1",)
 
     def _split_url(self) -> None:
         # Split by hand, since people paste passwords with / # ? unescaped. No error quotes the URL.

@@ -11,6 +11,7 @@ import tracemalloc
 
 import pytest
 
+from kpcamon.demo import stack
 from kpcamon_agent.config import Mqtt, Secret
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.service import link as link_module
@@ -88,14 +89,15 @@ def test_a_wrong_pem_file_is_named(certs, wrong):
         Link(Mqtt(f"mqtts://127.0.0.1:{free_port()}", **files))
 
 
-@pytest.mark.parametrize("protocol", ["3.1.1", "5"])
+@pytest.mark.parametrize("protocol", ["3.1.1", "5", None])
 def test_password(tmp_path, protocol, caplog):
     users = tmp_path / "users"
     subprocess.run([program("mosquitto_passwd"), "-c", "-b", users, "agent", "s3cret"], check=True)
     with Broker(tmp_path, f"password_file {users}") as broker:
         with Link(Mqtt(broker.url, "agent", Secret("s3cret"), protocol=protocol)) as link:
             link.wait_until_connected(10)
-        assert "mqtt.password_file" in refusal(Mqtt(broker.url, "agent", Secret("wr0ng"), protocol=protocol))
+        wrong = Mqtt(broker.url, "agent", Secret("wr0ng"), qos=1, protocol=protocol)
+        assert "mqtt.password_file" in refusal(wrong)
     assert "wr0ng" not in caplog.text
 
 
@@ -170,6 +172,39 @@ def test_a_port_that_is_not_mqtt_is_survived():
         with Link(Mqtt(f"mqtt://127.0.0.1:{server.getsockname()[1]}")) as link:
             poll_until(link, lambda _: link.problem)
             assert not link.connected
+
+
+def test_a_qos_1_burst_outlasts_a_reader_that_is_busy(broker):
+    """Mosquitto queues 1,000 messages beyond those in flight, and under 3.1.1 only 20 are."""
+    sent = [("a", b"%d" % n) for n in range(3000)]
+    with Link(Mqtt(broker.url, persistent_session=True), ["a"], session_id="busy") as link:
+        link.wait_until_connected(10)
+        broker.publish(sent)
+        assert [message[:2] for message in poll_until(link, lambda got: len(got) >= len(sent))] == sent
+
+
+def test_a_broker_without_mqtt_5_is_spoken_to_in_3_1_1():
+    with stack.broker() as url, Link(Mqtt(url, qos=1), ["a"]) as link:  # amqtt leaves MQTT 5 unanswered
+        link.wait_until_connected(10)
+        link.publish("a", b"1", qos=1)
+        assert poll_until(link, bool) == [("a", b"1", False)]
+
+
+@pytest.mark.parametrize("answer", [b"", b"\x20\x02\x00\x01"], ids=["hangs up", "refuses the version"])
+def test_mqtt_5_is_tried_first_at_every_attempt(answer):
+    versions = []
+    with socket.create_server(("127.0.0.1", 0)) as server:
+
+        def greet():
+            for _ in range(3):
+                with server.accept()[0] as peer:
+                    versions.append(peer.recv(200).partition(b"MQTT")[2][0])
+                    peer.sendall(answer if versions[-1] == 5 else b"\x20\x02\x00\x00")
+
+        threading.Thread(target=greet, daemon=True).start()
+        with Link(Mqtt(f"mqtt://127.0.0.1:{server.getsockname()[1]}", qos=1)) as link:
+            poll_until(link, lambda _: len(versions) == 3)
+    assert (versions, link.connects) == ([5, 4, 5], 1)
 
 
 def test_a_huge_message_is_cut_short_on_the_way_in(broker):

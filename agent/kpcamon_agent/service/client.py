@@ -26,8 +26,10 @@ class Client(paho.Client):
     `_sock_recv` is the one place where it reads, so both are mended there.
     """
 
-    def __init__(self, settings: Mqtt, client_id: str, persistent: bool, max_payload: int) -> None:
-        url, five = urlsplit(settings.url), settings.protocol == "5"
+    def __init__(
+        self, settings: Mqtt, protocol: str, client_id: str, persistent: bool, max_payload: int
+    ) -> None:
+        url, five = urlsplit(settings.url), protocol == "5"
         super().__init__(
             CallbackAPIVersion.VERSION2,
             client_id,

@@ -30,6 +30,7 @@ STEADY_SECONDS = 10.0  # a connection that ends sooner is a flap
 FLAPS_TO_NAME = 3
 RESUBSCRIBE_SECONDS = 10.0
 CLOSE_SECONDS = 2.0
+GREETING_SECONDS = 3.0  # for an answer, while there is another protocol to try
 # Some brokers limit the filters in one SUBSCRIBE packet, to as few as 8.
 FILTERS_PER_PACKET = 8
 
@@ -55,14 +56,17 @@ class Link:
         self.connects = 0
         self._id = session_id
         client_id = session_id or f"kpcamon{secrets.token_hex(8)}"  # 23 characters, which every broker takes
-        self._client = Client(
-            settings, client_id, bool(session_id) and settings.persistent_session, max_payload
-        )
-        self._client.on_connect = self._on_connect
-        self._client.on_subscribe = self._on_subscribe
-        self._client.on_message = self._on_message
-        self._client.on_publish = self._on_publish
-        self._client.on_disconnect = self._on_disconnect
+        persistent = bool(session_id) and settings.persistent_session
+        self._clients = [
+            Client(settings, protocol, client_id, persistent, max_payload) for protocol in settings.protocols
+        ]
+        for client in self._clients:
+            client.on_connect = self._on_connect
+            client.on_subscribe = self._on_subscribe
+            client.on_message = self._on_message
+            client.on_publish = self._on_publish
+            client.on_disconnect = self._on_disconnect
+        self._client = self._next_client = self._clients[0]
         self._filters = set(filters)
         self._asked: dict[int | None, list[str]] = {}
         self._unsent: set[int] = set()
@@ -70,7 +74,7 @@ class Link:
         self._dialler: threading.Thread | None = None  # owns the client for as long as it runs
         self._dial_error: Exception | None = None
         self._accepted_at: float | None = None
-        self._outage_began = self._retry_at = self._resubscribe_at = time.monotonic()
+        self._outage_began = self._retry_at = self._resubscribe_at = self._dialled_at = time.monotonic()
         self._flaps = 0
         self._throttle = Throttle()
 
@@ -126,7 +130,8 @@ class Link:
 
     def renew(self, fresh: "Link") -> None:
         """Keep the connection, and take certificates and limits from a link with the same settings."""
-        self._client.renew(fresh._client)
+        for client, other in zip(self._clients, fresh._clients, strict=True):
+            client.renew(other)
         self.listen_to(fresh._filters)
 
     def close(self) -> None:
@@ -137,6 +142,11 @@ class Link:
             self._client.on_socket_close = lambda _client, _data, stream: _linger(stream)
             self._client.disconnect()
 
+    @property
+    def _may_fall_back(self) -> bool:
+        greeting = self._accepted_at is None and self._retry_at <= self._dialled_at
+        return greeting and self._client is not self._clients[-1]
+
     def _turn(self, timeout: float) -> None:
         if self._dialler:
             self._await_dialler(self._dialler, timeout)
@@ -145,6 +155,7 @@ class Link:
         elif (wait := self._retry_at - time.monotonic()) > 0:
             time.sleep(min(wait, timeout))
         else:
+            self._client, self._next_client = self._next_client, self._clients[0]
             self._dialler = threading.Thread(target=self._dial, name="dial", daemon=True)
             self._dialler.start()
 
@@ -158,6 +169,7 @@ class Link:
         dialler.join(timeout)
         if not dialler.is_alive():
             error, self._dialler, self._dial_error = self._dial_error, None, None
+            self._dialled_at = time.monotonic()
             if error:
                 self._failed(self._explain(error))
 
@@ -174,7 +186,10 @@ class Link:
             self._client.loop_misc()
         except Exception as error:  # paho trusts the packets that it parses
             self._client.hang_up()
-            self._failed(f"the broker sent something that is not MQTT ({type(error).__name__})")
+            self._ended(f"the broker sent something that is not MQTT ({type(error).__name__})")
+        if self._may_fall_back and time.monotonic() > self._dialled_at + GREETING_SECONDS:
+            self._client.hang_up()
+            self._ended("the broker did not answer")
         if self.refused and self._accepted_at is not None and time.monotonic() > self._resubscribe_at:
             self._subscribe(self.refused)
 
@@ -191,7 +206,7 @@ class Link:
     ) -> None:
         if reason.is_failure:
             hint = "; check mqtt.username and mqtt.password_file" if reason.value in (134, 135) else ""
-            self._failed(f"the broker refused the connection ({str(reason).lower()}){hint}")
+            self._ended(f"the broker refused the connection ({str(reason).lower()}){hint}")
             return
         self._accepted_at, self.problem = time.monotonic(), None
         self.connects += 1
@@ -226,16 +241,23 @@ class Link:
         if self._retry_at > time.monotonic():  # a refusal, already reported with its reason
             return
         if self._client.read_error:
-            self._failed(self._explain(self._client.read_error))
+            self._ended(self._explain(self._client.read_error))
         elif reason == "Keep alive timeout":
-            self._failed(f"the broker did not answer for {self._client.keepalive} s")
+            self._ended(f"the broker did not answer for {self._client.keepalive} s")
         elif self._accepted_at is None:
             secure = self.settings.url.startswith(SECURE)
             lacking = "a client certificate that it trusts in mqtt.cert_file" if secure else "TLS"
-            self._failed(f"the broker closed the connection unanswered; check whether it needs {lacking}")
+            self._ended(f"the broker closed the connection unanswered; check whether it needs {lacking}")
         else:
             named = reason.is_failure and reason != "Unspecified error"
             self._failed("connection lost" + (f" ({str(reason).lower()})" if named else ""))
+
+    def _ended(self, problem: str) -> None:
+        """Old brokers turn down MQTT 5 in every way there is, so any failed greeting tries the next."""
+        if self._may_fall_back:
+            self._next_client, self._retry_at = self._clients[-1], time.monotonic() + RETRY_SOONEST
+        else:
+            self._failed(problem)
 
     def _failed(self, problem: str) -> None:
         now, soonest = time.monotonic(), RETRY_SOONEST
