@@ -51,6 +51,12 @@ def three_modes(rng: np.random.Generator) -> Case:
     return split(readings + np.array([[0, 0, 0, 0, 0, 0], [0, -30, 10, 12, 0, 0], [0, 0, 0, -8, 9, 0]])[mode])
 
 
+def modes_in_turn(rng: np.random.Generator) -> Case:
+    """The history shows each mode once, for a long time, which looks much like a slow load."""
+    mode = np.concatenate([np.arange(3).repeat(ROWS // 3), np.resize([2, 0, 1], 60).repeat(ROWS // 30)])
+    return split(machine(rng, np.array([0.1, 0.5, 0.9])[mode] + 0.02 * swing(rng, 20)))
+
+
 def rare_mode(rng: np.random.Generator) -> Case:
     rare = np.arange(3 * ROWS) % 1000 // 25 == 17
     return split(machine(rng, np.where(rare, 1.3, 0.4) + 0.05 * swing(rng, 20)))
@@ -87,6 +93,12 @@ def sluggish_noise(rng: np.random.Generator) -> Case:
     return split(machine(rng, noise=np.column_stack([swing(rng, 8) for _ in SENSORS])), fault=8.0)
 
 
+def restless_sensors(rng: np.random.Generator) -> Case:
+    """Noise on every time scale, up to three times the length of the history."""
+    noise = [sum(swing(rng, 10.0**power) for power in range(5)) for _ in SENSORS]
+    return split(machine(rng, noise=np.column_stack(noise) / np.sqrt(5)), fault=10.0)
+
+
 def coarse_readings(rng: np.random.Generator) -> Case:
     return split(np.round(machine(rng) / 3) * 3)
 
@@ -120,6 +132,7 @@ def ring(rng: np.random.Generator) -> Case:
 MACHINES: list[Callable[[np.random.Generator], Case]] = [
     varying_load,
     three_modes,
+    modes_in_turn,
     rare_mode,
     slow_load,
     slow_ambient,
@@ -127,6 +140,7 @@ MACHINES: list[Callable[[np.random.Generator], Case]] = [
     thermal_lag,
     heavy_tails,
     sluggish_noise,
+    restless_sensors,
     coarse_readings,
     nightly_stops,
     dirty_history,

@@ -33,6 +33,7 @@ false_alarm_budget: 0.1%
 # whiten: true
 # pca: 0.99
 # lags: 1
+# Or, in place of lags:
 # window: {length: 10, hop: 5, features: [mean, spread, slope]}
 # method: nystroem
 # anchors: 256

@@ -60,7 +60,9 @@ def test_replay_matches_columns_by_name_and_says_which_are_absent(folder, capsys
     for name in "faulty", "shuffled", "short":
         assert main(["replay", "m.onnx", f"{name}.csv", "-o", f"{name}.out"]) == 0
     assert Path("shuffled.out").read_text() == Path("faulty.out").read_text()
-    assert "estimated from the others: power" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "estimated from the others: power" in said
+    assert "300 steps scored with a lost sensor estimated" in said
 
 
 def test_a_sensor_named_like_a_formula_stays_text(folder):

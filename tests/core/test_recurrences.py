@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import medfilt
 
 from kpcamon_agent.core.alarm import AlarmRule
-from kpcamon_agent.core.drift import LEVEL, LONE, SPIKE, Drift
+from kpcamon_agent.core.drift import LEVEL, LONE, SIGNS, SPIKE, Drift
 from kpcamon_agent.core.sensors import BAD
 from kpcamon_agent.core.smoothing import smooth
 from kpcamon_agent.core.steps import Grid
@@ -72,7 +72,7 @@ def test_the_alarm_follows_its_table(seed):
 
 def test_drift_cuts_a_spike_back_to_the_running_median():
     deviations = np.random.default_rng(0).standard_cauchy(200)
-    drift, yes = Drift(1.0, np.ones(1), np.ones((5, 1))), np.ones((200, 1, 1), dtype=bool)
+    drift, yes = Drift(1.0, np.ones(1), np.ones((len(SIGNS), 1))), np.ones((200, 1, 1), dtype=bool)
     series = deviations[:, None, None]
     level = drift.advance(drift.start()[None], series, series, yes, yes, ~yes)[:, 0, LEVEL, 0]
     median = medfilt(np.concatenate([np.zeros(4), deviations]), 5)[2:-2]

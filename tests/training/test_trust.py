@@ -17,7 +17,9 @@ def test_awkward_machines(machine):
     case = machine(np.random.default_rng(7))
     model = quick(case.history)
     faulty = kpcamon.replay(model, case.faulty)
-    assert kpcamon.replay(model, case.healthy)["alarm"].mean() < 0.005
+    # No history shows what varies more slowly than itself, so there the limits can only allow for some.
+    most = 0.1 if machine is machines.restless_sensors else 0.005
+    assert kpcamon.replay(model, case.healthy)["alarm"].mean() < most
     if machine is machines.ring:  # the fault is in two sensors
         assert faulty["alarm"].mean() > 0.9
     else:
@@ -93,7 +95,7 @@ def test_a_barely_covered_sensor_has_room_and_is_still_watched():
     model = quick(rows[:1500])
     assert "slow sensors: ambient" in str(model)
     assert not kpcamon.replay(model, rows[1500:])["alarm"].sum()
-    for size, until in (40, 15), (1000, 1000):  # a sudden change is seen for a while, a gross one for good
+    for size, until in (40, 500), (1000, 5000):  # a leap is seen for long, a gross one for good
         scores = kpcamon.replay(model, shifted(rows[1500:], "ambient", size, 100))[108 : 100 + until]
         assert scores.select("alarm", "top_sensor").unique().rows() == [(1, "ambient")]
 
@@ -156,3 +158,14 @@ def test_windows_cross_neither_gaps_nor_runs():
     rows = timed(NEW[:30], np.arange(30) + 100 * (np.arange(30) >= 10)).with_columns(unit=during(20) * 1)
     scores = kpcamon.replay(model, rows, run="unit")
     assert (scores["state"] == "warming_up").arg_true().to_list() == [0, 1, 10, 11, 20, 21]
+
+
+def test_noisy_sensors_that_degrade_together_are_noticed():
+    rng = np.random.default_rng(0)
+
+    def engine(wear):
+        return pl.DataFrame(0.7 * (wear[:, None] + rng.normal(size=(len(wear), 12))))
+
+    model = quick(engine(rng.normal(size=2000)))
+    alarm = kpcamon.replay(model, engine(np.append(rng.normal(size=500), np.full(200, 5.5))))["alarm"]
+    assert (alarm[:500].sum(), alarm[550:].mean()) == (0, 1)

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from kpcamon.history.layout import Layout
 from kpcamon.history.reader import Chunk, History, open_history
 from kpcamon.stepping import part, stepped
-from kpcamon.wording import listed, name_of
+from kpcamon.wording import count, listed, name_of
 from kpcamon_agent.core.holding import most_lost
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
@@ -77,14 +77,14 @@ def tables(model: Model, history: History, run_column: bool) -> Iterator[pl.Data
 
 def _numbers(model: Model, scores: Scores, run: int) -> dict[str, np.ndarray]:
     """One stream's columns, with an index for each word. What is not scored is NaN."""
-    count, void = len(scores.time), np.where(scores.state[:, 0] == SCORING, 0.0, np.nan)
+    steps, void = len(scores.time), np.where(scores.state[:, 0] == SCORING, 0.0, np.nan)
     columns: dict[str, np.ndarray] = {
         "time": np.rint(scores.time[:, 0] * 1e6).astype(np.int64),
         "state": scores.state[:, 0],
     }
     for index, statistic in enumerate(STATISTICS):
         columns[statistic] = scores.statistics[:, 0, index] + void
-        columns[f"{statistic}_limit"] = np.full(count, model.limits[index])
+        columns[f"{statistic}_limit"] = np.full(steps, model.limits[index])
     columns["alarm"] = scores.alarm[:, 0].astype(np.int64)
     columns["top_sensor"] = scores.blame[:, 0].argmax(axis=1) + void
     if scores.prediction is not None:
@@ -94,7 +94,7 @@ def _numbers(model: Model, scores: Scores, run: int) -> dict[str, np.ndarray]:
         columns["mode"] = scores.mode[:, 0] + void
     for name in "severity", "drift_rate", "time_to_limit":
         columns[name] = getattr(scores, name)[:, 0] + void
-    return columns | {"sensors_lost": scores.estimated[:, 0].sum(axis=1), "run": np.full(count, run)}
+    return columns | {"sensors_lost": scores.estimated[:, 0].sum(axis=1), "run": np.full(steps, run)}
 
 
 def write_csv(rows: pl.DataFrame, file: BinaryIO, header: bool) -> None:
@@ -107,7 +107,7 @@ class Totals:
     """Rows of scores, summed up in a sentence or two."""
 
     def __init__(self) -> None:
-        self.steps = self.in_alarm = self.alarms = self._last = 0
+        self.steps = self.in_alarm = self.alarms = self.estimated = self._last = 0
         self.states: Counter[str] = Counter()
         self.blamed: Counter[str] = Counter()
 
@@ -117,15 +117,21 @@ class Totals:
         self.in_alarm += int(alarm.sum())
         self.alarms += int((np.diff(alarm, prepend=self._last) > 0).sum())
         self._last = int(alarm[-1])
+        self.estimated += len(rows.filter(pl.col("sensors_lost") > 0, state=STATES[SCORING]))
         self.states.update(dict(rows["state"].value_counts().rows()))
         self.blamed.update(dict(rows["top_sensor"].filter(alarm > 0).drop_nulls().value_counts().rows()))
 
     def __str__(self) -> str:
         states = ", ".join(f"{self.states[state]:,} {state}" for state in STATES if self.states[state])
-        blamed = listed(
-            [f"{name} ({count / self.in_alarm:.0%})" for name, count in self.blamed.most_common(3)]
-        )
-        alarms = (
-            f"Alarms: {self.alarms:,}, over {self.in_alarm / self.steps:.1%} of the steps; blamed: {blamed}"
-        )
-        return f"{self.steps:,} steps: {states}\n{alarms if self.alarms else 'No alarm'}"
+        lines = [f"{count(self.steps, 'step')}: {states}"]
+        if self.estimated:
+            lines.append(
+                f"{count(self.estimated, 'step')} scored with a lost sensor estimated, and so unwatched"
+            )
+        if not self.alarms:
+            return "\n".join(
+                [*lines, "No alarm" if self.states[STATES[SCORING]] else "Nothing could be scored"]
+            )
+        blamed = [f"{name} ({steps / self.in_alarm:.0%})" for name, steps in self.blamed.most_common(3)]
+        share = f"{self.in_alarm / self.steps:.1%} of the steps"
+        return "\n".join([*lines, f"{count(self.alarms, 'alarm')}, over {share}; blamed: {listed(blamed)}"])

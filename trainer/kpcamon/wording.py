@@ -27,3 +27,7 @@ def name_of(sources: Sequence[object]) -> str:
     """A history, for messages."""
     first = str(sources[0]) if isinstance(sources[0], str | os.PathLike) else "the data frame"
     return first if len(sources) == 1 else f"{first} (with {len(sources) - 1} more)"
+
+
+def count(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'s' * (round(number) != 1)}"

@@ -9,9 +9,9 @@ from kpcamon_agent.core.smoothing import smooth
 from kpcamon_agent.core.streaks import after, carry, streak
 
 # The ways in which a column's deviation can leave its healthy path. All but the last are averages.
-SIGNS = ("level", "creep", "change", "unrest", "frozen")
-LEVEL, CREEP, CHANGE, UNREST, FROZEN = range(5)
-LEVEL_WEIGHT, CHANGE_WEIGHT, UNREST_WEIGHT = 0.3, 0.03, 0.15
+SIGNS = ("level", "creep", "change", "jump", "unrest", "frozen")
+LEVEL, CREEP, CHANGE, JUMP, UNREST, FROZEN = range(6)
+LEVEL_WEIGHT, CHANGE_WEIGHT, JUMP_WEIGHT, UNREST_WEIGHT = 0.3, 0.03, 0.001, 0.15
 # A step may stand this many times its noise from the median of the last five; the rest is a spike.
 # A step this far out, after one that was not, is left out whole.
 SPIKE, LONE = 4.0, 6.0
@@ -19,23 +19,24 @@ SPIKE, LONE = 4.0, 6.0
 # and creep at most _LEAD of level's allowances above level. So both fall soon after a fault is mended.
 _CREEP_CAP, _LEAD = 3.0, 1.5
 # A stream's state has these rows, each with an entry for every column.
-_AVERAGES, _SETTLED, _STILL, _DEVIATION = slice(0, 4), 4, 5, 6
-_VALUE, _PATH, _RECENT = slice(7, 8), slice(8, 9), slice(9, 13)
+_AVERAGES, _SETTLED, _STILL, _DEVIATION = slice(0, 5), 5, 6, 7
+_VALUE, _PATH, _RECENT = slice(8, 9), slice(9, 10), slice(10, 14)
 
 
 class Drift(Part, frozen=True):
-    """Five signs for each column, each over its own allowance. Drift is the greatest of them all.
+    """Six signs for each column, each over its own allowance. Drift is the greatest of them all.
 
     level   the deviation, lightly smoothed. Its zero is fixed in training, so wear never becomes normal
     creep   the same over a longer time, which shows a smaller shift
     change  how far it has moved away of late. This watches a slow sensor, whose level has much room
+    jump    the same for sudden leaps alone, which are remembered for far longer
     unrest  how much more it jumps from step to step than it did when healthy
     frozen  for how many steps a reading that used to move has not
     """
 
     weight: float  # of the newest step in `creep`
     noise: Floats  # (C,): the deviation's usual step
-    allowances: Floats  # (5, C)
+    allowances: Floats  # (6, C)
 
     def __post_init__(self) -> None:
         require_shape("noise", self.noise, self.noise.size)
@@ -45,7 +46,9 @@ class Drift(Part, frozen=True):
 
     @cached_property
     def _weights(self) -> Floats:
-        return np.array([max(LEVEL_WEIGHT, self.weight), self.weight, CHANGE_WEIGHT, UNREST_WEIGHT])[:, None]
+        return np.array(
+            [max(LEVEL_WEIGHT, self.weight), self.weight, CHANGE_WEIGHT, JUMP_WEIGHT, UNREST_WEIGHT]
+        )[:, None]
 
     @cached_property
     def _blame_weights(self) -> Floats:
@@ -64,7 +67,7 @@ class Drift(Part, frozen=True):
     def advance(
         self, state: Floats, deviations: Floats, values: Floats, valid: Bools, fresh: Bools, gap: Bools
     ) -> Floats:
-        """Signs (T, B, 5, C) over their allowances. All inputs are (T, B, C), or broadcast to it.
+        """Signs (T, B, 6, C) over their allowances. All inputs are (T, B, C), or broadcast to it.
 
         A column that is not `valid` keeps its averages. After a `gap` they carry on, but
         the jump across it is no change and no unrest.
@@ -77,16 +80,21 @@ class Drift(Part, frozen=True):
         step = (path - after(memory[:, _PATH], path)[:-1]) * settled
 
         signs = np.empty((*path.shape[:2], len(SIGNS), self.noise.size))
-        level, creep, change, unrest, frozen = signs.transpose(2, 0, 1, 3)
+        level, creep, change, jump, unrest, frozen = signs.transpose(2, 0, 1, 3)
         level[...] = path
         np.minimum(np.maximum(path, -_CREEP_CAP), _CREEP_CAP, out=creep)
         np.divide(step, CHANGE_WEIGHT, out=change)
-        np.subtract(np.minimum(np.abs(step), 4 * SPIKE * self.noise), self.noise * settled, out=unrest)
-        averages = smooth(signs[:, :, :FROZEN], self._weights * valid[:, :, None], memory[:, _AVERAGES])
+        size, leap = np.abs(step), 4 * SPIKE * self.noise
+        np.multiply(step, (size > leap) / JUMP_WEIGHT, out=jump)
+        np.subtract(np.minimum(size, leap), self.noise * settled, out=unrest)
+        weights = self._weights * valid[:, :, None]
+        np.maximum(weights[:, :, JUMP], ~settled, out=weights[:, :, JUMP])  # it may have been undone unseen
+        averages = smooth(signs[:, :, :FROZEN], weights, memory[:, _AVERAGES])
         np.abs(averages[:, :, :UNREST], out=signs[:, :, :UNREST])
         np.minimum(level, np.abs(median) + _LEAD * self.noise, out=level)
         np.minimum(creep, level + _LEAD * self.allowances[LEVEL], out=creep)
-        np.minimum(change, np.abs(path), out=change)  # the way back to the reference is no concern
+        moves = signs[:, :, CHANGE:UNREST]
+        np.minimum(moves, np.abs(path)[:, :, None], out=moves)  # the way back to the reference is no concern
         np.maximum(averages[:, :, UNREST], 0.0, out=unrest)
 
         same = valid & (values == after(memory[:, _VALUE], values)[:-1])

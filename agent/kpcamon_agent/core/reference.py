@@ -66,6 +66,12 @@ class Reference(Part, frozen=True):
         return spread
 
     @cached_property
+    def _inner_range(self) -> tuple[Floats, Floats]:
+        """The training range without the part that is only noise."""
+        noise = 2 * self.spread
+        return np.minimum(self.low + noise, self.mean), np.maximum(self.high - noise, self.mean)
+
+    @cached_property
     def _whole_spread(self) -> Floats:
         variances = np.diagonal(self.covariances, axis1=1, axis2=2) + np.square(self.centres)
         spread: Floats = np.sqrt(self.weights @ variances) * self.scale
@@ -75,11 +81,15 @@ class Reference(Part, frozen=True):
     def _without(self) -> dict[bytes, tuple[Regions, Floats]]:
         return {}
 
-    def compare(self, values: Floats) -> Comparison:
-        """Set rows (n, C) against the reference. Each column is judged by the others alone."""
+    def leave_one_out(self, values: Floats) -> tuple[Floats, Floats, Floats]:
+        """`Regions.leave_one_out` for any number of rows (n, C). The results are in scaled units."""
         scaled = (values - self.mean) / self.scale
         parts = [self.regions.leave_one_out(scaled[rows]) for rows in chunks(len(scaled), self.centres.size)]
-        residual, spread, guilt = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        return parts[0] if len(parts) == 1 else tuple(np.concatenate(parts, axis=1))
+
+    def compare(self, values: Floats) -> Comparison:
+        """Set rows (n, C) against the reference. Each column is judged by the others."""
+        residual, spread, guilt = self.leave_one_out(values)
         expected = values - residual * self.scale
         guessed_beyond, read_beyond = self._beyond(expected), self._beyond(values)
 
@@ -90,12 +100,25 @@ class Reference(Part, frozen=True):
         doubt = np.minimum(1 + SLOPE_ERROR * (unsure / spread + abroad / 2), _MOST_DOUBT)
         deviations = residual / (spread * doubt)
 
-        # Columns that go wrong together explain each other, but they leave their range.
-        straying = read_beyond / self._whole_spread
+        straying, edge = self._straying(values, expected, read_beyond)
         strays = np.abs(straying) > np.abs(deviations)
         deviations = np.where(strays, straying, deviations)
         emphasis = _emphasis(np.maximum(guilt, np.abs(straying)), deviations)
-        return Comparison(np.where(strays, values - read_beyond, expected), deviations, emphasis)
+        return Comparison(np.where(strays, edge, expected), deviations, emphasis)
+
+    def _straying(self, values: Floats, expected: Floats, beyond: Floats) -> tuple[Floats, Floats]:
+        """How far each column is out of its range, in deviations, and the edge that it has passed.
+
+        Columns that go wrong together explain each other, but they leave their range. Where the others
+        agree that this one has, noise is no excuse: the range and the deviation are those without it.
+        """
+        low, high = self._inner_range
+        agreed = np.maximum(np.minimum(values, expected) - high, 0.0)
+        agreed += np.minimum(np.maximum(values, expected) - low, 0.0)
+        alone, together = beyond / self._whole_spread, agreed / (self._whole_spread - 0.6 * self.spread)
+        jointly = np.abs(together) > np.abs(alone)
+        edge = np.where(jointly, np.where(agreed > 0, high, low), values - beyond)
+        return np.where(jointly, together, alone), edge
 
     def _beyond(self, values: Floats) -> Floats:
         return values - np.minimum(np.maximum(values, self.low), self.high)

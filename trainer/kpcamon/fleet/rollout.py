@@ -6,7 +6,7 @@ import statistics
 from kpcamon.comparing import Comparison, Episode, Side, Timeline
 from kpcamon.fleet.changes import cautions, changes, shift_table
 from kpcamon.fleet.tables import aligned
-from kpcamon.wording import duration, listed, moment
+from kpcamon.wording import count, duration, listed, moment
 from kpcamon_agent.core.scores import OFF, SCORING, STALE, WARMING_UP
 
 EPISODES_SHOWN = 10
@@ -43,12 +43,8 @@ def describe_rollout(comparison: Comparison) -> str:
     return "\n".join(lines)
 
 
-def _count(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'s' * (round(number) != 1)}"
-
-
 def _long(timeline: Timeline, span: float) -> str:
-    return duration(span) if timeline.timed else _count(span, "row")
+    return duration(span) if timeline.timed else count(span, "row")
 
 
 def _share(timeline: Timeline, span: float) -> str:
@@ -90,19 +86,19 @@ def _verdict(
         return [*lines, "Neither model raises an alarm. Add a known fault, to see that both find it."]
     if lost:
         lines.append(
-            f"The new model misses {_count(len(lost), 'episode')} that the current one raises. "
+            f"The new model misses {count(len(lost), 'episode')} that the current one raises. "
             "Check that none was a real fault."
         )
     if gained:
         lines.append(
-            f"The new model raises {_count(len(gained), 'episode')} that the current one does not. "
+            f"The new model raises {count(len(gained), 'episode')} that the current one does not. "
             "Check that none is a false alarm."
         )
     if shared:
         delays = [_delay(episode) for episode in shared]
         spread = f" (the median; from {_later(timeline, min(delays))} to {_later(timeline, max(delays))})"
         lines.append(
-            f"Both raise {_count(len(shared), 'episode')}, the new model "
+            f"Both raise {count(len(shared), 'episode')}, the new model "
             f"{_later(timeline, statistics.median(delays))}{spread * (len(set(delays)) > 1)}."
         )
     before, after = (_share(timeline, timeline.during(side.alarm)) for side in (current, new))
@@ -159,7 +155,7 @@ def _episodes(comparison: Comparison, episodes: list[Episode], sides: list[Side]
         delay = _later(timeline, _delay(episode)) if both else ""
         rows.append([_place(timeline, episode.rows.start), _change(spans), _change(blamed), delay])
     rest = len(episodes) - len(longest)
-    return aligned(rows) + [f"and {_count(rest, 'shorter one')}"] * bool(rest)
+    return aligned(rows) + [f"and {count(rest, 'shorter one')}"] * bool(rest)
 
 
 def _change(words: list[str]) -> str:

@@ -17,8 +17,9 @@ from kpcamon.reporting.figure import (
     plain,
     view,
 )
-from kpcamon.reporting.phrases import count, percent
+from kpcamon.reporting.phrases import percent
 from kpcamon.training.summary import Summary
+from kpcamon.wording import count
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.projection import Projection

@@ -3,10 +3,6 @@
 import math
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def percent(share: float) -> str:
     """Only none is 0%, and only all is 100%."""
     if 0 < share < 0.0001 or 0.995 <= share < 1:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kpcamon.history.reader import Run
-from kpcamon.reporting.phrases import count
-from kpcamon.wording import duration, moment
+from kpcamon.wording import count, duration, moment
 from kpcamon_agent.core.arrays import Floats, Ints
 
 

@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 from kpcamon.training.gather import Steps
 from kpcamon.training.limits import window_chance
 from kpcamon_agent.core.arrays import Bools, Floats
-from kpcamon_agent.core.drift import CHANGE, CREEP, FROZEN, LEVEL, LEVEL_WEIGHT, SIGNS, UNREST, Drift
+from kpcamon_agent.core.drift import CHANGE, CREEP, FROZEN, JUMP, LEVEL, LEVEL_WEIGHT, SIGNS, UNREST, Drift
 from kpcamon_agent.core.trend import SPANS, Trend
 
 WEIGHTS = (0.01, 0.04, 0.15)
@@ -34,6 +34,7 @@ class Deviations(NamedTuple):
 
     series: Floats
     room: Floats  # variance allowed for wandering, in the deviations' units
+    usual: Floats | float  # the size of one deviation
     watched: Bools
 
 
@@ -82,9 +83,12 @@ def calibrate_drift(steps: Steps, found: Deviations, weight: float, budget: floa
     looks = max(len(steps) / STRETCH, FEWEST_LOOKS) * np.sqrt([1.0, weight / LEVEL_WEIGHT])
     limit, creep_limit = (-stdtrit(looks, window_chance(budget) / columns)).tolist()
     spreads = np.sqrt(_mean_square(averages, seen[:, None]))
-    allowances[:CHANGE] = np.maximum(np.sqrt(spreads[:CHANGE] ** 2 + found.room), LEAST_SHIFT / limit)
+    allowances[:CHANGE] = np.maximum(
+        np.sqrt(spreads[:CHANGE] ** 2 + found.room), LEAST_SHIFT * found.usual / limit
+    )
     allowances[CREEP] *= creep_limit / limit
     allowances[CHANGE] = MARGIN * np.maximum(spreads[CHANGE], noise / 2)
+    allowances[JUMP] = np.where(spreads[JUMP] > 0, UNWATCHED, allowances[CHANGE])  # some leap in health
     allowances[UNREST] = MARGIN * np.maximum(spreads[UNREST], noise / 8)
     # A column with rare large swings gets room for them itself, rather than raise the limit for all.
     swings = np.quantile(averages[:: 1 + len(steps) // 20000], 1 - budget / columns, axis=0)
@@ -113,7 +117,7 @@ def fit_trend(calibrated: Calibrated) -> Trend:
 
 
 def _signs(drift: Drift, steps: Steps, deviations: Floats) -> Floats:
-    """Signs (n, 5, C), as the agent would find them."""
+    """Signs (n, 6, C), as the agent would find them."""
     state, signs = drift.start()[None], np.empty((len(steps), *drift.allowances.shape))
     for start in range(0, len(steps), 512):
         rows = slice(start, start + 512), None

@@ -71,6 +71,11 @@ def _oddness(series: Floats) -> Floats:
     some = slice(None, None, 1 + len(series) // 10000)
     distance = np.abs(series - np.median(series[some], axis=0))
     distance /= np.maximum(np.quantile(distance[some], 0.9, axis=0), 1e-3 * distance.mean(axis=0) + 1e-300)
+    # Accidents stand apart from the rest. A column that often comes close to them, all through the history,
+    # has a long tail by nature. The limits must know of that, so up to twice as much counts as usual for it.
+    close = (distance > 2 / 3 * FAR) & (distance < FAR)
+    throughout = np.mean([part.any(axis=0) for part in np.array_split(close, 40)], axis=0)
+    distance /= 1 + np.minimum(close.mean(axis=0) / 0.005, 5 * throughout - 1).clip(0, 1)
     return distance
 
 

@@ -29,5 +29,7 @@ def fit_reference(values: Floats, folds: list[Fold], watched: Bools, settings: S
     for train, test in folds:
         series[test] = room.given_to(recipe.fit(values[train])).compare(values[test]).deviations
     offsets = room.wanderings(bare, len(values), np.random.default_rng(settings.seed))
-    deviations = Deviations(series, room.own / reference.spread**2, watched)
+    # Among several regions some deviations count for less, so that a usual one is under 1.
+    usual = np.clip(series.std(axis=0) / 0.85, 0.6, 1.0) if recipe.regions > 1 else 1.0
+    deviations = Deviations(series, room.own / reference.spread**2, usual, watched)
     return Healthy(reference, deviations, bare.spread, offsets, slow)

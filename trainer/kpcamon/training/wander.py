@@ -17,6 +17,9 @@ ALWAYS_SLOW, SLOW_LOAD = 8, 3
 # A series that is all slow cannot be told from a random walk, which in a few hundred times the history
 # strays this many times as far. The factor falls off steeply with the slow share.
 MUCH, POWER = 20.0, 5
+# Between noise and a walk lies what most plants show: more variation on every longer time scale. In a
+# longer history the slow part may grow this many times its own share. Only the last round allows it.
+LINGERING = 12.0
 # A walk has more than this much of its slow part in the very slowest cycles. Less, and it has levelled off.
 WALK_SLOWEST = 0.6
 
@@ -57,22 +60,40 @@ def find_room(reference: Reference, values: Floats, watched: Bools) -> tuple[Roo
     shortness, paces = min(1.0, SHORT / len(values)), _paces(values)
     # A counter is an input of the predictor alone. With this much room it explains nothing and shows nothing.
     own, walks = 1e12 * reference.scale**2 * ~watched, np.zeros(len(watched))
-    for _ in range(2):
-        residuals = values - Room(own, np.zeros_like(own)).given_to(reference).compare(values).expected
+    for lingering in 0.0, LINGERING * (1 - shortness):
+        residuals = (
+            Room(own, np.zeros_like(own)).given_to(reference).leave_one_out(values)[0] * reference.scale
+        )
         for pace in np.unique(paces[watched]).tolist():
             alike = watched & (paces == pace)
-            own[alike], walks[alike] = _own_room(residuals[::pace, alike], shortness)
-    variance, load_share = _slow_part(values, SLOW_LOAD)
-    leading = np.maximum(variance * MUCH**2 * load_share**POWER - own, 0.0) * (load_share > 0.5)
-    return Room(own, leading), walks > 0.1
+            own[alike], walks[alike] = _own_room(residuals[::pace, alike], shortness, lingering)
+    return Room(own, _leading_room(values, own)), walks > 0.1
 
 
-def _own_room(residuals: Floats, shortness: float) -> tuple[Floats, Floats]:
+def _leading_room(values: Floats, own: Floats) -> Floats:
+    """Room for each barely covered load. Of the columns that show the same one, the slowest stands for it.
+
+    A jump is a change of mode, which the regions cover, so jumps are taken out first.
+    """
+    change = np.diff(values, axis=0, prepend=values[:1])
+    jumps = np.abs(change) > 4 * np.quantile(np.abs(change), 0.95, axis=0)
+    unjumped = values - (change * jumps).cumsum(axis=0)
+    variance, share = np.minimum(_slow_part(values, SLOW_LOAD), _slow_part(unjumped, SLOW_LOAD))
+    room: Floats = np.maximum(variance * MUCH**2 * share**POWER - own, 0.0) * (share > 0.5)
+    scaled = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-300)
+    for column in np.argsort(-share).tolist():
+        if kept := room[column]:
+            room *= np.abs(scaled[:, column] @ scaled) < 0.7 * len(scaled)
+            room[column] = kept
+    return room
+
+
+def _own_room(residuals: Floats, shortness: float, lingering: float) -> tuple[Floats, Floats]:
     """Each column's room, and how far it passes for a random walk, from 0 to 1."""
     variance, share = _slow_part(residuals, max(SLOW * shortness**2, ALWAYS_SLOW))
     slowest = _slow_part(residuals, ALWAYS_SLOW)[0] / (variance + 1e-300)
     walks = share**POWER * np.minimum(slowest / WALK_SLOWEST, 1.0) ** 8
-    return variance * ((SOME * shortness) ** 2 + MUCH**2 * walks), walks
+    return variance * ((SOME * shortness) ** 2 + MUCH**2 * walks + (lingering * share) ** 2), walks
 
 
 def _slow_part(series: Floats, half_cycles: float) -> tuple[Floats, Floats]:
