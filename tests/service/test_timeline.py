@@ -271,6 +271,26 @@ def test_a_stray_time_costs_only_itself(then, error, reason):
     assert bench.drops == {reason: 1}
 
 
+@pytest.mark.parametrize("first", [0.0, 0.25], ids=["same times", "other times"])
+def test_a_longer_history_from_the_same_start_is_followed_whole(first):
+    bench = Bench()
+    bench.send_rows(OLD + np.arange(100))
+    bench.wait(2)
+    for step in range(150):
+        bench.send(OLD + first + step, [-1.0, 2.0])
+    bench.wait(5)
+    assert (bench.rows[100:], bench.drops) == ([[-1.0, 2.0]] * 150, {})
+
+
+def test_a_resend_that_runs_on_is_counted_once():
+    bench = Bench()
+    bench.send_rows(OLD + np.arange(100))
+    bench.wait(20)
+    bench.send_rows(OLD + np.arange(150))
+    bench.wait(5)
+    assert bench.times == (OLD + np.arange(150)).tolist()
+
+
 def test_a_burst_from_the_future_is_counted_and_changes_nothing():
     bench = Bench()
     bench.send_rows([*span(WALL + 1e8, 100), *span(OLD, 10), *span(WALL + 1e9, 100)])

@@ -4,7 +4,7 @@ Three times meet here. `time` is a sample's own, `wall` is the gateway's clock, 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 import numpy as np
@@ -116,6 +116,12 @@ class Inbox:
         """Stop holding these columns. Word of a death has no time that could be trusted to place it."""
         for column in columns or range(self._width):
             self._carried[column] = self.newest, BAD
+
+    def ended_with(self, samples: Iterable[tuple[float, Columns, Sequence[float]]]) -> bool:
+        """Whether these repeat the newest row released. Just after a restart, any may."""
+        last, row = self._last_row
+        differing = [_differ(row, columns, values) for time, columns, values in samples if time == last]
+        return not row or (bool(differing) and not any(differing))
 
     def release(self, now: float, wall: float, keep: int | None = None) -> tuple[Floats, Floats] | None:
         """The steps that are whole. With `keep`, no more than that many stay open, and they are folded."""

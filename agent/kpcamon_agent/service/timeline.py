@@ -85,6 +85,8 @@ class Timeline:
             if not said:
                 return
             columns, values = zip(*said, strict=True)
+        if self._runs and time is not None and self._overtakes(time, now):
+            self._adopt(BEHIND, now, wall)
         inbox = self._inbox
         usable = total < BAD or min(values) < BAD
         if not usable and (time is None or self._cannot_place(time, now)):
@@ -194,6 +196,20 @@ class Timeline:
         if self._index(time) <= inbox.released:
             return not inbox.cadence.repeats(time, columns)
         return time < inbox.cadence.last[columns[0] if columns else 0] - MANY_TIMES * self._grid.period
+
+    def _overtakes(self, time: float, now: float) -> bool:
+        """Whether another history that began behind the stream now runs past its end.
+
+        That is no sign of life from the stream. One that holds the stream's latest row is only a resend.
+        """
+        run = self._runs.get(BEHIND)
+        return (
+            run is not None
+            and bool(run.held)
+            and self._inbox.newest < time <= run.held[-1].time + self._slack
+            and self._convincing(BEHIND, run, now, final=True)
+            and not self._inbox.ended_with(stray[:3] for stray in run.held)
+        )
 
     def _refute(self, now: float) -> None:
         """The stream has moved on. Only a sample that ran ahead of it may still come into line."""
