@@ -50,7 +50,8 @@ def test_the_manuals_examples_load(load, page):
 
 
 def test_the_manual_has_every_key_and_reason():
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("configuration.md", "payloads.md"))
+    pages = "configuration.md", "payloads.md", "operations.md"
+    manual = "".join((ROOT / "docs" / page).read_text() for page in pages)
     structs = (schema.Mqtt, schema.Metrics, schema.Limits, schema.Asset, schema.SensorSource, Extractor)
     keys = [field.name for struct in structs for field in msgspec.structs.fields(struct)]
     assert [word for word in (*keys, *REASONS) if f"`{word}`" not in manual] == []
