@@ -103,7 +103,9 @@ class Reference(Part, frozen=True):
         straying, edge = self._straying(values, expected, read_beyond)
         strays = np.abs(straying) > np.abs(deviations)
         deviations = np.where(strays, straying, deviations)
-        emphasis = _emphasis(np.maximum(guilt, np.abs(straying)), deviations)
+        emphasis = _emphasis(
+            np.maximum(guilt, np.abs(straying)), np.where(strays, straying, residual / spread)
+        )
         return Comparison(np.where(strays, edge, expected), deviations, emphasis)
 
     def _straying(self, values: Floats, expected: Floats, beyond: Floats) -> tuple[Floats, Floats]:
