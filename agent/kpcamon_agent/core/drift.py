@@ -46,9 +46,12 @@ class Drift(Part, frozen=True):
 
     @cached_property
     def _weights(self) -> Floats:
-        return np.array(
-            [max(LEVEL_WEIGHT, self.weight), self.weight, CHANGE_WEIGHT, JUMP_WEIGHT, UNREST_WEIGHT]
-        )[:, None]
+        weights = max(LEVEL_WEIGHT, self.weight), self.weight, CHANGE_WEIGHT, JUMP_WEIGHT, UNREST_WEIGHT
+        return np.repeat(weights, self.noise.size).reshape(1, 1, FROZEN, -1)
+
+    @cached_property
+    def _gains(self) -> Floats:
+        return 1 / self.allowances
 
     @cached_property
     def _blame_weights(self) -> Floats:
@@ -74,21 +77,22 @@ class Drift(Part, frozen=True):
         """
         memory = state.reshape(len(state), -1, self.noise.size)
         path, median = self._despiked(memory[:, _RECENT], carry(deviations, valid, memory[:, _DEVIATION]))
-        settled = (
-            streak(valid, gap | ~valid, memory[:, _SETTLED]) > 3
-        )  # the filter passes a jump on its third step
+        # The filter passes a jump on its third step.
+        settled = streak(valid, gap | ~valid, memory[:, _SETTLED]) > 3
         step = (path - after(memory[:, _PATH], path)[:-1]) * settled
 
         signs = np.empty((*path.shape[:2], len(SIGNS), self.noise.size))
         level, creep, change, jump, unrest, frozen = signs.transpose(2, 0, 1, 3)
         level[...] = path
         np.minimum(np.maximum(path, -_CREEP_CAP), _CREEP_CAP, out=creep)
-        np.divide(step, CHANGE_WEIGHT, out=change)
+        np.multiply(step, 1 / CHANGE_WEIGHT, out=change)
         size, leap = np.abs(step), 4 * SPIKE * self.noise
-        np.multiply(step, (size > leap) / JUMP_WEIGHT, out=jump)
+        np.multiply(change, (size > leap) * (CHANGE_WEIGHT / JUMP_WEIGHT), out=jump)
         np.subtract(np.minimum(size, leap), self.noise * settled, out=unrest)
-        weights = self._weights * valid[:, :, None]
-        np.maximum(weights[:, :, JUMP], ~settled, out=weights[:, :, JUMP])  # it may have been undone unseen
+        weights = self._weights
+        if not settled.all():
+            weights = weights * valid[:, :, None]
+            np.maximum(weights[:, :, JUMP], ~settled, out=weights[:, :, JUMP])  # it may be undone unseen
         averages = smooth(signs[:, :, :FROZEN], weights, memory[:, _AVERAGES])
         np.abs(averages[:, :, :UNREST], out=signs[:, :, :UNREST])
         np.minimum(level, np.abs(median) + _LEAD * self.noise, out=level)
@@ -99,7 +103,7 @@ class Drift(Part, frozen=True):
 
         same = valid & (values == after(memory[:, _VALUE], values)[:-1])
         frozen[...] = streak(same & fresh, ~same, memory[:, _STILL])
-        signs /= self.allowances
+        signs *= self._gains
         return signs
 
     def blame(self, signs: Floats, emphasis: Floats) -> Floats:

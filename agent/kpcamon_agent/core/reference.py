@@ -16,6 +16,7 @@ SLOPE_ERROR = 0.3
 _MOST_DOUBT = 10.0
 _NOISE = 2.0  # one step's deviations say little up to this size, and leave emphasis near 1
 _CACHED_PATTERNS = 8
+_MOST_ROWS = 8192  # compared at once, since it takes dozens of arrays of their size
 
 
 class Comparison(NamedTuple):
@@ -89,6 +90,9 @@ class Reference(Part, frozen=True):
 
     def compare(self, values: Floats) -> Comparison:
         """Set rows (n, C) against the reference. Each column is judged by the others."""
+        if len(values) > _MOST_ROWS:
+            parts = [self.compare(values[at : at + _MOST_ROWS]) for at in range(0, len(values), _MOST_ROWS)]
+            return Comparison(*map(np.concatenate, zip(*parts, strict=True)))
         residual, spread, guilt = self.leave_one_out(values)
         expected = values - residual * self.scale
         guessed_beyond, read_beyond = self._beyond(expected), self._beyond(values)

@@ -1,5 +1,7 @@
 """Exponential smoothing, for one step at a time as for a whole history."""
 
+from itertools import cycle
+
 import numpy as np
 
 from kpcamon_agent.core.arrays import Bools, Floats
@@ -11,15 +13,20 @@ _NARROW = 64
 def smooth(values: Floats, weight: Floats, level: Floats) -> Floats:
     """Return y[t] = (1 - weight[t])·y[t-1] + weight[t]·values[t] along the first axis.
 
-    `weight` has one entry per step and broadcasts against `values`: 0 skips a step and 1 starts afresh.
+    `weight` has as many axes as `values` and broadcasts against it: 0 skips a step and 1 starts afresh.
     `level` is y[-1], and is updated in place to the last result.
     """
-    result, keep = weight * values, 1 - weight
+    result, keep = np.multiply(weight, values, order="C"), 1 - weight
     result[0] += keep[0] * level
-    if level.size > _NARROW:
-        for row, kept, previous in zip(result[1:], keep[1:], result, strict=False):
+    if len(result) > 1 and level.size > _NARROW:
+        rows = result.reshape(len(result), -1)
+        keeps = np.broadcast_to(keep, (len(keep), *result.shape[1:])).reshape(len(keep), -1)
+        for row, kept, previous in zip(
+            rows[1:], keeps[1:] if len(keep) > 1 else cycle(keeps), rows, strict=False
+        ):
             row += kept * previous
-    else:  # a prefix scan: each pass doubles how far back a step has looked
+    elif len(result) > 1:  # a prefix scan: each pass doubles how far back a step has looked
+        keep = keep * np.ones((len(result), *[1] * (keep.ndim - 1)))
         for reach in (1 << power for power in range((len(result) - 1).bit_length())):
             result[reach:] += keep[reach:] * result[:-reach]
             keep[reach:] *= keep[:-reach]

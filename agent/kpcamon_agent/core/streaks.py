@@ -5,7 +5,7 @@ Each function takes what came before the first step as its last argument, and up
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.arrays import Bools, Floats, Ints
 
 
 def carry(values: Floats, fresh: Bools, last: Floats) -> Floats:
@@ -13,8 +13,7 @@ def carry(values: Floats, fresh: Bools, last: Floats) -> Floats:
     if len(values) == 1:
         values = np.where(fresh, values, last)
     elif not fresh.all():
-        step = np.arange(1, len(values) + 1).reshape(-1, *[1] * (values.ndim - 1))
-        source = np.maximum.accumulate(step * fresh)
+        source = np.maximum.accumulate(_ordinals(values) * fresh)
         values = np.take_along_axis(np.concatenate([last[None], values]), source, axis=0)
     last[...] = values[-1]
     return values
@@ -24,8 +23,10 @@ def streak(counted: Bools, broken: Bools, count: Floats) -> Floats:
     """How many steps were `counted`, from the last that was `broken` on. One that is neither is skipped."""
     if len(counted) == 1:
         total = np.where(broken, 0.0, count) + counted
+    elif not broken.any() and counted.all():  # as in most of a healthy stream
+        total = count + _ordinals(counted)
     else:
-        total = count + counted.cumsum(axis=0)
+        total = count + counted.cumsum(axis=0, dtype=np.float64)
         total -= np.maximum.accumulate((total - counted) * broken)
     count[...] = total[-1]
     return total
@@ -37,3 +38,8 @@ def after(recent: Floats, values: Floats) -> Floats:
     joined = np.concatenate([before, values])
     before[...] = joined[len(values) :]
     return joined
+
+
+def _ordinals(steps: np.ndarray) -> Ints:
+    """1, 2, ... along the first axis, shaped to broadcast against `steps`."""
+    return np.arange(1, len(steps) + 1).reshape(-1, *[1] * (steps.ndim - 1))
