@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.ndimage import uniform_filter1d
 from scipy.signal import lfilter
 
 ROWS = 3000
@@ -54,7 +55,9 @@ def three_modes(rng: np.random.Generator) -> Case:
 def modes_in_turn(rng: np.random.Generator) -> Case:
     """The history shows each mode once, for a long time, which looks much like a slow load."""
     mode = np.concatenate([np.arange(3).repeat(ROWS // 3), np.resize([2, 0, 1], 60).repeat(ROWS // 30)])
-    return split(machine(rng, np.array([0.1, 0.5, 0.9])[mode] + 0.02 * swing(rng, 20)))
+    load = uniform_filter1d(np.array([0.1, 0.5, 0.9])[mode], 40)
+    load[ROWS:] = np.array([0.1, 0.5, 0.9])[mode[ROWS:]]
+    return split(machine(rng, load + 0.02 * swing(rng, 20)))
 
 
 def rare_mode(rng: np.random.Generator) -> Case:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.datasets import FOLDER
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -18,7 +20,7 @@ def program(name):
 
 
 def public_data(name):
-    folder = Path(os.environ.get("KPCAMON_DATA", ROOT.parent / "shared" / "data")) / name
+    folder = FOLDER / name
     if not folder.is_dir():
         pytest.skip(f"the public data set {name} is not under KPCAMON_DATA; see docs/detection.md")
     return folder

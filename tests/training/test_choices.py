@@ -109,7 +109,7 @@ def test_counters_and_empty_tags_are_dropped_and_cost_no_rows():
     }
 
 
-@pytest.mark.parametrize("period", [0.1, 1, 7, 180, 86400])
+@pytest.mark.parametrize("period", [1 / 15, 0.98, 7, 180, 86400])
 @pytest.mark.parametrize(("phase", "jitter"), [(0, 0), (0.5, 0), (0.37, 0.05), (0.5, 0.05), (0, 0.2)])
 def test_a_regular_file_gives_one_step_for_each_row(period, phase, jitter):
     seconds = period * (np.arange(200) + phase + np.random.default_rng(0).uniform(-jitter, jitter, 200))
@@ -189,3 +189,15 @@ def test_odd_histories_give_finite_scores(seed):
     assert len(scores) > rows / 2
     assert np.isfinite(scores.select("t2", "spe", "drift", "severity").to_numpy()).all()
     assert scores["alarm"].mean() < 0.2
+
+
+def test_tags_that_report_at_times_of_their_own_are_held():
+    rng, rows = np.random.default_rng(0), readings(9000, seed=0)
+    tags = [rows.select("time", name).filter(rng.random(9000) < 0.2) for name in SENSORS[:2]]
+    jittered = [
+        tag.with_columns(pl.col("time") + pl.duration(milliseconds=300 * i)) for i, tag in enumerate(tags)
+    ]
+    history = pl.concat(jittered, how="diagonal")
+    scores = kpcamon.replay(quick(history), history)
+    assert set(scores["state"][10:]) == {"scoring"}
+    assert scores["alarm"].mean() < 0.005

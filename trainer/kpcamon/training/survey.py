@@ -51,6 +51,10 @@ class _Tally:
         return float(np.quantile(intervals, quantile, method="lower")) if len(intervals) else np.inf
 
     @property
+    def steady(self) -> bool:
+        return self.interval(0.1) > 0.8 * self.interval(0.5)
+
+    @property
     def is_counter(self) -> bool:
         """It only rises, but for the odd reset."""
         return self.rises >= 20 and self.falls <= self.rises / 50
@@ -74,9 +78,11 @@ def survey(history: History, settings: Settings) -> Survey:
     result = Survey(grid, patience, steps, (), np.empty(0, dtype=np.int64), [], [])
     for sensor, tally, start in zip(history.sensors, tallies, starts, strict=True):
         pace = tally.interval(0.5) / grid.period
-        # A sensor that reports in most steps is better estimated than held when it misses one.
-        hold = 2.5 * tally.interval(0.99) if pace > 1.5 * usual_gap else 0.0
-        covered = tally.samples * min(pace, 1) if not hold else tally.samples * pace * 1.5
+        # A sensor that is due in every step is better estimated than held when it misses one. One that
+        # reports slowly, or at times of its own, as on a change, means its value to stand.
+        own_times = pace > 1.5 * usual_gap or (not tally.steady and tally.samples < 0.9 * history.rows)
+        hold = 2.5 * tally.interval(0.99) if own_times else 0.0
+        covered = tally.samples * (1.5 * pace if own_times else min(pace, 1))
         if sensor.name not in holds and (tally.samples < 2 or covered < steps / 2):
             share = min(1.0, tally.samples / history.rows)
             result.dropped.append(
@@ -108,13 +114,15 @@ def _grid(history: History, tallies: list[_Tally], period: float | None) -> Grid
     paces = np.sort(paces[np.isfinite(paces)])
     if not len(paces):
         return Grid(period or 1.0)
-    steady = [tally.interval(0.1) > 0.8 * tally.interval(0.5) for tally in tallies]
     times = max((run.times for run in history.runs), key=len)[:200_000]
     between = np.diff(times)
     usual = np.median(between)
-    if period is None:
-        even_rows = np.mean(np.abs(between - usual) < 0.25 * usual) > 0.7
-        period = _tidy(float(paces[0] if even_rows else paces[(len(paces) - 1) // 2]))
+    even = between[np.abs(between - usual) < 0.45 * usual]
+    if period is None and len(even) > 0.7 * len(between) and paces[0] < 1.25 * usual:
+        # Over the whole run, the steps may slip against the rows by half a period at most.
+        period = _tidy(float(even.mean()), 0.5 / len(between))
+    elif period is None:
+        period = _tidy(float(paces[(len(paces) - 1) // 2]), 0.03)
 
     # The edges go in the middle of the longest stretch of the period that has no samples, and among
     # equals in the last, so that 1 s rows make 10 s steps of :00 to :09.
@@ -122,17 +130,15 @@ def _grid(history: History, tallies: list[_Tally], period: float | None) -> Grid
     room = np.diff(phases, append=phases[0] + 1)
     widest = np.flatnonzero(room >= room.max() - 0.002)[-1]
     phase = float(phases[widest] + room[widest] / 2) * period
-    return Grid(period, phase if room.max() > 0.0035 else -min(usual, period) / 2, all(steady))
+    return Grid(
+        period,
+        phase if room.max() > 0.0035 else -min(usual, period) / 2,
+        all(tally.steady for tally in tallies),
+    )
 
 
-def _tidy(period: float) -> float:
-    """The round number that a jittered clock was aiming at, if one is near."""
-    period = round(period, 6)
-    if period.is_integer():
-        return period
+def _tidy(period: float, tolerance: float) -> float:
+    """The round number that a jittered clock was aiming at, if one is within that share of the period."""
     unit = next((unit for unit in (3600, 60) if period >= 0.97 * unit), 1)
-    for digits in 1, 2:
-        rounded = float(f"{period / unit:.{digits}g}") * unit
-        if abs(rounded - period) < 0.03 * period:
-            return rounded
-    return max(period, 1e-6)
+    rounded = (float(f"{period / unit:.{digits}g}") * unit for digits in range(1, 10))
+    return next((each for each in rounded if abs(each - period) <= min(tolerance, 0.03) * period), period)

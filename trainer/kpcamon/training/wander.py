@@ -73,13 +73,12 @@ def find_room(reference: Reference, values: Floats, watched: Bools) -> tuple[Roo
 def _leading_room(values: Floats, own: Floats) -> Floats:
     """Room for each barely covered load. Of the columns that show the same one, the slowest stands for it.
 
-    A jump is a change of mode, which the regions cover, so jumps are taken out first.
+    Modes that each come once are slow too, but they rest for most of the time, and the regions cover them.
     """
-    change = np.diff(values, axis=0, prepend=values[:1])
-    jumps = np.abs(change) > 4 * np.quantile(np.abs(change), 0.95, axis=0)
-    unjumped = values - (change * jumps).cumsum(axis=0)
-    variance, share = np.minimum(_slow_part(values, SLOW_LOAD), _slow_part(unjumped, SLOW_LOAD))
-    room: Floats = np.maximum(variance * MUCH**2 * share**POWER - own, 0.0) * (share > 0.5)
+    levels = np.array([block.mean(axis=0) for block in np.array_split(values, 20)])
+    moving = np.median(np.abs(np.diff(levels, axis=0)), axis=0) > 0.5 * np.ptp(levels, axis=0) / len(levels)
+    variance, share = _slow_part(values, SLOW_LOAD)
+    room: Floats = np.maximum(variance * MUCH**2 * share**POWER - own, 0.0) * (moving & (share > 0.5))
     scaled = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-300)
     for column in np.argsort(-share).tolist():
         if kept := room[column]:
