@@ -1,7 +1,5 @@
 """Remaining life on C-MAPSS and fault names on Tennessee Eastman, through the commands with no settings."""
 
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,18 +12,11 @@ from sklearn.preprocessing import StandardScaler
 
 import kpcamon
 from benchmarks.datasets import FOLDER, TEP_FAULTS, tep
-from benchmarks.table import Row, main
+from benchmarks.table import Row, command, main
 
 CAP = 125
 ENGINE_INPUTS = ["cycle", *(f"setting_{i}" for i in (1, 2, 3)), *(f"sensor_{i}" for i in range(1, 22))]
 FIRST_JUDGED = 180
-
-
-def command(*arguments: object) -> None:
-    program = Path(sys.executable).with_name("kpcamon")
-    done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr)
 
 
 def train_and_replay(folder: Path, history: pl.DataFrame, test: pl.DataFrame, *options: str) -> pl.DataFrame:
