@@ -123,7 +123,7 @@ def side_by_side(detectors: dict[str, Detector]) -> None:
 
 
 def elsewhere(ours: Commands) -> None:
-    """Other splits, and simulated machines from a seed that no setting was chosen on."""
+    """Other splits, and the simulated machines from a seed of their own."""
     print("| Case | FAR | FDR |\n|---|---|---|")
     far, lower, low = protocols.wind(ours, learned=10, judged=9)
     print(f"| Wind, from October to September | {far:.1%} | {lower:.0%} / {low:.0%} |")
