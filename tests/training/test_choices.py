@@ -201,3 +201,10 @@ def test_tags_that_report_at_times_of_their_own_are_held():
     scores = kpcamon.replay(quick(history), history)
     assert set(scores["state"][10:]) == {"scoring"}
     assert scores["alarm"].mean() < 0.005
+
+
+def test_a_history_that_runs_into_long_wear_is_pointed_out():
+    worn = HISTORY.with_columns(pl.col("ambient") + (pl.int_range(pl.len()) - 350).clip(0) / 5)
+    (note,) = quick(worn).summary.notes
+    assert note.startswith("ambient ends the history near 6")
+    assert not quick(HISTORY).summary.notes

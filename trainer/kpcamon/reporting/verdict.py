@@ -58,7 +58,7 @@ def of_history(found: Findings, summary: Summary) -> Verdict:
     sentences = [*_alarms(found, summary.budget), *_outlook(found, current), *_blind_spots(found, current)]
     if level == "healthy":
         sentences.insert(0, "The sensors agreed with the healthy behaviour that the model learned.")
-        sentences += _wide_limits(summary)
+        sentences += [*_wide_limits(summary), *summary.notes]
     facts = [
         (timeline.length(seconds.sum()), "of history"),
         (percent(seconds[SCORING] / seconds.sum()), "of it watched"),

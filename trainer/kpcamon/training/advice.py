@@ -75,7 +75,24 @@ def notes(
         )
     if not settings.off_when and (stops := _stops(unclean, found)):
         said.append(stops)
+    if not settings.target and (wear := _wear(steps, found)):
+        said.append(wear)
     return said
+
+
+def _wear(steps: Steps, found: Survey) -> str | None:
+    """A history that runs into a long fault cannot be told from one that runs into a new mode or season."""
+    early, late = steps.values[: len(steps) // 2], np.median(steps.values[-len(steps) // 10 :], axis=0)
+    low, usual, high = np.quantile(early, [0.01, 0.5, 0.99], axis=0)
+    moved = np.abs(late - usual) / (high - low + 1e-3 * np.abs(usual) + 1e-30)
+    column = int(moved.argmax())
+    if moved[column] < 2:
+        return None
+    name = [each for sensor in found.sensors for each in sensor.columns][column]
+    return (
+        f"{name} ends the history near {late[column]:.3g}, far from the {usual[column]:.3g} of its first "
+        "half. That was learned as healthy. If it was wear or a fault, retrain with --exclude for that time."
+    )
 
 
 def _stops(steps: Steps, found: Survey) -> str | None:
