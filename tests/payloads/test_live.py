@@ -1,12 +1,15 @@
 """Through a real broker and the real agent, every format gives the scores of `replay`."""
 
+import json
+import random
+import re
 import time
 
 import polars as pl
 import pytest
 
 import kpcamon
-from benchmarks.publishers import PUBLISHERS, protobuf
+from benchmarks.publishers import PUBLISHERS, damaged, protobuf
 from kpcamon_agent.config import Mqtt
 from kpcamon_agent.service.link import Link
 from tests.support.agent import Agent
@@ -100,3 +103,24 @@ def test_a_sparkplug_node_is_asked_for_its_birth_and_its_death_is_seen(tmp_path,
         agent.until(lambda page: page.value("last_window_timestamp_seconds") == rows[-1][0])
         broker.publish([("spBv1.0/plant/NDEATH/edge", protobuf((2, protobuf((1, "bdSeq"), (11, 0)))))])
         agent.until(lambda page: page.by("state", "state") == {"stale": 1})
+
+
+def test_100_000_damaged_payloads_leave_metrics_finite_and_a_neighbour_scoring(tmp_path, broker, pump):
+    frame = pl.read_csv(pump.healthy, try_parse_dates=True)[:200]
+    scores, chance, sent = kpcamon.replay(pump.model, frame), random.Random(0), 0
+    assets = [{"name": name, "model": pump.model, **each.settings} for name, each in PUBLISHERS.items()]
+    assets.append({"name": "healthy", "model": pump.model, "topic": "healthy"})
+    with Agent(tmp_path, broker.url, assets) as agent:
+        for count, (moment, values) in enumerate(readings(frame)):
+            whole = [each.send(count, moment, values) for each in PUBLISHERS.values()]
+            picked = (chance.choice(chance.choice(whole)) for _ in range(500))
+            messages = [(topic, next(damaged(payload, chance))) for topic, payload in picked]
+            broker.publish([*messages, ("healthy", json.dumps({"time": moment, **values}))], qos=0)
+            sent += len(messages) + 1
+            page = agent.after(sent)
+            assert not re.search(r" (NaN|[+-]Inf)$", page.text, re.MULTILINE)
+        page = agent.until(
+            lambda page: page.value("last_window_timestamp_seconds", asset="healthy") == moment
+        )
+    assert_as_replayed(page, "healthy", scores)
+    assert "internal_error" not in page.by("messages_dropped_total", "reason")
