@@ -7,7 +7,7 @@ import numpy as np
 
 from kpcamon.history.chunks import Chunk, History
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.sensors import BAD, Sensor
+from kpcamon_agent.core.sensors import BAD, Sensor, first_columns
 
 CHUNK_ROWS = 512  # few, since each may hold waveforms
 NO_VALUE = "Bad"
@@ -15,7 +15,7 @@ NO_VALUE = "Bad"
 
 def rows(history: History) -> Iterator[tuple[float, dict[str, object]]]:
     """Each row's time, and its readings by sensor. A sensor that said nothing is left out."""
-    edges = np.cumsum([len(sensor.columns) for sensor in history.sensors])[:-1]
+    edges = first_columns(history.sensors)[1:]
     for chunk in history.chunks(CHUNK_ROWS):
         parts = zip(history.sensors, np.split(chunk.values, edges, axis=1), strict=True)
         columns = {sensor.name: _column(history, chunk, sensor, values) for sensor, values in parts}

@@ -17,8 +17,7 @@ MOST_COLUMNS = 2000
 
 
 def require_sensors(name: str, found: Survey) -> None:
-    if found.steps < FEWEST_STEPS:
-        require_steps(name, found.steps, Counts(), found.grid.period)
+    require_steps(name, found.steps, Counts(), found.grid.period)
     if not set(_names(found)) - set(found.counters):
         reasons = listed([f"{each.name} ({each.reason})" for each in found.dropped])
         raise InputError(f"{name} has no sensor to learn from: {reasons or 'it needs a column of readings'}")
@@ -88,7 +87,7 @@ def _wear(steps: Steps, found: Survey) -> str | None:
     column = int(moved.argmax())
     if moved[column] < 2:
         return None
-    name = [each for sensor in found.sensors for each in sensor.columns][column]
+    name = found.column_names[column]
     return (
         f"{name} ends the history near {late[column]:.3g}, far from the {usual[column]:.3g} of its first "
         "half. That was learned as healthy. If it was wear or a fault, retrain with --exclude for that time."
@@ -103,7 +102,7 @@ def _stops(steps: Steps, found: Survey) -> str | None:
     clear = np.where(
         (idle.mean(axis=0) > 0.005) & (between < 0.2 * idle.mean(axis=0)), idle.mean(axis=0), 0.0
     )
-    names = [column for sensor in found.sensors for column in sensor.columns]
+    names = found.column_names
     clear *= np.isin(names, _names(found))  # not a state's or a waveform's column
     clear *= steps.values.min(axis=0) > -0.05 * running  # nor one that swings about zero
     if not clear.any():

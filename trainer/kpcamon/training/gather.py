@@ -60,7 +60,6 @@ class Steps:
 
 @dataclass
 class Counts:
-    usable: int = 0
     off: int = 0
     excluded: int = 0
     stale: int = 0
@@ -70,7 +69,7 @@ def off_condition(found: Survey, settings: Settings) -> OffCondition | None:
     if not settings.off_when:
         return None
     name, below, value = condition(settings.off_when)
-    columns = [column for sensor in found.sensors for column in sensor.columns]
+    columns = found.column_names
     if name not in columns:  # which also takes "state is stopped"
         sensor = find_sensor(name, found.sensors, "off_when")
         if sensor.states:
@@ -97,7 +96,6 @@ def gather(
         for start, end in excluded:
             wanted &= (chunk.times < start) | (chunk.times >= end)
         usable, stopped = wanted & (held.state[:, 0] == SCORING), wanted & (held.state[:, 0] == OFF)
-        counts.usable += int(usable.sum())
         counts.off += int(stopped.sum())
         counts.excluded += int((~wanted).sum())
         counts.stale += int((wanted & ~usable & ~stopped).sum())

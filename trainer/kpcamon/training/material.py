@@ -23,7 +23,6 @@ class Material:
     survey: Survey
     off: OffCondition | None
     counts: Counts
-    column_names: list[str]
     watched: Bools  # (C,): all but the counters that a predictor may use
     usable: Steps  # every step that could be scored, with lost values estimated
     unclean: Steps  # those of them that no label or target calls faulty
@@ -41,8 +40,7 @@ def prepare(history: History, settings: Settings, name: str, progress: Callable[
     usable, counts = gather(history, found, off, settings)
     advice.require_steps(name, len(usable), counts, found.grid.period)
     usable.values = _completed(usable, settings.seed)
-    names = [column for sensor in found.sensors for column in sensor.columns]
-    watched = ~np.isin(names, found.counters)
+    watched = ~np.isin(found.column_names, found.counters)
 
     progress("Setting aside spikes, stops and faults")
     healthy, notes = healthy_steps(usable, settings)
@@ -56,7 +54,7 @@ def prepare(history: History, settings: Settings, name: str, progress: Callable[
     steps = unclean.where(cleaning.kept)
     advice.require_movement(name, steps, watched)
     advice.require_windows(name, steps, settings.least_window)
-    return Material(found, off, counts, names, watched, usable, unclean, cleaning, abnormal, steps, notes)
+    return Material(found, off, counts, watched, usable, unclean, cleaning, abnormal, steps, notes)
 
 
 def _completed(steps: Steps, seed: int) -> Floats:

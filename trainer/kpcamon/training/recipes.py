@@ -31,7 +31,8 @@ def choose_recipe(values: Floats, seed: int, regions: int | None) -> Recipe:
         (sample(values[train], most, seed), sample(values[test], most // 4, seed))
         for train, test in time_folds(len(values), blocks=FOLDS)[::2]
     ]
-    plain = [Recipe(seed, 1, shrinkage, _telling(values)) for shrinkage in SHRINKAGES]
+    telling = _telling(values)
+    plain = [Recipe(seed, 1, shrinkage, telling) for shrinkage in SHRINKAGES]
     best, recipe = max(((_likelihood(each, trials), each) for each in plain), key=lambda pair: pair[0])
     if regions:
         return replace(recipe, regions=regions)

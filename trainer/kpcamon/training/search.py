@@ -37,7 +37,7 @@ class Final(NamedTuple):
 
 @dataclass
 class Search:
-    """Healthy steps, with wanderings added, and the folds over them. Nothing held out informs a fit."""
+    """Healthy steps, with wanderings added, and the folds over them. Each fold fits its own kernel."""
 
     steps: Steps
     offsets: Floats  # (n, C)

@@ -28,6 +28,10 @@ class Survey:
     counters: list[str]
     dropped: list[Dropped]
 
+    @property
+    def column_names(self) -> list[str]:
+        return [column for sensor in self.sensors for column in sensor.columns]
+
 
 class _Tally:
     """One sensor's samples: how many, how far apart, and whether they ever fall."""

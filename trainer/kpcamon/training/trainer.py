@@ -27,7 +27,7 @@ def fit_model(history: History, settings: Settings, name: str, progress: Callabl
     """`name` stands for the history in messages."""
     material = prepare(history, settings, name, progress)
     detector = fit_detector(material, settings, progress)
-    heads = fit_heads(material.usable, material.abnormal, material.column_names, settings, progress)
+    heads = fit_heads(material.usable, material.abnormal, material.survey.column_names, settings, progress)
 
     found, reference = material.survey, detector.healthy.reference
     sensors = tuple(
@@ -56,7 +56,7 @@ def fit_model(history: History, settings: Settings, name: str, progress: Callabl
 def _summary(
     history: History, settings: Settings, material: Material, detector: Detector, heads: Heads
 ) -> Summary:
-    found, times, names = material.survey, material.unclean.times, material.column_names
+    found, times, names = material.survey, material.unclean.times, material.survey.column_names
     whitening, projection = detector.kernel.fitted
     rows = whitening(sample(detector.kernel.features, 2000, settings.seed))
     shifts = smallest_shifts(detector.drift) * detector.healthy.reference.spread
