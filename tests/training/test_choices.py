@@ -208,3 +208,10 @@ def test_a_history_that_runs_into_long_wear_is_pointed_out():
     (note,) = quick(worn).summary.notes
     assert note.startswith("ambient ends the history near 6")
     assert not quick(HISTORY).summary.notes
+
+
+@pytest.mark.parametrize("timezone", ["+01:00", "UTC+1", "Europe/Berlin"])
+def test_excluded_time_takes_every_spelling_of_a_zone(timezone):
+    rows = shifted(HISTORY, "flow", 500, 60, 120)
+    model = quick(rows, timezone=timezone, exclude=["2026-03-01 01:01..2026-03-01 01:02"], clean=False)
+    assert (model.summary.excluded, model.core.sensors[1].high < 200) == (60, True)

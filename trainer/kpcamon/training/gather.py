@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.core.holding import Holding, OffCondition
 from kpcamon_agent.core.scores import OFF, SCORING
 from kpcamon_agent.errors import InputError
+from kpcamon_agent.payloads.times import zone
 
 
 @dataclass
@@ -117,14 +117,14 @@ def _faults(labels: np.ndarray) -> np.ndarray:
     return np.where(np.strings.lower(labels) == "normal", "", labels).astype(object)
 
 
-def _span(text: str, zone: str) -> tuple[float, float]:
+def _span(text: str, timezone: str) -> tuple[float, float]:
     """`2026-03-01..2026-03-04 12:00` as seconds. An end that is a date takes in that whole day."""
     start, dots, end = (part.strip() for part in text.partition(".."))
     end = end if dots else start
 
     def moment(written: str, days: int = 0) -> float:
         parsed = datetime.fromisoformat(written) + timedelta(days=days)
-        return parsed.replace(tzinfo=parsed.tzinfo or ZoneInfo(zone)).timestamp()
+        return parsed.replace(tzinfo=parsed.tzinfo or zone(timezone)).timestamp()
 
     try:
         span = moment(start) if start else -np.inf, moment(end, int(len(end) <= 10)) if end else np.inf
