@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from benchmarks.publishers import PUBLISHERS, Messages
 from benchmarks.table import Row, cpu_seconds, main
-from kpcamon_agent.config import Asset, Config
+from kpcamon_agent.config.schema import Asset, Config
+from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import Sensor
-from kpcamon_agent.core.waveform import Waveform
 from kpcamon_agent.payloads.router import Router
 
 START = 1_767_225_600.0

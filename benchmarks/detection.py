@@ -16,9 +16,9 @@ from benchmarks.datasets import tep
 from benchmarks.machines import MACHINES
 from benchmarks.protocols import Detector, Scorer
 from benchmarks.table import Row, show
-from kpcamon.cli import main as command
-from kpcamon.training.limits import alarms
-from kpcamon_agent.modelfile import load_model
+from kpcamon.commands.cli import main as command
+from kpcamon.training.drift.limits import alarms
+from kpcamon_agent.formats.model import load_model
 
 
 class Commands:

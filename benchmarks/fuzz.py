@@ -9,11 +9,11 @@ from pathlib import Path
 from types import FunctionType
 
 from benchmarks.publishers import PUBLISHERS
-from kpcamon_agent.config import Asset, Config, SensorSource
+from kpcamon_agent.config.schema import Asset, Config, SensorSource
+from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import BAD, Sensor
-from kpcamon_agent.core.waveform import Waveform
+from kpcamon_agent.formats.recordings import csv_rows
 from kpcamon_agent.payloads.router import REASONS, Router, Sample
-from kpcamon_agent.tools.recording import csv_rows
 
 NOW = 1_767_225_600.0
 VALUES = {"s0": 1.5, "oil temp, [°C]": -2.25, "a.b/c": 3e5, "s3": 4.0, "s4": 0.5, "s5": 6.0, "s6": 7.0}

@@ -16,8 +16,8 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from benchmarks.table import Row, cpu_seconds, main
-from kpcamon.kpca.transformer import KernelPCA
-from kpcamon.kpca.width import median_distance, rbf
+from kpcamon.training.kpca.transformer import KernelPCA
+from kpcamon.training.kpca.width import median_distance, rbf
 from kpcamon_agent.core.arrays import Floats, Ints
 
 COMPONENTS = 20

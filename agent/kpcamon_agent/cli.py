@@ -16,7 +16,7 @@ PROGRAM = "kpcamon-agent"
 TOOLS = {
     "probe": ("tools.probe", "listen briefly and show what each sensor receives"),
     "record": ("tools.record", "write live data to files that `kpcamon train` reads"),
-    "files": ("shipped_files", "print the example configs, alert rules, dashboard and systemd unit"),
+    "files": ("tools.shipped_files", "print the example configs, alert rules, dashboard and systemd unit"),
 }
 
 

@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import kpcamon
-from kpcamon.cli import main
+from kpcamon.commands.cli import main
 from kpcamon.training.settings import Settings, settings_from
 from tests.support.frames import quick, readings, shifted
 from tests.support.needs import ROOT
@@ -101,7 +101,9 @@ def test_a_mistake_is_one_line_and_loses_nothing(folder, capsys, model, command,
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, kpcamon.cli as c\ntry: c.main(['train', '-h'])\nfinally: print(*sys.modules)"
+    script = (
+        "import sys, kpcamon.commands.cli as c\ntry: c.main(['train', '-h'])\nfinally: print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"scipy", "polars", "sklearn", "onnx"} & set(loaded)
 

@@ -3,10 +3,10 @@ import re
 import msgspec
 import pytest
 
-from kpcamon_agent import config as schema
-from kpcamon_agent.config import load_config
+from kpcamon_agent.config import schema
+from kpcamon_agent.config.presets import Extractor
+from kpcamon_agent.config.schema import load_config
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.payloads.formats import Extractor
 from kpcamon_agent.payloads.router import REASONS, Router
 from tests.support.needs import ROOT
 

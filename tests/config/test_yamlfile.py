@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 import msgspec
 import pytest
 
+from kpcamon_agent.config.yamlfile import Duration, DurationOrForever, load_yaml, seconds
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.yamlfile import Duration, DurationOrForever, load_yaml, seconds
 
 
 class Settings(msgspec.Struct):

@@ -8,13 +8,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kpcamon
-from kpcamon.export import serialise
+from kpcamon.evaluation.replay import open_for
 from kpcamon.history.layout import Layout
-from kpcamon.replaying import open_for
-from kpcamon_agent import modelfile
+from kpcamon.training.export import serialise
 from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.modelfile import load_model, parse_model
+from kpcamon_agent.formats import model as modelfile
+from kpcamon_agent.formats.model import load_model, parse_model
 
 STORED = Path(__file__).with_name("model-format-1")
 

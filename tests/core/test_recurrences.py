@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import medfilt
 
 from kpcamon_agent.core.alarm import AlarmRule
-from kpcamon_agent.core.drift import LEVEL, LONE, SIGNS, SPIKE, Drift
+from kpcamon_agent.core.drift.charts import LEVEL, LONE, SIGNS, SPIKE, Drift
+from kpcamon_agent.core.resample.steps import Grid
 from kpcamon_agent.core.sensors import BAD
 from kpcamon_agent.core.smoothing import smooth
-from kpcamon_agent.core.steps import Grid
 from kpcamon_agent.core.streaks import carry, streak
 
 SEEDS = range(8)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
-from kpcamon_agent.core.reference import Reference
+from kpcamon_agent.core.kpca.reference import Reference
 
 COLUMNS = 4
 

@@ -12,7 +12,7 @@ from prometheus_client.samples import Sample
 from rich.console import Console
 from rich.live import Live
 
-from kpcamon.cli import main
+from kpcamon.commands.cli import main
 from kpcamon.demo import stack
 from kpcamon.demo.show import verdict
 from kpcamon.demo.view import View
@@ -62,8 +62,15 @@ def test_a_senseless_duration_is_refused(duration, capsys):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_stopping_leaves_nothing_behind(tmp_path, pump, stop):
-    quickly = f"import kpcamon.cli; kpcamon.train = lambda _: kpcamon.load({str(pump.model)!r})"
-    command = [sys.executable, "-c", f"{quickly}; exit(kpcamon.cli.main())", "demo", "--duration", "600"]
+    quickly = f"import kpcamon.commands.cli; kpcamon.train = lambda _: kpcamon.load({str(pump.model)!r})"
+    command = [
+        sys.executable,
+        "-c",
+        f"{quickly}; exit(kpcamon.commands.cli.main())",
+        "demo",
+        "--duration",
+        "600",
+    ]
     with subprocess.Popen(
         command,
         env=os.environ | {"TMPDIR": str(tmp_path)},

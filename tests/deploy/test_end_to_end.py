@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from benchmarks import datasets
-from kpcamon.cli import main
+from kpcamon.commands.cli import main
 from kpcamon.demo.machine import FAULT_SENSOR, simulate
 from tests.support import needs
 from tests.support.agent import Agent

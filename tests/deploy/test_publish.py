@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from kpcamon import publish
 from kpcamon.demo.machine import simulate
-from kpcamon_agent.config import Mqtt
+from kpcamon.publish import command as publish
+from kpcamon_agent.config.schema import Mqtt
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.service.link import Link
+from kpcamon_agent.mqtt.link import Link
 from tests.support.broker import Broker, free_port, wait_for
 from tests.support.needs import program
 

@@ -2,8 +2,8 @@ import argparse
 
 import pytest
 
-from kpcamon_agent import shipped_files
 from kpcamon_agent.errors import InputError
+from kpcamon_agent.tools import shipped_files
 from tests.support.needs import ROOT
 
 UNIT = "systemd/kpcamon-agent.service"

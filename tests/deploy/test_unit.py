@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from kpcamon.cli import main
+from kpcamon.commands.cli import main
 from kpcamon_agent.errors import EXIT_BAD_INPUT
 from tests.support.agent import COMMAND, Agent
 from tests.support.broker import Broker, wait_for

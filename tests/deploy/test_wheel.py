@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from kpcamon.cli import main
+from kpcamon.commands.cli import main
 from kpcamon.demo.machine import FAULT_SENSOR
-from kpcamon_agent.shipped_files import shipped
+from kpcamon_agent.tools.shipped_files import shipped
 from tests.support import agent as support
 from tests.support.broker import Broker
 from tests.support.needs import ROOT

@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize_scalar
 from sklearn.datasets import load_iris
 
-from kpcamon.diagnosis import cluster_modes, fit_modes, mode_lines
-from kpcamon_agent.core.modes import SIZES
+from kpcamon.training.diagnosis import cluster_modes, fit_modes, mode_lines
+from kpcamon_agent.core.diagnosis.modes import SIZES
 from kpcamon_agent.errors import InputError
 from tests.diagnosis.machines import SENSORS, machine, name, streamed
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from kpcamon.diagnosis import PredictionSummary, fit_predictor, healthy_rows, prediction_lines
-from kpcamon.diagnosis.examples import Examples
+from kpcamon.training.diagnosis import PredictionSummary, fit_predictor, healthy_rows, prediction_lines
+from kpcamon.training.diagnosis.examples import Examples
 from kpcamon_agent.errors import InputError
 from tests.diagnosis.machines import CAP, life, predict, streamed, wander
 

@@ -5,7 +5,7 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import Ridge
 from sklearn.svm import SVR
 
-from kpcamon.diagnosis.regressors import PENALTIES, PLS_COMPONENTS, SVR_PENALTIES, SVR_TUBE, Problem
+from kpcamon.training.diagnosis.regressors import PENALTIES, PLS_COMPONENTS, SVR_PENALTIES, SVR_TUBE, Problem
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
-from kpcamon_agent.core.waveform import TAPER, Waveform
+from kpcamon_agent.core.diagnosis.waveform import TAPER, Waveform
 from tests.diagnosis.bearings import OUTER_RACE, RATE, burst
 
 

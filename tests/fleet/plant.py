@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 
-from kpcamon.cli import main
+from kpcamon.commands.cli import main
 from kpcamon.demo.machine import simulate
 
 # Pins the search, so that a model takes a fraction of a second.

@@ -3,11 +3,11 @@ import polars as pl
 import pytest
 
 import kpcamon
-from kpcamon import replaying
-from kpcamon.cli import main
-from kpcamon.comparing import compare
+from kpcamon.commands.cli import main
 from kpcamon.demo.machine import START, simulate
-from kpcamon.fleet.rollout import describe_rollout
+from kpcamon.evaluation import replay as replaying
+from kpcamon.evaluation.compare.rollout import describe_rollout
+from kpcamon.evaluation.compare.scores import compare
 from kpcamon.history.layout import Layout
 from kpcamon_agent.core.alarm import AlarmRule
 from kpcamon_agent.core.scores import STATES

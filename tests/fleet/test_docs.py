@@ -5,8 +5,8 @@ from pathlib import Path
 import yaml
 
 from kpcamon.fleet.manifest import load_manifest
-from kpcamon_agent.config import Config
-from kpcamon_agent.yamlfile import load_yaml
+from kpcamon_agent.config.schema import Config
+from kpcamon_agent.config.yamlfile import load_yaml
 from tests.support import needs
 
 PAGE = (Path(__file__).parents[2] / "docs/fleet.md").read_text("utf-8")

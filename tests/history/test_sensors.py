@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 
 from kpcamon.history import sources
 from kpcamon.history.quality import Quality, describe
+from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import BAD, Sensor
-from kpcamon_agent.core.waveform import Waveform
 from kpcamon_agent.errors import InputError
 
 

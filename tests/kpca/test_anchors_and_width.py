@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
 
-from kpcamon.kpca.anchors import choose_anchors
-from kpcamon.kpca.fit import approximation_error, fit_projection
-from kpcamon.kpca.width import diagnose, median_distance, rbf
-from kpcamon_agent.core.kernel import Kernel
+from kpcamon.training.kpca.anchors import choose_anchors
+from kpcamon.training.kpca.fit import approximation_error, fit_projection
+from kpcamon.training.kpca.width import diagnose, median_distance, rbf
+from kpcamon_agent.core.kpca.kernel import Kernel
 from tests.kpca.cases import bent
 
 
@@ -77,5 +77,5 @@ def test_a_bad_width_is_named():
 
 
 def test_fitting_does_not_load_scikit_learn():
-    code = "import sys, kpcamon.kpca.fit; print('sklearn' in sys.modules)"
+    code = "import sys, kpcamon.training.kpca.fit; print('sklearn' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

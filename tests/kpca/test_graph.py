@@ -7,8 +7,8 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose
 
-from kpcamon.graph import projection_graph
-from kpcamon.kpca.fit import fit_projection
+from kpcamon.training.kpca.fit import fit_projection
+from kpcamon.training.kpca.graph import projection_graph
 from tests.kpca.cases import KERNELS, MODELS, bent
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

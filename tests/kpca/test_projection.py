@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA, KernelPCA
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from kpcamon.kpca.fit import approximation_error, fit_projection
-from kpcamon.kpca.width import median_distance, rbf
-from kpcamon_agent.core.kernel import Kernel
-from kpcamon_agent.core.projection import Projection
+from kpcamon.training.kpca.fit import approximation_error, fit_projection
+from kpcamon.training.kpca.width import median_distance, rbf
+from kpcamon_agent.core.kpca.kernel import Kernel
+from kpcamon_agent.core.kpca.projection import Projection
 from tests.kpca.cases import KERNELS, MODELS, bent
 
 

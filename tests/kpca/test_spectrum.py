@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from kpcamon.kpca import spectrum
-from kpcamon.kpca.fit import fit_projection
-from kpcamon.kpca.spectrum import Wanted, leading
-from kpcamon.kpca.width import rbf
+from kpcamon.training.kpca import spectrum
+from kpcamon.training.kpca.fit import fit_projection
+from kpcamon.training.kpca.spectrum import Wanted, leading
+from kpcamon.training.kpca.width import rbf
 
 N = 400
 FALLING = 0.9 ** np.arange(N)

@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from kpcamon import KernelPCA
-from kpcamon.kpca import transformer
-from kpcamon.kpca.width import median_distance
+from kpcamon.training.kpca import transformer
+from kpcamon.training.kpca.width import median_distance
 from tests.kpca.cases import bent
 
 

@@ -10,8 +10,8 @@ import pytest
 
 import kpcamon
 from benchmarks.publishers import PUBLISHERS, damaged, protobuf
-from kpcamon_agent.config import Mqtt
-from kpcamon_agent.service.link import Link
+from kpcamon_agent.config.schema import Mqtt
+from kpcamon_agent.mqtt.link import Link
 from tests.support.agent import Agent
 from tests.support.broker import wait_for
 

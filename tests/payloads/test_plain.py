@@ -6,9 +6,9 @@ import math
 import numpy as np
 import pytest
 
-from kpcamon_agent.config import SensorSource
+from kpcamon_agent.config.schema import SensorSource
+from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import BAD, Sensor
-from kpcamon_agent.core.waveform import Waveform
 from kpcamon_agent.errors import InputError
 from tests.payloads.wiretap import T, Wiretap
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from kpcamon_agent.config import Asset, SensorSource
+from kpcamon_agent.config.presets import Extractor
+from kpcamon_agent.config.schema import Asset, SensorSource
 from kpcamon_agent.core.sensors import BAD
-from kpcamon_agent.payloads.formats import Extractor
 from tests.payloads.wiretap import NOW, T, Wiretap
 
 MS = T * 1000

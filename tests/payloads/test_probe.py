@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from benchmarks.publishers import PUBLISHERS
-from kpcamon_agent.config import Asset, Config
+from kpcamon_agent.config.schema import Asset, Config
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.tools.findings import Report
 from kpcamon_agent.tools.survey import Survey

@@ -12,8 +12,8 @@ import pytest
 
 import kpcamon
 from kpcamon_agent.core.sensors import BAD
+from kpcamon_agent.formats.recordings import Recording, folder_name
 from kpcamon_agent.tools.record import size
-from kpcamon_agent.tools.recording import Recording, folder_name
 from tests.payloads.wiretap import T, Wiretap
 from tests.support.agent import COMMAND
 from tests.support.broker import wait_for

@@ -7,9 +7,9 @@ import tracemalloc
 import pytest
 from paho.mqtt.client import topic_matches_sub
 
-from kpcamon_agent.config import Asset, Limits, SensorSource
+from kpcamon_agent.config.schema import Asset, Limits, SensorSource
+from kpcamon_agent.config.topics import Pattern, roots, without_covered
 from kpcamon_agent.core.sensors import BAD
-from kpcamon_agent.payloads.topics import Pattern, roots, without_covered
 from tests.payloads.wiretap import NOW, T, Wiretap
 
 TOPICS = ["/".join(levels) for n in (1, 2, 3, 4) for levels in itertools.product(["a", "b", ""], repeat=n)]

@@ -6,9 +6,9 @@ import struct
 import pytest
 
 from benchmarks.publishers import protobuf
-from kpcamon_agent.config import Asset
+from kpcamon_agent.config.schema import Asset
+from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import BAD, Sensor
-from kpcamon_agent.core.waveform import Waveform
 from kpcamon_agent.payloads import sparkplug
 from tests.payloads.wiretap import NOW, T, Wiretap
 

@@ -3,7 +3,7 @@ from datetime import UTC
 
 import pytest
 
-from kpcamon_agent.payloads.times import read_time, zone
+from kpcamon_agent.times import read_time, zone
 from tests.payloads.wiretap import NOW, T, Wiretap
 
 

@@ -3,7 +3,7 @@
 import json
 import math
 
-from kpcamon_agent.config import Asset, Config, Limits
+from kpcamon_agent.config.schema import Asset, Config, Limits
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.payloads.router import REASONS, Router
 

@@ -6,7 +6,7 @@ import re
 
 import polars as pl
 
-from kpcamon.cli import main
+from kpcamon.commands.cli import main
 
 ROW = pl.int_range(pl.len())
 

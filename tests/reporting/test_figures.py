@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 import kpcamon
-from kpcamon.cli import main
+from kpcamon.commands.cli import main
 from kpcamon.demo.machine import FAULT_SENSOR, SENSORS, simulate
 from kpcamon.history.layout import Layout
 from kpcamon.reporting.findings import examine

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kpcamon
-from kpcamon import replaying
 from kpcamon.demo.machine import FAULT_SENSOR, simulate
+from kpcamon.evaluation import replay as replaying
 from kpcamon.history.layout import Layout
 from kpcamon.reporting import findings, sample, tables
 from kpcamon.reporting.thinning import Peaks, Stretches

@@ -2,8 +2,8 @@
 
 import time
 
+from kpcamon_agent.mqtt.backlog import Batch
 from kpcamon_agent.service import metrics
-from kpcamon_agent.service.backlog import Batch
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.fleet import Fleet
 from kpcamon_agent.service.setup import load

@@ -5,10 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from kpcamon_agent import throttle
 from kpcamon_agent.core.monitor import Monitor
-from kpcamon_agent.service import fleet, throttle
-from kpcamon_agent.service.backlog import Backlog
-from kpcamon_agent.service.open_step import OpenStep
+from kpcamon_agent.core.resample.open_step import OpenStep
+from kpcamon_agent.mqtt.backlog import Backlog
+from kpcamon_agent.service import fleet
 from tests.service import plant
 from tests.service.rig import Rig
 

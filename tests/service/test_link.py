@@ -12,10 +12,10 @@ import tracemalloc
 import pytest
 
 from kpcamon.demo import stack
-from kpcamon_agent.config import Mqtt, Secret
+from kpcamon_agent.config.schema import Mqtt, Secret
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.service import link as link_module
-from kpcamon_agent.service.link import Link
+from kpcamon_agent.mqtt import link as link_module
+from kpcamon_agent.mqtt.link import Link
 from tests.support.broker import Broker, free_port
 from tests.support.certificates import identity, tls_listener
 from tests.support.needs import program

@@ -15,13 +15,13 @@ import numpy as np
 import pytest
 
 from kpcamon_agent import __version__
-from kpcamon_agent.config import Metrics
+from kpcamon_agent.config.schema import Metrics
 from kpcamon_agent.core.scores import SCORING, STALE, Scores
 from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.mqtt.tls import server_context
 from kpcamon_agent.service import drops, metrics
 from kpcamon_agent.service.asset import Report
 from kpcamon_agent.service.endpoint import MOST_CONNECTIONS, Endpoint
-from kpcamon_agent.service.tls import server_context
 from tests.service import plant
 from tests.support.agent import fetch
 from tests.support.needs import ROOT, program

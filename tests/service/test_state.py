@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 import pytest
 
-from kpcamon_agent.core.steps import Grid
+from kpcamon_agent.core.resample.steps import Grid
+from kpcamon_agent.core.resample.timeline import Timeline
 from kpcamon_agent.service import store
-from kpcamon_agent.service.timeline import Timeline
 from tests.service import plant
 from tests.service.rig import Rig
 

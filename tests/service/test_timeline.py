@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 import pytest
 
+from kpcamon_agent.core.resample.steps import Grid
+from kpcamon_agent.core.resample.timeline import SavedTimeline, Timeline
 from kpcamon_agent.core.sensors import BAD
-from kpcamon_agent.core.steps import Grid
-from kpcamon_agent.service.timeline import SavedTimeline, Timeline
 
 WALL = 1_800_000_000.0
 OLD = 1_700_000_000.0

@@ -9,11 +9,11 @@ from scipy import stats
 import kpcamon
 from benchmarks.machines import SENSORS
 from kpcamon import InputError
-from kpcamon.training import sampling
+from kpcamon.training.dataset import sampling
+from kpcamon.training.drift.limits import alarms, joint_limits, tail_limit
 from kpcamon.training.folds import time_folds
-from kpcamon.training.limits import alarms, joint_limits, tail_limit
 from kpcamon_agent.core.alarm import AlarmRule
-from kpcamon_agent.core.windows import Window
+from kpcamon_agent.core.kpca.windows import Window
 from tests.support.frames import START, blanked, during, quick, readings, shifted, timed
 
 HISTORY = readings(600, seed=0)

@@ -7,8 +7,9 @@ from kpcamon_agent import __version__
 from kpcamon_agent.errors import InputError
 
 if TYPE_CHECKING:
-    from kpcamon.api import TrainedModel, load, replay, train
-    from kpcamon.kpca.transformer import KernelPCA
+    from kpcamon.api import replay, train
+    from kpcamon.training.kpca.transformer import KernelPCA
+    from kpcamon.training.trained import TrainedModel, load
 
 __all__ = ["InputError", "KernelPCA", "TrainedModel", "__version__", "load", "replay", "train"]
 
@@ -17,4 +18,6 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `kpcamon --help` does not wait for scikit-learn."""
     if name not in __all__:
         raise AttributeError(f"module 'kpcamon' has no attribute {name!r}")
-    return getattr(import_module("kpcamon.kpca.transformer" if name == "KernelPCA" else "kpcamon.api"), name)
+    return getattr(
+        import_module("kpcamon.training.kpca.transformer" if name == "KernelPCA" else "kpcamon.api"), name
+    )

@@ -1,5 +1,5 @@
 import sys
 
-from kpcamon.cli import main
+from kpcamon.commands.cli import main
 
 sys.exit(main())

@@ -5,16 +5,16 @@ from typing import Any
 
 from kpcamon_agent.core.alarm import AlarmRule
 from kpcamon_agent.core.arrays import Part, require_shape
-from kpcamon_agent.core.drift import Drift
-from kpcamon_agent.core.holding import OffCondition
-from kpcamon_agent.core.modes import Modes
-from kpcamon_agent.core.prediction import Predictor
-from kpcamon_agent.core.projection import Projection
-from kpcamon_agent.core.reference import Reference
+from kpcamon_agent.core.diagnosis.modes import Modes
+from kpcamon_agent.core.diagnosis.prediction import Predictor
+from kpcamon_agent.core.drift.charts import Drift
+from kpcamon_agent.core.drift.trend import Trend
+from kpcamon_agent.core.kpca.projection import Projection
+from kpcamon_agent.core.kpca.reference import Reference
+from kpcamon_agent.core.kpca.windows import Whitening, Window
+from kpcamon_agent.core.resample.holding import OffCondition
+from kpcamon_agent.core.resample.steps import Grid
 from kpcamon_agent.core.sensors import Sensor
-from kpcamon_agent.core.steps import Grid
-from kpcamon_agent.core.trend import Trend
-from kpcamon_agent.core.windows import Whitening, Window
 
 
 class Model(Part, frozen=True):

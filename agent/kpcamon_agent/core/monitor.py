@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
-from kpcamon_agent.core.holding import Held, Holding
 from kpcamon_agent.core.model import Model
+from kpcamon_agent.core.resample.holding import Held, Holding
 from kpcamon_agent.core.scores import OFF, SCORING, WARMING_UP, Scores
 from kpcamon_agent.core.streaks import after, carry, streak
 

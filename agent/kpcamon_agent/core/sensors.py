@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from kpcamon_agent.core.arrays import Ints, Part
-from kpcamon_agent.core.waveform import MAX_SAMPLES, MIN_SAMPLES, Waveform
+from kpcamon_agent.core.diagnosis.waveform import MAX_SAMPLES, MIN_SAMPLES, Waveform
 
 # A column is NaN where nothing was said, and the last value may hold. It is BAD where the source said
 # that it has no value (a status word, bad quality, a death message), which ends the hold.

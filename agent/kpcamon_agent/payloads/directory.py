@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from kpcamon_agent.config.topics import MAX_TOPIC, Pattern, roots, sparkplug_data_topic, without_covered
 from kpcamon_agent.payloads.feed import Feed
 from kpcamon_agent.payloads.subscription import Subscription, Tap
-from kpcamon_agent.payloads.topics import MAX_TOPIC, Pattern, roots, sparkplug_data_topic, without_covered
 
 _CACHED_TOPICS = 2048
 

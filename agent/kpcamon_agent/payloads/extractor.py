@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable
 from datetime import tzinfo
 from typing import Any
 
+from kpcamon_agent.config.presets import Extractor
+from kpcamon_agent.core.diagnosis.waveform import MIN_SAMPLES
 from kpcamon_agent.core.sensors import BAD, to_state
-from kpcamon_agent.core.waveform import MIN_SAMPLES
-from kpcamon_agent.payloads.formats import Extractor
 from kpcamon_agent.payloads.frames import BARE, MAX_LABEL, Frame, Unusable, check_count
 from kpcamon_agent.payloads.json_text import PLAIN, columns, getter, parse_json
-from kpcamon_agent.payloads.times import read_time
+from kpcamon_agent.times import read_time
 
 # These bound the search for every name. A search for a model's sensors goes only where they lead.
 MAX_DEPTH = 32

@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
-from kpcamon_agent.config import Asset, SensorSource
+from kpcamon_agent.config.schema import Asset, SensorSource
+from kpcamon_agent.config.yamlfile import near_miss
 from kpcamon_agent.core.sensors import BAD, LARGEST, Sensor, to_number, to_state
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.payloads.frames import BARE
 from kpcamon_agent.payloads.json_text import PLAIN
-from kpcamon_agent.yamlfile import near_miss
 
 _AS_NAMED = SensorSource()
 

@@ -1,6 +1,5 @@
 """What every decoder gives, and the reasons for which a message gives nothing."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -25,7 +24,6 @@ REASONS = (
 )
 MAX_RECORDS = 10_000  # in one message
 MAX_LABEL = 256  # characters that count of a name which many values share, so that none multiplies the work
-CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")  # in no name, topic or word
 BARE = ""  # the name of a value that comes with none
 
 

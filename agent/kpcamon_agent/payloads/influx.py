@@ -6,7 +6,7 @@ from typing import Any
 
 from kpcamon_agent.core.sensors import BAD
 from kpcamon_agent.payloads.frames import MAX_LABEL, Frame, Unusable, check_count, excerpt
-from kpcamon_agent.payloads.times import read_time
+from kpcamon_agent.times import read_time
 
 # Possessive throughout, so that no input makes a match backtrack.
 _KEY = r"(?:[^\\ ,=]++|\\.)++"

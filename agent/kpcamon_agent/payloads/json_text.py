@@ -11,9 +11,10 @@ from typing import Any
 
 import msgspec
 
+from kpcamon_agent.config.presets import Keys
+from kpcamon_agent.config.topics import CONTROL
 from kpcamon_agent.core.sensors import BAD
-from kpcamon_agent.payloads.formats import Keys
-from kpcamon_agent.payloads.frames import CONTROL, Unusable, excerpt
+from kpcamon_agent.payloads.frames import Unusable, excerpt
 
 PLAIN = frozenset({float, int, bool, str})
 Getter = Callable[[Mapping[str, Any]], Any]

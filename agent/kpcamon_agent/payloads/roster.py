@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kpcamon_agent.config import MAX_NAME, Config, is_asset_name
+from kpcamon_agent.config.schema import MAX_NAME, Config, is_asset_name
 from kpcamon_agent.payloads.frames import Unusable, excerpt
 
 SETTLED = 100  # readings in a row that make a source the owner of a sensor

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kpcamon_agent.config import Config
+from kpcamon_agent.config.schema import Config
+from kpcamon_agent.config.topics import MAX_TOPIC, SPARKPLUG
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.payloads.directory import Directory, Match
 from kpcamon_agent.payloads.feed import Feed, says_something
@@ -13,7 +14,6 @@ from kpcamon_agent.payloads.frames import REASONS, Frame, Unusable, excerpt
 from kpcamon_agent.payloads.roster import Machine, Roster
 from kpcamon_agent.payloads.shortcuts import Sample, WholeObject, shortcut_for
 from kpcamon_agent.payloads.subscription import Tap
-from kpcamon_agent.payloads.topics import MAX_TOPIC, SPARKPLUG
 
 if TYPE_CHECKING:
     from kpcamon_agent.payloads.sparkplug import Sparkplug

@@ -7,7 +7,7 @@ from typing import Any
 from kpcamon_agent.core.sensors import BAD, to_number
 from kpcamon_agent.payloads.frames import MAX_LABEL, Frame, Unusable, check_count, excerpt
 from kpcamon_agent.payloads.json_text import parse_json
-from kpcamon_agent.payloads.times import read_time
+from kpcamon_agent.times import read_time
 
 _RELATIVE_BELOW = 2**28
 _SIMPLE = {"n", "u", "v"}

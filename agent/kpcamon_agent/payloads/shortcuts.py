@@ -11,13 +11,13 @@ import msgspec
 from msgspec import UNSET
 from msgspec.structs import astuple
 
+from kpcamon_agent.config.presets import PRESETS
 from kpcamon_agent.core.sensors import LARGEST, to_number
 from kpcamon_agent.payloads.extractor import JsonDecoder
-from kpcamon_agent.payloads.formats import PRESETS
 from kpcamon_agent.payloads.frames import BARE
 from kpcamon_agent.payloads.roster import Machine
 from kpcamon_agent.payloads.subscription import Subscription, Tap
-from kpcamon_agent.payloads.times import read_time
+from kpcamon_agent.times import read_time
 
 # entry, asset, time (None: on arrival), columns (None: all, in order), values
 Sample: TypeAlias = tuple[int, str, float | None, tuple[int, ...] | None, Sequence[float]]

@@ -9,7 +9,7 @@ from typing import Any
 from kpcamon_agent.core.sensors import BAD
 from kpcamon_agent.payloads import sparkplug_metrics as wire
 from kpcamon_agent.payloads.frames import Frame, Unusable, check_count
-from kpcamon_agent.payloads.times import LATEST
+from kpcamon_agent.times import LATEST
 
 REBIRTH_INTERVAL = 60.0
 MAX_METRICS = 100_000  # a birth lists every tag of its device

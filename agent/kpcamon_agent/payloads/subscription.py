@@ -7,15 +7,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from kpcamon_agent.config.topics import MAX_TOPIC, Pattern
+from kpcamon_agent.core.diagnosis.waveform import MIN_SAMPLES
 from kpcamon_agent.core.sensors import to_state
-from kpcamon_agent.core.waveform import MIN_SAMPLES
 from kpcamon_agent.payloads import influx, senml
 from kpcamon_agent.payloads.extractor import JsonDecoder
 from kpcamon_agent.payloads.feed import Feed
 from kpcamon_agent.payloads.frames import BARE, MAX_LABEL, Frame, Unusable, excerpt
 from kpcamon_agent.payloads.json_text import Getter, getter
-from kpcamon_agent.payloads.times import zone
-from kpcamon_agent.payloads.topics import MAX_TOPIC, Pattern
+from kpcamon_agent.times import zone
 
 Decoder = Callable[[bytes, float], list[Frame]]
 

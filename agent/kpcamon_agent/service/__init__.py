@@ -1,1 +1,1 @@
-"""The running agent: link → backlog → inbox → fleet → metrics, with state on disk. One loop owns it all."""
+"""The running agent: messages → fleet → metrics, with state on disk. One loop owns it all."""

@@ -10,11 +10,11 @@ import numpy as np
 
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
+from kpcamon_agent.core.resample.timeline import Timeline
 from kpcamon_agent.core.scores import SCORING, STALE, STATES, STATISTICS, WARMING_UP, Scores
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.store import SavedAsset
-from kpcamon_agent.service.throttle import QUIET_SECONDS, Throttle, log
-from kpcamon_agent.service.timeline import Timeline
+from kpcamon_agent.throttle import QUIET_SECONDS, Throttle, log
 
 SAVE_SECONDS = 600.0
 _WHY_DROPPED = {

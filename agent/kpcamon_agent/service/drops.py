@@ -1,7 +1,7 @@
 """Every discarded input is counted by reason, and logged now and then."""
 
 from kpcamon_agent.payloads import router
-from kpcamon_agent.service.throttle import Throttle
+from kpcamon_agent.throttle import Throttle
 
 REASONS = tuple(dict.fromkeys((*router.REASONS, "late", "future", "duplicate", "backlog", "internal_error")))
 

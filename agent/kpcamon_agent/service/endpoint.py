@@ -13,9 +13,9 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from kpcamon_agent.config import Metrics
+from kpcamon_agent.config.schema import Metrics
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.service.throttle import Throttle
+from kpcamon_agent.throttle import Throttle
 
 MOST_CONNECTIONS = 16
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

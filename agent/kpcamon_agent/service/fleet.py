@@ -3,14 +3,14 @@
 import math
 
 from kpcamon_agent.core.scores import STALE
+from kpcamon_agent.mqtt.backlog import Batch
 from kpcamon_agent.service.asset import Asset, Entry
-from kpcamon_agent.service.backlog import Batch
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.repeats import Repeats
 from kpcamon_agent.service.scoring import Job, score
 from kpcamon_agent.service.setup import Setup
 from kpcamon_agent.service.store import Store
-from kpcamon_agent.service.throttle import log
+from kpcamon_agent.throttle import log
 
 # Values waiting in all timelines, some 6 MiB. Beyond it, the largest stop waiting for stragglers.
 MOST_WAITING = 200_000

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from kpcamon_agent import __version__
 from kpcamon_agent.errors import InputError
+from kpcamon_agent.mqtt.backlog import Backlog
 from kpcamon_agent.service import metrics
-from kpcamon_agent.service.backlog import Backlog
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.endpoint import Endpoint
 from kpcamon_agent.service.fleet import Fleet
 from kpcamon_agent.service.setup import Setup, load
 from kpcamon_agent.service.signals import Signals
 from kpcamon_agent.service.systemd import Systemd
-from kpcamon_agent.service.throttle import log
+from kpcamon_agent.throttle import log
 
 TICK_SECONDS = 0.025  # messages within it are scored together
 LONGEST_READ = 0.25

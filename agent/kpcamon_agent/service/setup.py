@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon_agent.config import Config, load_config
+from kpcamon_agent.config.schema import Config, load_config
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.modelfile import load_model
+from kpcamon_agent.formats.model import load_model
+from kpcamon_agent.mqtt.link import Link
+from kpcamon_agent.mqtt.tls import server_context
 from kpcamon_agent.payloads.router import Router
 from kpcamon_agent.service.asset import Entry
 from kpcamon_agent.service.drops import Drops
-from kpcamon_agent.service.link import Link
 from kpcamon_agent.service.store import config_key, folder_for
-from kpcamon_agent.service.tls import server_context
 
 # Long enough for a broker's restart and for publishers that send in batches.
 SHORTEST_STALE_AFTER = 15.0

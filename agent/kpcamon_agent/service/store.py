@@ -16,8 +16,8 @@ from pathlib import Path
 import msgspec
 
 from kpcamon_agent.atomic import replacing
-from kpcamon_agent.service.throttle import Throttle
-from kpcamon_agent.service.timeline import SavedTimeline
+from kpcamon_agent.core.resample.timeline import SavedTimeline
+from kpcamon_agent.throttle import Throttle
 
 FORMAT = 1
 KEPT_SECONDS = 30 * 86_400  # for the file of an asset that is not named in the config and has had no data

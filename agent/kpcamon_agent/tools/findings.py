@@ -2,11 +2,11 @@
 
 from functools import cache
 
+from kpcamon_agent.config.yamlfile import near_miss
 from kpcamon_agent.payloads.feed import Feed
 from kpcamon_agent.payloads.frames import excerpt
 from kpcamon_agent.tools import verdicts
 from kpcamon_agent.tools.survey import Heard, Survey
-from kpcamon_agent.yamlfile import near_miss
 
 MACHINES_SHOWN = 20  # for each entry
 NAMES_SHOWN = 6

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from kpcamon_agent.config import Config
+from kpcamon_agent.config.schema import Config
+from kpcamon_agent.config.yamlfile import seconds
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.service.link import Link, Message
-from kpcamon_agent.service.throttle import muted
-from kpcamon_agent.yamlfile import seconds
+from kpcamon_agent.mqtt.link import Link, Message
+from kpcamon_agent.throttle import muted
 
 CONNECT_SECONDS = 10.0
 

@@ -5,9 +5,9 @@ import time
 from collections.abc import Sequence
 from functools import cache
 
-from kpcamon_agent.config import Config, load_config
+from kpcamon_agent.config.schema import Config, load_config
 from kpcamon_agent.core.sensors import Sensor
-from kpcamon_agent.modelfile import load_model
+from kpcamon_agent.formats.model import load_model
 from kpcamon_agent.tools.findings import Report
 from kpcamon_agent.tools.listening import add_listening_arguments, batches, connect, faults_of
 from kpcamon_agent.tools.survey import Survey

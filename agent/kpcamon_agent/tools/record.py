@@ -7,10 +7,10 @@ import shlex
 import time
 from pathlib import Path
 
-from kpcamon_agent.config import load_config
+from kpcamon_agent.config.schema import load_config
+from kpcamon_agent.formats.recordings import Recording, folder_name
 from kpcamon_agent.payloads.router import Router
 from kpcamon_agent.tools.listening import Drops, add_listening_arguments, batches, connect, faults_of
-from kpcamon_agent.tools.recording import Recording, folder_name
 
 FLUSH_SECONDS = 1.0
 PATIENCE_SECONDS = 30.0  # with nothing recorded by then, say why

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kpcamon_agent.config import Asset, Config, Limits
+from kpcamon_agent.config.presets import FormatName
+from kpcamon_agent.config.schema import Asset, Config, Limits
+from kpcamon_agent.config.topics import MAX_TOPIC, Pattern, sparkplug_data_topic
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.payloads.feed import says_something
-from kpcamon_agent.payloads.formats import FormatName
 from kpcamon_agent.payloads.router import Router
-from kpcamon_agent.payloads.topics import MAX_TOPIC, Pattern, sparkplug_data_topic
 from kpcamon_agent.tools.listening import Drops
 
 MAX_NAMES = 5000  # of each kind that traffic supplies

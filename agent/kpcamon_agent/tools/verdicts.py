@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from kpcamon_agent.config.yamlfile import near_miss
 from kpcamon_agent.core.sensors import BAD, Sensor
 from kpcamon_agent.payloads.frames import excerpt
-from kpcamon_agent.yamlfile import near_miss
 
 # A value this many training ranges beyond the range is seldom the machine's own doing.
 FAR_RANGES = 2.0

@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from kpcamon.comparing import compare
-    from kpcamon.fleet.rollout import describe_rollout
+    from kpcamon.evaluation.compare.rollout import describe_rollout
+    from kpcamon.evaluation.compare.scores import compare
 
     with progress() as say:
         comparison = compare(args.current, args.new, args.files, settings_from(None, options(args)), say)

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from kpcamon.commands.terminal import progress
-from kpcamon.wording import listed
+from kpcamon.text.wording import listed
 from kpcamon_agent.errors import InputError
 
 
@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from kpcamon.fleet.manifest import load_manifest
     from kpcamon.fleet.store import Store
-    from kpcamon.fleet.tables import aligned
     from kpcamon.fleet.training import train_fleet
+    from kpcamon.text.tables import aligned
 
     if args.jobs is not None and args.jobs < 1:
         raise InputError(f"--jobs is {args.jobs}: give 1 or more")

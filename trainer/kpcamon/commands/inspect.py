@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from kpcamon.api import load
+    from kpcamon.training.trained import load
 
     model = load(args.model)
     print(msgspec.json.format(msgspec.json.encode(model.facts())).decode() if args.json else model)

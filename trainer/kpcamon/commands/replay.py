@@ -6,8 +6,8 @@ from pathlib import Path
 
 from kpcamon.commands.terminal import check_output, options, progress
 from kpcamon.history import layout
+from kpcamon.text.wording import listed
 from kpcamon.training.settings import settings_from
-from kpcamon.wording import listed
 from kpcamon_agent.atomic import replacing
 
 
@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     check_output(args.output, [args.model, *args.files])
-    from kpcamon.replaying import Totals, open_for, tables, write_csv
-    from kpcamon_agent.modelfile import load_model
+    from kpcamon.evaluation.replay import Totals, open_for, tables, write_csv
+    from kpcamon_agent.formats.model import load_model
 
     model, totals = load_model(args.model), Totals()
     with progress() as say:

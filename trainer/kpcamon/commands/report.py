@@ -23,10 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     check_output(args.output, [args.model, *args.files])
-    from kpcamon.api import load
     from kpcamon.reporting.findings import examine
     from kpcamon.reporting.page import render
     from kpcamon.reporting.verdict import of_history, of_model
+    from kpcamon.training.trained import load
 
     model, findings = load(args.model), None
     with progress() as say:

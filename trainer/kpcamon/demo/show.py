@@ -17,8 +17,8 @@ import kpcamon
 from kpcamon.demo import stack
 from kpcamon.demo.machine import FAULT_ROWS, FAULT_SENSOR, SENSORS, simulate
 from kpcamon.demo.view import View, blame
-from kpcamon.sender import Sender
-from kpcamon_agent.config import Mqtt
+from kpcamon.publish.sender import Sender
+from kpcamon_agent.config.schema import Mqtt
 
 # A row is a minute of the pump's life. Every run shows the same rows, only faster or slower.
 PERIOD = 60.0

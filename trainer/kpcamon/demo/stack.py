@@ -19,7 +19,7 @@ from amqtt.broker import Broker
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from kpcamon_agent.config import Metrics
+from kpcamon_agent.config.schema import Metrics
 from kpcamon_agent.errors import InputError
 
 HOST = "127.0.0.1"

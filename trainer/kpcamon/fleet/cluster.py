@@ -15,7 +15,7 @@ from typing import Any, Self
 import msgspec
 
 from kpcamon.fleet.jobs import Answer, File, Job
-from kpcamon.wording import duration, listed
+from kpcamon.text.wording import duration, listed
 from kpcamon_agent import __version__
 from kpcamon_agent.errors import InputError
 

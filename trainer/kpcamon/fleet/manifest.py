@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import asdict
 
 from kpcamon.training.settings import Settings
+from kpcamon_agent.config.yamlfile import load_yaml
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.yamlfile import load_yaml
 
 PLACEHOLDER = "{asset}"
 MAX_NAME_BYTES = 128

@@ -6,7 +6,7 @@ import msgspec
 
 from kpcamon.fleet.jobs import sha256_of
 from kpcamon_agent.atomic import replacing
-from kpcamon_agent.modelfile import content_hash, parse_model
+from kpcamon_agent.formats.model import content_hash, parse_model
 
 RECORDS = ".kpcamon-fleet"
 

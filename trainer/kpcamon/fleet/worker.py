@@ -9,7 +9,7 @@ import traceback
 import msgspec
 
 from kpcamon.fleet.jobs import Answer, Job
-from kpcamon.wording import duration
+from kpcamon.text.wording import duration
 from kpcamon_agent.errors import InputError
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from kpcamon.history import units
 from kpcamon.history.table import Column, Rows
+from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import LARGEST, SWITCH_WORDS, Sensor, to_state
-from kpcamon_agent.core.waveform import Waveform
 
 MAX_STATES = 32
 MAX_WORDS = 1000  # that are counted for a column

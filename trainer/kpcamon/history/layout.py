@@ -5,8 +5,8 @@ from typing import Literal
 
 import msgspec
 
-from kpcamon_agent.core.waveform import Waveform
-from kpcamon_agent.yamlfile import Duration
+from kpcamon_agent.config.yamlfile import Duration
+from kpcamon_agent.core.diagnosis.waveform import Waveform
 
 
 class Layout(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):

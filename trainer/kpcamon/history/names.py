@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from kpcamon.wording import listed
+from kpcamon.text.wording import listed
 from kpcamon_agent.errors import InputError
 
 # `record`, like many exporters, puts an apostrophe before text that a spreadsheet would run as a formula.

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from kpcamon.wording import duration, listed
+from kpcamon.text.wording import duration, listed
 from kpcamon_agent.core.arrays import Floats
 
 GAP_STEPS = 5

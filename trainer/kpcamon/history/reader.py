@@ -22,7 +22,7 @@ from kpcamon.history.series import Series
 from kpcamon.history.sources import read_source
 from kpcamon.history.table import Table
 from kpcamon.history.values import Encoder
-from kpcamon.wording import name_of
+from kpcamon.text.wording import name_of
 from kpcamon_agent.core.sensors import Sensor, first_columns
 from kpcamon_agent.errors import InputError
 

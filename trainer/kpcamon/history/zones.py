@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
-from kpcamon.wording import moment
+from kpcamon.text.wording import moment
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.payloads.times import zone as named_zone
+from kpcamon_agent.times import zone as named_zone
 
 HOUR = 3600
 # One zone for each night and hour at which clocks go back.

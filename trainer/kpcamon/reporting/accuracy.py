@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kpcamon.diagnosis.summaries import PredictionSummary
 from kpcamon.reporting.figure import BLUE, INK, ORANGE, Figure, axis, dots, numbers, plain, view
 from kpcamon.reporting.findings import Findings
+from kpcamon.training.diagnosis.summaries import PredictionSummary
 
 
 def predicted_against_true(summary: PredictionSummary, found: Findings | None) -> Figure:

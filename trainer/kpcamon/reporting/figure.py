@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kpcamon_agent.core.projection import Projection
+from kpcamon_agent.core.kpca.projection import Projection
 
 Json = dict[str, Any]
 

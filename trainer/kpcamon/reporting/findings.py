@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from kpcamon.evaluation.replay import open_for, scored
 from kpcamon.history.layout import Layout
 from kpcamon.history.names import NoSuchColumn, key
 from kpcamon.history.reader import Chunk, History
-from kpcamon.replaying import open_for, scored
 from kpcamon.reporting.episodes import STILL_ON, Episodes
 from kpcamon.reporting.sample import Sample
 from kpcamon.reporting.thinning import Peaks, Stretches

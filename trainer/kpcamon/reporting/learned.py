@@ -18,11 +18,11 @@ from kpcamon.reporting.figure import (
     view,
 )
 from kpcamon.reporting.phrases import percent
+from kpcamon.text.wording import count
 from kpcamon.training.summary import Summary
-from kpcamon.wording import count
 from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.kpca.projection import Projection
 from kpcamon_agent.core.model import Model
-from kpcamon_agent.core.projection import Projection
 
 _DRAWS, _COMPONENTS, _COLUMNS = 2000, 10, 60
 

@@ -9,15 +9,15 @@ import jinja2
 import numpy as np
 from plotly.offline import get_plotlyjs
 
-from kpcamon.api import TrainedModel
 from kpcamon.history.quality import describe as quality_lines
 from kpcamon.reporting import charts, learned, quality, tables, trajectory
 from kpcamon.reporting.accuracy import predicted_against_true
 from kpcamon.reporting.figure import Figure, pooled
 from kpcamon.reporting.findings import Findings
 from kpcamon.reporting.verdict import Verdict
+from kpcamon.text.wording import listed
 from kpcamon.training.summary import Summary
-from kpcamon.wording import listed
+from kpcamon.training.trained import TrainedModel
 from kpcamon_agent import __version__
 from kpcamon_agent.core.arrays import Floats
 

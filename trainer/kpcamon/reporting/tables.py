@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon.diagnosis.summaries import ModeSummary
 from kpcamon.reporting.episodes import ENDINGS
 from kpcamon.reporting.figure import Json, numbers
 from kpcamon.reporting.findings import GROUPS, Findings, Outcome
 from kpcamon.reporting.phrases import interval, percent, rounded
+from kpcamon.training.diagnosis.summaries import ModeSummary
 from kpcamon_agent.core.scores import OFF, SCORING
 
 # At about 50 bytes each, this many keep the file under its size. The charts mark every one, listed or not.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kpcamon.history.reader import Run
-from kpcamon.wording import count, duration, moment
+from kpcamon.text.wording import count, duration, moment
 from kpcamon_agent.core.arrays import Floats, Ints
 
 

@@ -22,7 +22,7 @@ from kpcamon.reporting.figure import (
 )
 from kpcamon.reporting.findings import Findings
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.projection import Projection
+from kpcamon_agent.core.kpca.projection import Projection
 
 _HOVER = "%{text}<extra></extra>"
 _MESH = 36

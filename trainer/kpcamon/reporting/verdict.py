@@ -8,8 +8,8 @@ import numpy as np
 from kpcamon.reporting.episodes import STILL_ON, SWITCHED_OFF
 from kpcamon.reporting.findings import SILENT, Findings, Outcome
 from kpcamon.reporting.phrases import interval, percent, readings
+from kpcamon.text.wording import count, duration, listed
 from kpcamon.training.summary import Summary
-from kpcamon.wording import count, duration, listed
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import OFF, SCORING, STALE, UNKNOWN_MODE, WARMING_UP
 

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon.training.allowances import Calibrated, choose_smoothing
+from kpcamon.training.dataset.training_set import Material
+from kpcamon.training.drift.allowances import Calibrated, choose_smoothing
+from kpcamon.training.drift.limits import alarms, joint_limits, kernel_limits
 from kpcamon.training.folds import time_folds
-from kpcamon.training.healthy import Healthy, fit_reference
-from kpcamon.training.limits import alarms, joint_limits, kernel_limits
-from kpcamon.training.material import Material
-from kpcamon.training.search import Final, Search
+from kpcamon.training.kpca.healthy import Healthy, fit_reference
+from kpcamon.training.kpca.search import Final, Search
 from kpcamon.training.settings import Settings
 from kpcamon.training.summary import Trial
 from kpcamon_agent.core.arrays import Bools
-from kpcamon_agent.core.windows import Window
+from kpcamon_agent.core.kpca.windows import Window
 
 
 class Detector(NamedTuple):

@@ -10,10 +10,10 @@ import msgspec
 from msgspec import Meta
 
 from kpcamon.history.layout import Layout
+from kpcamon_agent.config.yamlfile import Duration, load_yaml, parsed_by, seconds
 from kpcamon_agent.core.alarm import AlarmRule
-from kpcamon_agent.core.windows import Window
+from kpcamon_agent.core.kpca.windows import Window
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.yamlfile import Duration, load_yaml, parsed_by, seconds
 
 Positive = Annotated[float, Meta(gt=0)]
 

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from kpcamon.diagnosis.summaries import ModeSummary, PredictionSummary
 from kpcamon.history.quality import Quality
+from kpcamon.training.diagnosis.summaries import ModeSummary, PredictionSummary
 
 
 class Trial(msgspec.Struct, frozen=True):

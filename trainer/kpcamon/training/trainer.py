@@ -7,14 +7,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from kpcamon.history.reader import History
-from kpcamon.kpca.fit import approximation_error
-from kpcamon.kpca.width import diagnose, sample
-from kpcamon.training import advice
-from kpcamon.training.allowances import fit_trend, smallest_shifts
+from kpcamon.training.dataset import advice
+from kpcamon.training.dataset.training_set import Material, prepare
 from kpcamon.training.detector import Detector, fit_detector
-from kpcamon.training.heads import Heads, fit_heads
-from kpcamon.training.material import Material, prepare
-from kpcamon.training.regions import is_constant
+from kpcamon.training.diagnosis.heads import Heads, fit_heads
+from kpcamon.training.drift.allowances import fit_trend, smallest_shifts
+from kpcamon.training.kpca.fit import approximation_error
+from kpcamon.training.kpca.regions import is_constant
+from kpcamon.training.kpca.width import diagnose, sample
 from kpcamon.training.settings import Settings
 from kpcamon.training.summary import Sensitivity, SetAside, Summary
 from kpcamon_agent.core.model import Model

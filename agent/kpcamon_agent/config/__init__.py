@@ -1,0 +1,1 @@
+"""agent.yaml, and the strict YAML loader that the trainer's files use too."""

@@ -1,0 +1,71 @@
+"""Where things are in a JSON payload, and the presets for well-known publishers."""
+
+import math
+from typing import Literal
+
+from msgspec import Struct
+
+from kpcamon_agent.config.yamlfile import DurationOrForever
+
+FormatName = Literal[
+    "json", "nested", "umh", "kepware", "neuron", "opcua", "telegraf", "influx", "senml", "sparkplug"
+]
+Keys = tuple[str, ...]  # alternatives, of which the first one present counts; dots lead into objects
+
+
+class Extractor(Struct, frozen=True):
+    """A payload holds records, a record holds values, and a value is plain or an item.
+
+    An item is an object that has a `value` key, with perhaps its own name, time and quality.
+    """
+
+    records: Keys = ()  # in the payload; by default the payload is one record or a list of them
+    values: Keys = ()  # in a record: an object keyed by sensor, or a list of items; by default the record
+    name: Keys = ()
+    value: Keys = ("value", "Value")
+    time: Keys = ("time", "timestamp", "Time", "Timestamp", "timestamp_ms", "ts", "datetime", "_time")
+    quality: Keys = ("quality", "Quality")
+    good: Keys = ("true", "ok", "1", "192")  # besides any word that starts with "good"
+    status: Keys = ()  # an OPC UA status code
+    errors: Keys = ()  # in a record, the sensors that failed; in an item, its own error
+    machine: Keys = ()  # in a record: what tells apart the machines that share a topic
+    scope: Keys = ()  # in a record: a name that, with a dot, qualifies the names of its values
+    keep_alive: Keys = ()  # marks a record with no values as protocol
+    hold: DurationOrForever | None = None  # `forever` for a publisher that sends changes only
+
+
+PRESETS: dict[str, Extractor] = {
+    "json": Extractor(),
+    "nested": Extractor(),
+    "umh": Extractor(),
+    "kepware": Extractor(
+        values=("values",),
+        name=("id",),
+        value=("v",),
+        time=("t", "timestamp"),
+        quality=("q",),
+        hold=math.inf,
+    ),
+    "neuron": Extractor(
+        values=("values", "tags"),
+        name=("name",),
+        value=("value",),
+        time=("timestamp",),
+        errors=("errors", "error"),
+        machine=("node", "node_name"),
+    ),
+    "opcua": Extractor(
+        records=("Messages",),
+        values=("Payload",),
+        value=("Value", "Body"),
+        time=("SourceTimestamp", "ServerTimestamp", "Timestamp"),
+        quality=(),
+        status=("Status", "StatusCode"),
+        machine=("DataSetWriterId", "DataSetWriterName"),
+        keep_alive=("MessageType", "DataSetWriterId", "SequenceNumber"),
+        hold=math.inf,
+    ),
+    "telegraf": Extractor(
+        records=("metrics",), values=("fields",), time=("timestamp",), machine=("tags",), scope=("name",)
+    ),
+}

@@ -1,0 +1,1 @@
+"""Fault modes, predictions and waveform features."""

@@ -1,0 +1,1 @@
+"""Residuals → control charts, baseline, contributions and trend."""

@@ -1,0 +1,1 @@
+"""Steps → scores, expected readings, T² and SPE."""

@@ -1,0 +1,1 @@
+"""Samples → steps, with holds and reordering."""

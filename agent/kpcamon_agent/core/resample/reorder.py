@@ -1,0 +1,228 @@
+"""One asset's samples, held until their step is whole and then released in order.
+
+Three times meet here. `time` is a sample's own, `wall` is the gateway's clock, and `now` is monotonic.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import msgspec
+import numpy as np
+
+from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.resample.cadence import Cadence
+from kpcamon_agent.core.resample.open_step import OpenStep, merge
+from kpcamon_agent.core.resample.steps import Grid
+from kpcamon_agent.core.sensors import BAD
+
+Columns = Sequence[int] | None  # None is every column, in order
+
+ALLOWANCE, LONGEST_ALLOWANCE = 0.5, 30.0  # seconds that a step waits for stragglers
+WARY_STEPS = 500  # after a late or reordered sample, this many steps are not released early
+SILENT_STEPS = 5  # a sensor that is overdue and silent for this long is no longer waited for
+UNKNOWN_PACE_SECONDS = 2.0
+RESTART_SECONDS = 5.0  # for the broker to deliver the rest of a step that was open at a restart
+ROWS_TO_FOLD, ROWS_KEPT = 256, 32
+ROW_OVERHEAD = 8  # a row's cost in memory, counted in values
+
+
+class SavedInbox(msgspec.Struct):
+    released: float
+    newest: float
+    allowance: float
+    cadence: Cadence
+    open: dict[float, OpenStep]
+    carried: dict[int, tuple[float, float | bool]]
+
+
+class Inbox:
+    """A step is released as soon as one of these holds, and all steps before it are released:
+
+    - the grid is regular, no sample seems missing, and each live sensor's next one is due after its end;
+    - data for a later step came an allowance ago;
+    - it is the newest, and the stream, at its pace, would have passed its end two allowances ago.
+    """
+
+    def __init__(self, grid: Grid, width: int, released: float = -math.inf) -> None:
+        self.released = released  # index of the latest step released
+        self.newest, self.newest_at = -math.inf, 0.0  # the latest sample's time, and `now` when it came
+        self.allowance = 0.0  # arrival times are never late; the timeline sets it once payload times come
+        self.wake = math.inf  # when `release` has to be called again if nothing comes
+        self.cadence = Cadence.unheard(width, grid.period)
+        self._grid, self._width = grid, width
+        self._index = grid.index
+        self._open: dict[float, OpenStep] = {}
+        self._front = -math.inf  # index of the newest step
+        self._missed = -math.inf  # index of the latest step released with a hole
+        self._rows = 0
+        self._last_row: tuple[float, Sequence[float]] = math.nan, ()  # the newest one released
+        # Column → (time, value) that came too late for its own step. It would have held into the next.
+        self._carried: dict[int, tuple[float, float]] = {}
+        self._wary_until = self._learned_at = self._resumed_at = -math.inf
+        self._milestones: list[tuple[float, float]] = []  # (time, now) at the start of the newest two steps
+
+    @property
+    def size(self) -> int:
+        return self._rows * (self._width + ROW_OVERHEAD)
+
+    @property
+    def dead(self) -> bool:
+        """The last word on every column is that it has no value."""
+        return len(self._carried) == self._width and all(value == BAD for _, value in self._carried.values())
+
+    @property
+    def pace(self) -> float | None:
+        """Seconds of waiting for a second of data: 1 live, near 0 in a backlog, None if it is too soon."""
+        time, at = self._milestones[0] if self._milestones else (self.newest, 0.0)
+        return (self.newest_at - at) / (self.newest - time) if self.newest > time else None
+
+    def add(self, time: float, columns: Columns, values: Sequence[float], now: float) -> str | None:
+        """Take values that are not NaN. Return the reason if they are discarded."""
+        index = self._index(time)
+        if index <= self.released:
+            return self._late(time, columns or range(self._width), values)
+        step = self._open.get(index) or self._open_step(index, time, now)
+        key, row = time, step.rows.get(time)
+        # Different values with one time are averaged, as in a history file, so each needs a row.
+        while row is not None and _differ(row, columns, values):
+            key = math.nextafter(key, math.inf)
+            row = step.rows.get(key)
+        if row is None:
+            if step.count and key == time and self.cadence.repeats(time, columns):  # its row has been folded
+                return "duplicate"
+            if len(step.rows) >= ROWS_TO_FOLD:
+                self._fold(step, ROWS_KEPT)
+            row = step.rows[key] = [math.nan] * self._width
+            self._rows += 1
+            if time > self.newest:
+                self.newest, self.newest_at = time, now
+            if columns is None and time > self.cadence.last[0] and not self._carried:
+                row[:] = values
+                self._expect(self.cadence.note_all(time), now)
+                return None
+        reason: str | None = "duplicate"
+        for column, value in zip(columns or range(self._width), values):  # noqa: B905 (it is slow)
+            if row[column] != value:
+                row[column], reason = value, None
+                if time <= self.cadence.last[column]:
+                    self._wary_until = self._front + WARY_STEPS
+                elif missing := self.cadence.note(column, time):
+                    self._expect(missing, now)
+                if column in self._carried and self._index(self._carried[column][0]) >= index:
+                    del self._carried[column]
+        return reason
+
+    def end(self, columns: Columns) -> None:
+        """Stop holding these columns. Word of a death has no time that could be trusted to place it."""
+        for column in columns or range(self._width):
+            self._carried[column] = self.newest, BAD
+
+    def ended_with(self, samples: Iterable[tuple[float, Columns, Sequence[float]]]) -> bool:
+        """Whether these repeat the newest row released. Just after a restart, any may."""
+        last, row = self._last_row
+        differing = [_differ(row, columns, values) for time, columns, values in samples if time == last]
+        return not row or (bool(differing) and not any(differing))
+
+    def release(self, now: float, wall: float, keep: int | None = None) -> tuple[Floats, Floats] | None:
+        """The steps that are whole. With `keep`, no more than that many stay open, and they are folded."""
+        order = sorted(self._open)
+        forced = 0 if keep is None else len(order) - keep
+        due = min(self.cadence.due) if self._grid.regular else -math.inf
+        steps = []
+        self.wake = math.inf
+        for position, index in enumerate(order):
+            step, end = self._open[index], self._grid.phase + (index + 1) * self._grid.period
+            if due < end or step.holed or index <= self._wary_until:
+                deadline = self._deadline(step, end, wall)
+                if now < deadline and position >= forced:
+                    self.wake = deadline
+                    break
+                if self._grid.regular and due < end:
+                    self.cadence.give_up(end, end - SILENT_STEPS * self._grid.period)
+                    due = min(self.cadence.due)
+            del self._open[index]
+            self._missed = index if step.holed else self._missed
+            self.released, self._rows = index, self._rows - len(step.rows)
+            if step.rows:
+                steps.append(step)
+        if keep:
+            for step in self._open.values():
+                self._fold(step, 1)
+        if not steps:
+            return None
+        self._last_row = max(steps[-1].rows.items())
+        return self._carry(*merge(self._grid, steps))
+
+    def save(self) -> SavedInbox:
+        return SavedInbox(self.released, self.newest, self.allowance, self.cadence, self._open, self._carried)
+
+    def restore(self, saved: SavedInbox, newest_at: float, now: float) -> None:
+        self.released, self.newest, self.newest_at = saved.released, saved.newest, newest_at
+        self._open, self._carried, self._resumed_at = saved.open, saved.carried, now
+        self.allowance, self.cadence = saved.allowance, saved.cadence
+        self._front = max(self._open, default=self.released)
+        self._rows = sum(len(step.rows) for step in self._open.values())
+        for index, step in self._open.items():
+            step.passed_at = math.inf if index == self._front else now + RESTART_SECONDS
+
+    def _open_step(self, index: float, time: float, now: float) -> OpenStep:
+        step = self._open[index] = OpenStep()
+        if index < self._front:
+            step.passed_at = now
+            return step
+        if previous := self._open.get(self._front):
+            previous.passed_at = now
+        self._front, self._resumed_at = index, -math.inf
+        self._milestones = [*self._milestones[-1:], (time, now)]
+        return step
+
+    def _expect(self, missing: float | None, now: float) -> None:
+        if missing is not None and (index := self._index(missing)) > self.released:
+            (self._open.get(index) or self._open_step(index, missing, now)).holed = True
+
+    def _late(self, time: float, columns: Sequence[int], values: Sequence[float]) -> str:
+        last = self.cadence.last
+        other = time == self._last_row[0] and _differ(self._last_row[1], columns, values)
+        if not other and self.cadence.repeats(time, columns):
+            return "duplicate"
+        # A redelivered sample, or one from another time, is no reason to be patient.
+        worth_waiting = other or abs(self._index(time) - self._missed) <= 1
+        for column, value in zip(columns, values, strict=True):
+            if time > last[column]:
+                self.cadence.note(column, time)
+                self._carried[column], worth_waiting = (time, value), True
+        if worth_waiting and self.released > self._learned_at:
+            if self.released <= self._wary_until or not self._grid.regular:  # so waiting did not suffice
+                self.allowance = min(2 * self.allowance, LONGEST_ALLOWANCE)
+            self._wary_until, self._learned_at = self.released + WARY_STEPS, self.released
+        return "late"
+
+    def _deadline(self, step: OpenStep, end: float, wall: float) -> float:
+        if step.passed_at < math.inf:
+            return step.passed_at + self.allowance
+        left = end - self.newest
+        if end < wall and self.allowance:  # old data, which may come far faster than it was made
+            left = min(left, UNKNOWN_PACE_SECONDS if self.pace is None else 2 * self.pace * left)
+        return max(self.newest_at + left + 2 * self.allowance, self._resumed_at + RESTART_SECONDS)
+
+    def _fold(self, step: OpenStep, kept: int) -> None:
+        self._rows -= len(step.rows)
+        step.fold(kept)
+        self._rows += len(step.rows)
+
+    def _carry(self, times: Floats, values: Floats) -> tuple[Floats, Floats]:
+        for column, (time, value) in list(self._carried.items()):
+            at = np.searchsorted(times, time, side="right")
+            if at < len(times):
+                del self._carried[column]
+                if math.isnan(values[at, column]):
+                    values[at, column] = value
+        return times, values
+
+
+def _differ(row: Sequence[float], columns: Columns, values: Sequence[float]) -> bool:
+    """Whether the row has another value for any of these columns."""
+    for column, value in zip(columns or range(len(row)), values):  # noqa: B905 (it is slow)
+        if value != row[column] == row[column]:
+            return True
+    return False

@@ -1,0 +1,276 @@
+"""Which samples belong to an asset's stream, when clocks step, histories start again and times go astray.
+
+A sample that is out of line is held for a moment. If the stream goes on without it, it was a stray. If
+the stream falls silent and more such samples come, they are the stream now.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.resample.reorder import ALLOWANCE, ROW_OVERHEAD, Columns, Inbox, SavedInbox
+from kpcamon_agent.core.resample.steps import Grid
+from kpcamon_agent.core.sensors import BAD
+
+BEHIND, GAP, FUTURE = "behind", "gap", "future"
+SLACK_STEPS = 3  # how far a sample may run ahead of the stream and be in line
+HOLD_SECONDS = 1.0
+FEW_TIMES, MANY_TIMES = 3, 64  # many is more than a client redelivers
+LASTING_SECONDS = 5.0
+STEPS_WHEN_SQUEEZED = 2
+TICK = 1e-6  # sets apart samples that arrive together
+
+
+class Stray(NamedTuple):
+    time: float
+    columns: Columns
+    values: Sequence[float]
+    at: float
+
+
+@dataclass(slots=True)
+class Run:
+    """Samples that are out of line in one way, and what they have shown since the stream last moved on."""
+
+    held: list[Stray] = field(default_factory=list)
+    times: set[float] = field(default_factory=set)
+    began: float = 0.0
+    lasted: float = 0.0
+
+
+class SavedTimeline(msgspec.Struct):
+    inbox: SavedInbox
+    shift: float
+    silence: float  # seconds since the newest sample came
+
+
+class Timeline:
+    def __init__(
+        self, grid: Grid, width: int, max_skew: float, drop: Callable[[str, float], None], now: float
+    ) -> None:
+        self.max_skew = max_skew
+        self.heard = now  # when a usable value last came, or the start
+        self.wake = math.inf
+        self._grid, self._width, self._drop = grid, width, drop
+        self._index = grid.index
+        self._slack = SLACK_STEPS * grid.period
+        self._inbox = Inbox(grid, width)
+        self._runs: dict[str, Run] = {}
+        self._timed = self._timed_at = -math.inf  # the newest payload time, and when it came
+        self._doubtful = False  # the stream stands where one sample alone put it
+        # The monitor needs rising times, so it sees a step back as a gap of the same length.
+        self._shift = 0.0
+        self._ready: list[tuple[Floats, Floats, float]] = []
+
+    @property
+    def size(self) -> int:
+        """Values held, as a measure of memory."""
+        held = sum(len(run.held) for run in self._runs.values()) if self._runs else 0
+        return self._inbox.size + held * (self._width + ROW_OVERHEAD)
+
+    @property
+    def dead(self) -> bool:
+        return self._inbox.dead
+
+    def take(
+        self, time: float | None, columns: Columns, values: Sequence[float], now: float, wall: float
+    ) -> None:
+        if (total := sum(values)) != total:
+            pairs = zip(columns or range(self._width), values, strict=True)
+            said = [(column, value) for column, value in pairs if not math.isnan(value)]
+            if not said:
+                return
+            columns, values = zip(*said, strict=True)
+        if self._runs and time is not None and self._overtakes(time, now):
+            self._adopt(BEHIND, now, wall)
+        inbox = self._inbox
+        usable = total < BAD or min(values) < BAD
+        if not usable and (time is None or self._cannot_place(time, now)):
+            inbox.end(columns)
+        elif time is None:
+            self._admit(self._arrival(columns, now, wall), columns, values, now)
+        elif time > inbox.newest:
+            if time <= self._horizon(now):
+                self._advance(time, columns, values, now)
+            else:
+                self._leap(Stray(time, columns, values, now), wall)
+        elif self._behind(time, columns):
+            self._hold(BEHIND, Stray(time, columns, values, now))
+        else:
+            self._admit(time, columns, values, now)
+
+    def release(self, now: float, wall: float, squeeze: bool = False) -> list[tuple[Floats, Floats, float]]:
+        """Whole steps as (times, values, shift). `squeeze` gives up patience to free memory."""
+        for kind in list(self._runs):
+            self._judge(kind, now, wall, squeeze)
+        self._release(now, wall, STEPS_WHEN_SQUEEZED if squeeze else None)
+        self.wake = self._inbox.wake
+        for run in self._runs.values():
+            if run.held:
+                self.wake = min(self.wake, run.held[0].at + HOLD_SECONDS)
+        ready, self._ready = self._ready, []
+        return ready
+
+    def give_verdicts(self, now: float, wall: float) -> None:
+        """Use or discard every held sample now, since the agent is stopping."""
+        while kinds := [kind for kind, run in self._runs.items() if run.held]:
+            self._judge(kinds[0], now, wall, final=True)
+
+    def save(self, now: float) -> SavedTimeline:
+        return SavedTimeline(self._inbox.save(), self._shift, now - self._inbox.newest_at)
+
+    def restore(self, saved: SavedTimeline, downtime: float, now: float) -> None:
+        self._inbox.restore(saved.inbox, now - saved.silence - downtime, now)
+        self._shift = saved.shift
+
+    def _horizon(self, now: float) -> float:
+        """The latest time that is in line."""
+        return self._inbox.newest + (now - self._inbox.newest_at) + self._slack
+
+    def _cannot_place(self, time: float, now: float) -> bool:
+        """Whether the latest word has a time that is too late or too early for any step."""
+        inbox = self._inbox
+        fits = self._index(time) > inbox.released and time <= self._horizon(now)
+        return time >= inbox.newest > -math.inf and not fits
+
+    def _arrival(self, columns: Columns, now: float, wall: float) -> float:
+        """The time of a sample that has none: the gateway's, or that of the sensors beside it that do."""
+        time = wall
+        if now - self._timed_at < LASTING_SECONDS + self._slack:
+            time = self._timed + (now - self._timed_at)
+        elif wall < self._inbox.newest - self._slack - HOLD_SECONDS:
+            self._rewind(wall, now, wall)
+        inbox = self._inbox
+        if time <= inbox.newest:
+            time, last = inbox.newest, inbox.cadence.last
+            for column in columns or range(self._width):
+                if last[column] == time:
+                    time += TICK
+                    break
+        if self._index(time) <= inbox.released:
+            # Its step went early. An arrival time is only approximate, so it opens the next.
+            return self._grid.phase + (inbox.released + 1.001) * self._grid.period
+        return time
+
+    def _admit(self, time: float, columns: Columns, values: Sequence[float], now: float) -> None:
+        if reason := self._inbox.add(time, columns, values, now):
+            self._drop(reason, time)
+        elif now > self.heard and min(values) < BAD:
+            self.heard = now
+
+    def _advance(self, time: float, columns: Columns, values: Sequence[float], now: float) -> None:
+        self._timed, self._timed_at, self._doubtful = time, now, False
+        self._inbox.allowance = self._inbox.allowance or ALLOWANCE
+        if self._runs:
+            self._refute(now)
+        self._admit(time, columns, values, now)
+
+    def _leap(self, stray: Stray, wall: float) -> None:
+        if stray.time > wall + self.max_skew:
+            self._hold(FUTURE, stray)
+        elif self._inbox.newest == -math.inf:
+            self._advance(*stray)
+        elif len(self._hold(GAP, stray).times) >= FEW_TIMES:
+            self._adopt(GAP, stray.at, wall)
+
+    def _hold(self, kind: str, stray: Stray) -> Run:
+        run = self._runs.setdefault(kind, Run())
+        run.held.append(stray)
+        if not run.times:
+            run.began = stray.at
+        if stray.time not in run.times:
+            run.lasted = stray.at - run.began
+            if len(run.times) < MANY_TIMES:
+                run.times.add(stray.time)
+        return run
+
+    def _behind(self, time: float, columns: Columns) -> bool:
+        """Whether a sample that is not the newest is out of line, rather than a little out of order."""
+        inbox = self._inbox
+        if BEHIND in self._runs and len(self._runs[BEHIND].times) >= FEW_TIMES:
+            return True
+        if self._index(time) <= inbox.released:
+            return not inbox.cadence.repeats(time, columns)
+        return time < inbox.cadence.last[columns[0] if columns else 0] - MANY_TIMES * self._grid.period
+
+    def _overtakes(self, time: float, now: float) -> bool:
+        """Whether another history that began behind the stream now runs past its end.
+
+        That is no sign of life from the stream. One that holds the stream's latest row is only a resend.
+        """
+        run = self._runs.get(BEHIND)
+        return (
+            run is not None
+            and bool(run.held)
+            and self._inbox.newest < time <= run.held[-1].time + self._slack
+            and self._convincing(BEHIND, run, now, final=True)
+            and not self._inbox.ended_with(stray[:3] for stray in run.held)
+        )
+
+    def _refute(self, now: float) -> None:
+        """The stream has moved on. Only a sample that ran ahead of it may still come into line."""
+        for stray in self._runs.pop(BEHIND, Run()).held:
+            self._admit(stray.time, stray.columns, stray.values, now)
+        for stray in self._runs.pop(FUTURE, Run()).held:
+            self._drop("future", stray.time)
+        if GAP in self._runs:
+            self._runs[GAP].times.clear()
+
+    def _judge(self, kind: str, now: float, wall: float, final: bool) -> None:
+        run = self._runs.get(kind)
+        if run is None or not run.held:
+            return
+        if kind != GAP and self._convincing(kind, run, now, final):
+            self._adopt(kind, now, wall)
+            return
+        # Taken out meanwhile, so that its own samples do not refute it.
+        held, run.held = self._runs.pop(kind).held, []
+        for stray in held:
+            time, columns, values, at = stray
+            if kind == GAP and time <= self._horizon(now):
+                self.take(time, columns, values, now, wall)
+            elif now < at + HOLD_SECONDS and not final:
+                run.held.append(stray)
+            elif kind == BEHIND:
+                self._admit(time, columns, values, now)
+            elif kind == GAP and run.times and time <= wall:  # a history that ends just after a gap
+                self._advance(time, columns, values, now)
+                self._doubtful = True
+            else:
+                self._drop("future", time)
+        if run.held or run.times:
+            self._runs[kind] = run
+
+    def _convincing(self, kind: str, run: Run, now: float, final: bool) -> bool:
+        if len(run.times) < FEW_TIMES:
+            return False
+        if kind == BEHIND and self._doubtful:
+            return True
+        pace = min(self._inbox.pace or 0.0, 1.0)
+        if now - self._timed_at < 2 * pace * self._grid.period:  # the stream is not even overdue
+            return False
+        burst = kind == BEHIND and len(run.times) == MANY_TIMES and (final or now >= run.began + HOLD_SECONDS)
+        return burst or run.lasted >= LASTING_SECONDS
+
+    def _adopt(self, kind: str, now: float, wall: float) -> None:
+        first, *rest = sorted(self._runs.pop(kind).held, key=lambda stray: stray.time)
+        if kind == BEHIND:
+            self._rewind(first.time, now, wall)
+        self._advance(first.time, first.columns, first.values, now)
+        for time, columns, values, _ in rest:
+            self.take(time, columns, values, now, wall)
+
+    def _rewind(self, time: float, now: float, wall: float) -> None:
+        self._release(now, wall, keep=0)
+        steps_back = self._inbox.released - self._index(time)
+        gap = max(steps_back, 1)
+        self._shift += (steps_back + gap) * self._grid.period
+        self._inbox = Inbox(self._grid, self._width, released=self._index(time) - gap)
+
+    def _release(self, now: float, wall: float, keep: int | None) -> None:
+        if steps := self._inbox.release(now, wall, keep):
+            self._ready.append((*steps, self._shift))

@@ -1,0 +1,1 @@
+"""What is stored: each format's schema, and its migrations from older versions."""

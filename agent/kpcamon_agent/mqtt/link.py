@@ -1,0 +1,298 @@
+"""A connection to the broker that mends itself, driven by its owner's loop."""
+
+import logging
+import math
+import os
+import secrets
+import select
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, Self
+
+from paho.mqtt.client import MQTTMessage
+from paho.mqtt.reasoncodes import ReasonCode
+
+from kpcamon_agent.config.schema import Mqtt
+from kpcamon_agent.errors import InputError
+from kpcamon_agent.mqtt import tls
+from kpcamon_agent.mqtt.client import SECURE, Client
+from kpcamon_agent.throttle import Throttle, log
+
+Message = tuple[str, bytes, bool]  # topic, payload, retained
+
+# The wait between attempts is a share of the outage so far, so that a short outage ends soon after its cause.
+RETRY_SHARE, RETRY_SOONEST, RETRY_FLAPPING, RETRY_LATEST = 0.05, 0.5, 2.0, 30.0
+STEADY_SECONDS = 10.0  # a connection that ends sooner is a flap
+FLAPS_TO_NAME = 3
+RESUBSCRIBE_SECONDS = 10.0
+CLOSE_SECONDS = 2.0
+GREETING_SECONDS = 3.0  # for an answer, while there is another protocol to try
+# Some brokers limit the filters in one SUBSCRIBE packet, to as few as 8.
+FILTERS_PER_PACKET = 8
+
+
+class Link:
+    """Call `poll` at least every second or so: it connects, subscribes, pings and returns the messages.
+
+    Without `session_id` the client id is random and the session clean, whatever the settings say, so that
+    a tool never evicts the service or takes its queued messages.
+    """
+
+    def __init__(
+        self,
+        settings: Mqtt,
+        filters: Iterable[str] = (),
+        *,
+        max_payload: int = 1 << 20,
+        session_id: str | None = None,
+    ) -> None:
+        self.settings = settings
+        self.problem: str | None = None  # why the latest attempt or connection failed
+        self.refused: set[str] = set()
+        self.connects = 0
+        self._id = session_id
+        client_id = session_id or f"kpcamon{secrets.token_hex(8)}"  # 23 characters, which every broker takes
+        persistent = bool(session_id) and settings.persistent_session
+        self._clients = [
+            Client(settings, protocol, client_id, persistent, max_payload) for protocol in settings.protocols
+        ]
+        for client in self._clients:
+            client.on_connect = self._on_connect
+            client.on_subscribe = self._on_subscribe
+            client.on_message = self._on_message
+            client.on_publish = self._on_publish
+            client.on_disconnect = self._on_disconnect
+        self._client = self._next_client = self._clients[0]
+        self._filters = set(filters)
+        self._asked: dict[int | None, list[str]] = {}
+        self._unsent: set[int] = set()
+        self._messages: list[Message] = []
+        self._dialler: threading.Thread | None = None  # owns the client for as long as it runs
+        self._dial_error: Exception | None = None
+        self._accepted_at: float | None = None
+        self._outage_began = self._retry_at = self._resubscribe_at = self._dialled_at = time.monotonic()
+        self._flaps = 0
+        self._throttle = Throttle()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def connected(self) -> bool:
+        """The broker has accepted this client, answered its subscriptions and not refused them all."""
+        waiting = any(not self.refused.issuperset(filters) for filters in list(self._asked.values()))
+        deaf = bool(self.refused) and self.refused == self._filters
+        return self._accepted_at is not None and not waiting and not deaf
+
+    @property
+    def unsent(self) -> int:
+        """Published messages that are not yet written (QoS 0) or acknowledged (QoS 1)."""
+        return len(self._unsent)
+
+    def poll(self, timeout: float) -> list[Message]:
+        """Wait up to `timeout` seconds, and return at most about 64 KiB of messages."""
+        self._turn(timeout)
+        messages, self._messages = self._messages, []
+        return messages
+
+    def wait_until_connected(self, seconds: float) -> None:
+        """For commands, which give up at the first failure. Early messages are kept for `poll`."""
+        deadline = time.monotonic() + seconds
+        while not self.connected:
+            if self.problem or time.monotonic() > deadline:
+                raise InputError(f"{self.settings.url}: {self.problem or 'the broker did not answer'}")
+            self._turn(0.1)
+
+    def publish(self, topic: str, payload: bytes, qos: int = 0) -> bool:
+        """Queue a message if there is a connection. The caller bounds `unsent` by polling."""
+        if self._accepted_at is None:
+            return False
+        sent = self._client.publish(topic, payload, qos)
+        if sent.rc == 0 and not sent.is_published():
+            self._unsent.add(sent.mid)
+        return sent.rc == 0
+
+    def listen_to(self, filters: Iterable[str]) -> None:
+        """Change the subscriptions, and leave those that stay as they are."""
+        old, self._filters = self._filters, set(filters)
+        self.refused &= self._filters
+        if self._accepted_at is not None:
+            self._subscribe(self._filters - old)
+            for gone in old - self._filters:
+                self._client.unsubscribe(gone)
+
+    def renew(self, fresh: "Link") -> None:
+        """Keep the connection, and take certificates and limits from a link with the same settings."""
+        for client, other in zip(self._clients, fresh._clients, strict=True):
+            client.renew(other)
+        self.listen_to(fresh._filters)
+
+    def close(self) -> None:
+        self._retry_at = math.inf
+        if self._accepted_at is not None:
+            self._accepted_at = None
+            self._client.on_disconnect = None
+            self._client.on_socket_close = lambda _client, _data, stream: _linger(stream)
+            self._client.disconnect()
+
+    @property
+    def _may_fall_back(self) -> bool:
+        greeting = self._accepted_at is None and self._retry_at <= self._dialled_at
+        return greeting and self._client is not self._clients[-1]
+
+    def _turn(self, timeout: float) -> None:
+        if self._dialler:
+            self._await_dialler(self._dialler, timeout)
+        elif stream := self._client.socket():
+            self._exchange(stream, timeout)
+        elif (wait := self._retry_at - time.monotonic()) > 0:
+            time.sleep(min(wait, timeout))
+        else:
+            self._client, self._next_client = self._next_client, self._clients[0]
+            self._dialler = threading.Thread(target=self._dial, name="dial", daemon=True)
+            self._dialler.start()
+
+    def _dial(self) -> None:
+        try:
+            self._client.dial()
+        except Exception as error:
+            self._dial_error = error
+
+    def _await_dialler(self, dialler: threading.Thread, timeout: float) -> None:
+        dialler.join(timeout)
+        if not dialler.is_alive():
+            error, self._dialler, self._dial_error = self._dial_error, None, None
+            self._dialled_at = time.monotonic()
+            if error:
+                self._failed(self._explain(error))
+
+    def _exchange(self, stream: Any, timeout: float) -> None:
+        # TLS may hold bytes that it has already taken from the socket, where select cannot see them.
+        buffered = hasattr(stream, "pending") and stream.pending()
+        writers = [stream] if self._client.want_write() else []
+        readable, writable, _ = select.select([stream], writers, [], 0 if buffered else timeout)
+        try:
+            if readable or buffered:
+                self._client.read_block()
+            if writable or self._client.want_write():
+                self._client.loop_write()
+            self._client.loop_misc()
+        except Exception as error:  # paho trusts the packets that it parses
+            self._client.hang_up()
+            self._ended(f"the broker sent something that is not MQTT ({type(error).__name__})")
+        if self._may_fall_back and time.monotonic() > self._dialled_at + GREETING_SECONDS:
+            self._client.hang_up()
+            self._ended("the broker did not answer")
+        if self.refused and self._accepted_at is not None and time.monotonic() > self._resubscribe_at:
+            self._subscribe(self.refused)
+
+    def _subscribe(self, filters: set[str]) -> None:
+        self._resubscribe_at = time.monotonic() + RESUBSCRIBE_SECONDS
+        ordered = sorted(filters)
+        for start in range(0, len(ordered), FILTERS_PER_PACKET):
+            some = ordered[start : start + FILTERS_PER_PACKET]
+            _, packet = self._client.subscribe([(each, int(self.settings.qos or 0)) for each in some])
+            self._asked[packet] = some
+
+    def _on_connect(
+        self, _client: object, _data: object, _flags: object, reason: ReasonCode, *_: object
+    ) -> None:
+        if reason.is_failure:
+            hint = "; check mqtt.username and mqtt.password_file" if reason.value in (134, 135) else ""
+            self._ended(f"the broker refused the connection ({str(reason).lower()}){hint}")
+            return
+        self._accepted_at, self.problem = time.monotonic(), None
+        self.connects += 1
+        self._throttle.say("connected", f"connected to {self.settings.url}", logging.INFO)
+        self._subscribe(self._filters)
+
+    def _on_subscribe(
+        self, _client: object, _data: object, packet: int, reasons: list[ReasonCode], *_: object
+    ) -> None:
+        for topic_filter, reason in zip(self._asked.pop(packet, ()), reasons, strict=False):
+            if reason.is_failure and topic_filter in self._filters:
+                self.refused.add(topic_filter)
+                self.problem = f"the broker refused the subscription to {topic_filter}; check its access list"
+                self._throttle.say("refused", f"{self.settings.url}: {self.problem}")
+            elif topic_filter in self.refused:
+                self.refused.remove(topic_filter)
+                log.info("the broker now allows the subscription to %s", topic_filter)
+
+    def _on_message(self, _client: object, _data: object, message: MQTTMessage) -> None:
+        try:
+            topic = message.topic
+        except UnicodeDecodeError:  # a broker should not let it through; it will match no asset
+            topic = "\N{REPLACEMENT CHARACTER}"
+        self._messages.append((topic, bytes(message.payload), message.retain))
+
+    def _on_publish(self, _client: object, _data: object, packet: int, *_: object) -> None:
+        self._unsent.discard(packet)
+
+    def _on_disconnect(
+        self, _client: object, _data: object, _flags: object, reason: ReasonCode, *_: object
+    ) -> None:
+        if self._retry_at > time.monotonic():  # a refusal, already reported with its reason
+            return
+        if self._client.read_error:
+            self._ended(self._explain(self._client.read_error))
+        elif reason == "Keep alive timeout":
+            self._ended(f"the broker did not answer for {self._client.keepalive} s")
+        elif self._accepted_at is None:
+            secure = self.settings.url.startswith(SECURE)
+            lacking = "a client certificate that it trusts in mqtt.cert_file" if secure else "TLS"
+            self._ended(f"the broker closed the connection unanswered; check whether it needs {lacking}")
+        else:
+            named = reason.is_failure and reason != "Unspecified error"
+            self._failed("connection lost" + (f" ({str(reason).lower()})" if named else ""))
+
+    def _ended(self, problem: str) -> None:
+        """Old brokers turn down MQTT 5 in every way there is, so any failed greeting tries the next."""
+        if self._may_fall_back:
+            self._next_client, self._retry_at = self._clients[-1], time.monotonic() + RETRY_SOONEST
+        else:
+            self._failed(problem)
+
+    def _failed(self, problem: str) -> None:
+        now, soonest = time.monotonic(), RETRY_SOONEST
+        if self._accepted_at is not None:
+            self._outage_began = now
+            self._flaps = self._flaps + 1 if now - self._accepted_at < STEADY_SECONDS else 0
+            if not self._flaps:
+                self._throttle = Throttle()
+            elif self._flaps >= FLAPS_TO_NAME:
+                suspect = f"another client using the id {self._id}" if self._id else "the broker restarting"
+                problem, soonest = f"{problem} again and again; is {suspect}?", RETRY_FLAPPING
+        self._accepted_at, self.problem = None, problem
+        self._asked.clear()
+        self.refused.clear()
+        self._retry_at = now + min(max((now - self._outage_began) * RETRY_SHARE, soonest), RETRY_LATEST)
+        self._throttle.say(problem, f"{self.settings.url}: {problem}")
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, ssl.SSLError):
+            return tls.explain(error)
+        if isinstance(error, ConnectionResetError) and self.settings.url.startswith(SECURE):
+            return "the broker hung up on the handshake; check that this port speaks TLS"
+        if isinstance(error, TimeoutError):
+            return "cannot connect: no answer"
+        return f"cannot connect: {getattr(error, 'strerror', None) or error}"
+
+
+def _linger(stream: Any) -> None:
+    """Wait for the broker to hang up.
+
+    Closing with unread data resets the connection, and the broker may then miss our last acknowledgements.
+    """
+    deadline = time.monotonic() + CLOSE_SECONDS
+    with suppress(OSError), socket.socket(fileno=os.dup(stream.fileno())) as raw:
+        while (left := deadline - time.monotonic()) > 0:
+            raw.settimeout(left)
+            if not raw.recv(65_536):
+                return

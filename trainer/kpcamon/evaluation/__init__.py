@@ -1,0 +1,1 @@
+"""Models on histories: replay and compare."""

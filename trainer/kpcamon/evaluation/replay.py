@@ -1,0 +1,137 @@
+"""Score a history with the agent's own monitor."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, BinaryIO
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
+
+from kpcamon.history.layout import Layout
+from kpcamon.history.reader import Chunk, History, open_history
+from kpcamon.history.stepping import part, stepped
+from kpcamon.text.wording import count, listed, name_of
+from kpcamon_agent.core.model import Model
+from kpcamon_agent.core.monitor import Monitor
+from kpcamon_agent.core.resample.holding import most_lost
+from kpcamon_agent.core.scores import SCORING, STATES, STATISTICS, Scores
+from kpcamon_agent.errors import InputError
+
+_CELLS = 50_000  # scored at once: small enough to stay in cache
+_ROWS = 65_536  # read at once
+_PARTS = 32  # in one table
+
+
+def open_for(model: Model, sources: Sequence[Any], layout: Layout) -> History:
+    """The history with the model's sensors. Rows with no times are one step apart."""
+    history = open_history(sources, replace(layout, period=model.grid.period), model.sensors)
+    if len(history.absent) > most_lost(len(model.sensors)):
+        raise InputError(
+            f"{name_of(sources)} lacks too many of the model's sensors ({listed(history.absent)}): "
+            "export them too, under the same names"
+        )
+    return history
+
+
+def scored(model: Model, history: History) -> Iterator[tuple[Chunk, Scores]]:
+    """Steps and their scores, a part at a time. Each run starts afresh."""
+    monitor, run, size = Monitor(model), -1, max(64, _CELLS // len(model.columns))
+    slot = monitor.open()
+    # The products are small, so further BLAS threads would only spin.
+    with threadpool_limits(1, "blas"):
+        for chunk in stepped(history, model.grid, _ROWS):
+            if chunk.run != run:
+                monitor.close(slot)
+                run, slot = chunk.run, monitor.open()
+            for start in range(0, len(chunk.times), size):
+                steps = part(chunk, slice(start, start + size))
+                yield steps, monitor.advance(np.array([slot]), steps.times[:, None], steps.values[:, None])
+
+
+def tables(model: Model, history: History, run_column: bool) -> Iterator[pl.DataFrame]:
+    """The rows of scores.csv."""
+    parts = (_numbers(model, scores, chunk.run) for chunk, scores in scored(model, history))
+    words = {
+        "state": STATES,
+        "top_sensor": [sensor for sensor, _ in model.columns],
+        "mode": model.mode_names,
+        "run": [run.name for run in history.runs],
+    }
+    while some := list(islice(parts, _PARTS)):
+        rows = pl.DataFrame(
+            {name: np.concatenate([each[name] for each in some]) for name in some[0]}, nan_to_null=True
+        )
+        rows = rows.with_columns(
+            pl.col("time").cast(pl.Datetime("us", "UTC")),
+            *(
+                pl.Series(name, words[name]).gather(rows[name].cast(pl.Int64))
+                for name in words
+                if name in rows
+            ),
+        )
+        yield rows if run_column else rows.drop("run")
+
+
+def _numbers(model: Model, scores: Scores, run: int) -> dict[str, np.ndarray]:
+    """One stream's columns, with an index for each word. What is not scored is NaN."""
+    steps, void = len(scores.time), np.where(scores.state[:, 0] == SCORING, 0.0, np.nan)
+    columns: dict[str, np.ndarray] = {
+        "time": np.rint(scores.time[:, 0] * 1e6).astype(np.int64),
+        "state": scores.state[:, 0],
+    }
+    for index, statistic in enumerate(STATISTICS):
+        columns[statistic] = scores.statistics[:, 0, index] + void
+        columns[f"{statistic}_limit"] = np.full(steps, model.limits[index])
+    columns["alarm"] = scores.alarm[:, 0].astype(np.int64)
+    columns["top_sensor"] = scores.blame[:, 0].argmax(axis=1) + void
+    if scores.prediction is not None:
+        for index, name in enumerate(("prediction", "prediction_low", "prediction_high")):
+            columns[name] = scores.prediction[:, 0, index] + void
+    if scores.mode is not None:
+        columns["mode"] = scores.mode[:, 0] + void
+    for name in "severity", "drift_rate", "time_to_limit":
+        columns[name] = getattr(scores, name)[:, 0] + void
+    return columns | {"sensors_lost": scores.estimated[:, 0].sum(axis=1), "run": np.full(steps, run)}
+
+
+def write_csv(rows: pl.DataFrame, file: BinaryIO, header: bool) -> None:
+    """A name that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
+    text = pl.col(pl.String).str.replace(r"^([=+@\t\r]|-\D|-.*[^\d.])", "'$1")
+    rows.with_columns(text).write_csv(file, include_header=header, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ")
+
+
+class Totals:
+    """Rows of scores, summed up in a sentence or two."""
+
+    def __init__(self) -> None:
+        self.steps = self.in_alarm = self.alarms = self.estimated = self._last = 0
+        self.states: Counter[str] = Counter()
+        self.blamed: Counter[str] = Counter()
+
+    def add(self, rows: pl.DataFrame) -> None:
+        alarm = rows["alarm"].to_numpy()
+        self.steps += len(rows)
+        self.in_alarm += int(alarm.sum())
+        self.alarms += int((np.diff(alarm, prepend=self._last) > 0).sum())
+        self._last = int(alarm[-1])
+        self.estimated += len(rows.filter(pl.col("sensors_lost") > 0, state=STATES[SCORING]))
+        self.states.update(dict(rows["state"].value_counts().rows()))
+        self.blamed.update(dict(rows["top_sensor"].filter(alarm > 0).drop_nulls().value_counts().rows()))
+
+    def __str__(self) -> str:
+        states = ", ".join(f"{self.states[state]:,} {state}" for state in STATES if self.states[state])
+        lines = [f"{count(self.steps, 'step')}: {states}"]
+        if self.estimated:
+            lines.append(
+                f"{count(self.estimated, 'step')} scored with a lost sensor estimated, and so unwatched"
+            )
+        if not self.alarms:
+            return "\n".join(
+                [*lines, "No alarm" if self.states[STATES[SCORING]] else "Nothing could be scored"]
+            )
+        blamed = [f"{name} ({steps / self.in_alarm:.0%})" for name, steps in self.blamed.most_common(3)]
+        share = f"{self.in_alarm / self.steps:.1%} of the steps"
+        return "\n".join([*lines, f"{count(self.alarms, 'alarm')}, over {share}; blamed: {listed(blamed)}"])

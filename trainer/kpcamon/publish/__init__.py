@@ -1,0 +1,1 @@
+"""`kpcamon publish`: a history → MQTT messages."""

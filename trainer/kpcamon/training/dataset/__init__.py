@@ -1,0 +1,1 @@
+"""A history → the steps that stand for the healthy machine."""

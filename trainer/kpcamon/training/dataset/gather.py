@@ -1,0 +1,135 @@
+"""A second pass: the steps to learn from, held and switched off just as the agent will do it."""
+
+from dataclasses import dataclass, fields, replace
+from datetime import datetime, timedelta
+
+import numpy as np
+
+from kpcamon.history.reader import History
+from kpcamon.history.stepping import stepped
+from kpcamon.training.dataset.sampling import Sampler
+from kpcamon.training.dataset.survey import Survey, find_sensor
+from kpcamon.training.settings import Settings, condition
+from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.resample.holding import Holding, OffCondition
+from kpcamon_agent.core.scores import OFF, SCORING
+from kpcamon_agent.errors import InputError
+from kpcamon_agent.times import zone
+
+
+@dataclass
+class Steps:
+    """Usable steps, one run after another."""
+
+    times: Floats
+    values: Floats  # (n, C); void where lost
+    lost: Bools  # (n, C)
+    fresh: Bools  # (n, C)
+    first: Bools  # the step does not follow on from the one before
+    run: Ints
+    target: Floats
+    labels: np.ndarray  # "" where healthy
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def where(self, kept: Bools) -> "Steps":
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays["first"] = self.first | ~np.roll(kept, 1)
+        return Steps(**{name: array[kept] for name, array in arrays.items()})
+
+    def of_columns(self, columns: Ints) -> "Steps":
+        return replace(
+            self, **{name: getattr(self, name)[:, columns] for name in ("values", "lost", "fresh")}
+        )
+
+    def windows(self, ends: Ints, length: int) -> Floats:
+        """Values (n, length, C), newest step first."""
+        windows: Floats = self.values[ends[:, None] - np.arange(length)]
+        return windows
+
+    def by_run(self, array: np.ndarray) -> list[np.ndarray]:
+        return np.split(array, np.flatnonzero(np.diff(self.run)) + 1)
+
+    @property
+    def depth(self) -> Ints:
+        """How many steps before each follow on without a break."""
+        index = np.arange(len(self))
+        return index - np.maximum.accumulate(index * self.first)
+
+
+@dataclass
+class Counts:
+    off: int = 0
+    excluded: int = 0
+    stale: int = 0
+
+
+def off_condition(found: Survey, settings: Settings) -> OffCondition | None:
+    if not settings.off_when:
+        return None
+    name, below, value = condition(settings.off_when)
+    columns = found.column_names
+    if name not in columns:  # which also takes "state is stopped"
+        sensor = find_sensor(name, found.sensors, "off_when")
+        if sensor.states:
+            raise InputError(f"off_when: {name!r} holds text; write it like '{sensor.columns[0]} > 0.5'")
+        name = sensor.columns[0]
+    return OffCondition(columns.index(name), value, below)
+
+
+def gather(
+    history: History, found: Survey, off: OffCondition | None, settings: Settings
+) -> tuple[Steps, Counts]:
+    holding = Holding(found.sensors, found.patience, off)
+    excluded = [_span(text, settings.timezone) for text in settings.exclude]
+    sampler = Sampler(found.steps, len(found.columns), len(history.runs), bool(settings.target))
+    parts, counts, faulty, run, was_kept = [], Counts(), 0, -1, False
+    for chunk in stepped(history, found.grid, 16384):
+        if chunk.run != run:
+            run, state = chunk.run, holding.start()[None]
+        count = len(chunk.times)
+        every_column = len(found.columns) == chunk.values.shape[1]
+        values = chunk.values if every_column else chunk.values[:, found.columns]
+        held = holding.advance(state, chunk.times[:, None], values[:, None])
+        wanted = np.ones(count, dtype=bool)
+        for start, end in excluded:
+            wanted &= (chunk.times < start) | (chunk.times >= end)
+        usable, stopped = wanted & (held.state[:, 0] == SCORING), wanted & (held.state[:, 0] == OFF)
+        counts.off += int(stopped.sum())
+        counts.excluded += int((~wanted).sum())
+        counts.stale += int((wanted & ~usable & ~stopped).sum())
+
+        labels = np.full(count, "", dtype=object) if chunk.labels is None else _faults(chunk.labels)
+        sampled = sampler.keep(run, held.values[:, 0], ~held.lost[:, 0] & usable[:, None])
+        kept = usable & (sampled | ((labels != "") & (faulty < sampler.most)))
+        target = np.full(count, np.nan) if chunk.target is None else chunk.target
+        first = held.gap[:, 0]
+        first[0] |= not was_kept
+        arrays = held.values[:, 0], held.lost[:, 0], held.fresh[:, 0], first, np.full(count, run)
+        parts.append(Steps(chunk.times, *arrays, target, labels).where(kept))
+        faulty, was_kept = faulty + int((parts[-1].labels != "").sum()), bool(kept[-1])
+    return Steps(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Steps))), counts
+
+
+def _faults(labels: np.ndarray) -> np.ndarray:
+    labels = np.strings.strip(labels.astype(str))
+    return np.where(np.strings.lower(labels) == "normal", "", labels).astype(object)
+
+
+def _span(text: str, timezone: str) -> tuple[float, float]:
+    """`2026-03-01..2026-03-04 12:00` as seconds. An end that is a date takes in that whole day."""
+    start, dots, end = (part.strip() for part in text.partition(".."))
+    end = end if dots else start
+
+    def moment(written: str, days: int = 0) -> float:
+        parsed = datetime.fromisoformat(written) + timedelta(days=days)
+        return parsed.replace(tzinfo=parsed.tzinfo or zone(timezone)).timestamp()
+
+    try:
+        span = moment(start) if start else -np.inf, moment(end, int(len(end) <= 10)) if end else np.inf
+    except ValueError:
+        span = 0, 0
+    if span[0] >= span[1]:
+        raise InputError(f"exclude {text!r} is not a range of time: write it like 2026-03-01..2026-03-04")
+    return span

@@ -1,0 +1,102 @@
+"""The rows that a predictor learns from, and their features under each way of reading the sensors."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from kpcamon.training.diagnosis.countdown import lives
+from kpcamon.training.diagnosis.folds import FOLDS, Fold, thinned, time_blocks, whole_runs
+from kpcamon.training.diagnosis.intervals import Limits
+from kpcamon.training.diagnosis.scaling import fit_scaling
+from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.diagnosis.prediction import Averages
+
+MOST_ROWS = 10_000
+MOST_DIRECTIONS = 96
+LATE_SHARE = 0.2
+LATE_STEPS = 256
+LATE_BATCH = 32
+PIECE = 4096
+
+
+class Reading(NamedTuple):
+    """Whitening brings out wear that a varying load dwarfs; without it, what many sensors share leads."""
+
+    spans: tuple[int, ...]
+    whitened: bool
+
+
+class Examples:
+    """A sample of the steps whose target is known, followed by some of them again, as seen late.
+
+    The agent is often started on a machine that is already worn. A model that had only seen runs from
+    their first step would take empty averages for a new machine, and promise it a long life.
+    """
+
+    def __init__(self, runs: list[Floats], targets: list[Floats], seed: int) -> None:
+        self.values, target = np.concatenate(runs), np.concatenate(targets)
+        self.scaling = fit_scaling(self.values, MOST_DIRECTIONS)
+        self.starts = np.cumsum([0, *map(len, runs[:-1])])
+        known = np.flatnonzero(np.isfinite(target))
+        life = lives(target[known])
+        self.countdown = life is not None
+        self.limits = _limits(target[known], self.countdown)
+
+        picked = thinned(np.arange(len(known)), MOST_ROWS)
+        self.rows = known[picked]
+        run = np.searchsorted(self.starts, self.rows, side="right")
+        unit = run if life is None else life[picked]
+        # Blocks of one life say nothing about the next machine, so even two lives are kept whole.
+        sizes = np.unique(unit, return_counts=True)[1]
+        self.whole = sizes.max() <= len(unit) * (1 - 1 / FOLDS if self.countdown else 2 / FOLDS)
+        folds = whole_runs(unit) if self.whole else time_blocks(len(unit))
+
+        rng = np.random.default_rng(seed)
+        age = self.rows - self.starts[run - 1] + 1
+        late = rng.choice(len(age), int(LATE_SHARE * len(age)), replace=False)
+        late_age = np.minimum(np.sort(LATE_STEPS ** rng.random(len(late))).round(), age[late])
+        self.source = np.append(np.arange(len(age)), late)  # each example's place in `rows`
+        self.age = np.append(age, late_age)
+        self.late = np.arange(len(self.source)) >= len(age)
+        self.target = target[self.rows[self.source]]
+        self.folds = [Fold(train[self.source], test[self.source]) for train, test in folds]
+
+    def raw(self) -> Floats:
+        """The standardised sensors of each example, with no memory."""
+        raw = self.scaling.apply(self.values[self.rows[self.source]])
+        return raw / (float(np.sqrt(raw.var(axis=0).sum())) or 1.0)
+
+    def averages(self, reading: Reading) -> Averages:
+        bounds, centre, basis, whitened = self.scaling
+        return Averages(bounds, centre, whitened if reading.whitened else basis, reading.spans)
+
+    def features(self, reading: Reading) -> Floats:
+        """The gateway's own code is run over the history, so training sees what the agent will."""
+        averages = self.averages(reading)
+        return np.concatenate([*self._seen_whole(averages), *self._seen_late(averages)])
+
+    def _seen_whole(self, averages: Averages) -> Iterator[Floats]:
+        for start, end in pairwise([*self.starts, len(self.values)]):
+            state = np.zeros((1, averages.size))
+            for first in range(start, end, PIECE):
+                piece = self.values[first : min(first + PIECE, end), None]
+                wanted = self.rows[slice(*np.searchsorted(self.rows, [first, first + len(piece)]))]
+                yield averages.advance(state, piece, np.ones(piece.shape[:2], dtype=bool))[wanted - first, 0]
+
+    def _seen_late(self, averages: Averages) -> Iterator[Floats]:
+        ends, ages = self.rows[self.source[self.late]], self.age[self.late]
+        for first in range(0, len(ends), LATE_BATCH):
+            end, age = ends[first : first + LATE_BATCH], ages[first : first + LATE_BATCH]
+            back = np.arange(int(age.max()))[::-1, None]
+            state = np.zeros((len(end), averages.size))
+            yield averages.advance(state, self.values[(end - back).clip(0)], back < age)[-1].copy()
+
+
+def _limits(target: Floats, countdown: bool) -> Limits:
+    """An end of the target's range is a limit when many values rest on it, as they do on a cap."""
+    low, high = float(target.min()), float(target.max())
+    many = max(2, 0.05 * len(target))
+    floor = low if (target == low).sum() > many else -np.inf
+    return min(low, 0.0) if countdown else floor, high if (target == high).sum() > many else np.inf

@@ -1,0 +1,112 @@
+"""Fitting Modes from labelled steps. Spans and limits come from held-out blocks of each mode."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from kpcamon.training.diagnosis.episodes import Episodes, cut_episodes, departures
+from kpcamon.training.diagnosis.signatures import fit_design
+from kpcamon.training.diagnosis.summaries import ModeResult, ModeSummary
+from kpcamon.training.diagnosis.trials import Trial, best_trial, misfit_limits
+from kpcamon_agent.core.arrays import Floats, Ints
+from kpcamon_agent.core.diagnosis.modes import MEMORY, MOST_EVIDENCE, NORMAL_MODE, Modes, settled
+from kpcamon_agent.core.scores import UNKNOWN_MODE
+from kpcamon_agent.errors import InputError
+
+FEWEST_ROWS = 5
+MOST_MODES = 100
+# Outside an alarm, a fault is named on no less evidence than this, summed over the span.
+LOG_ODDS = 10.0
+
+
+def fit_modes(
+    runs: list[Floats],
+    labels: Sequence[Sequence[str] | np.ndarray],
+    *,
+    columns: Sequence[str] = (),
+    seed: int = 0,
+) -> tuple[Modes, ModeSummary]:
+    """Learn a signature for each label of the steps in the runs (n, C), whose `columns` are so named.
+
+    An empty label or `normal` is healthy, and steps labelled `unknown` are left out. Letter case makes no
+    difference. The result does not depend on `seed`, since nothing here is left to chance.
+    """
+    spellings, index = np.unique(
+        np.concatenate([np.asarray(run, dtype=str) for run in labels]), return_inverse=True
+    )
+    sizes: Counter[str] = Counter()
+    shown = {NORMAL_MODE: NORMAL_MODE}
+    keys = [spelling.strip().casefold() or NORMAL_MODE for spelling in spellings.tolist()]
+    for key, spelling, size in zip(keys, spellings.tolist(), np.bincount(index).tolist(), strict=True):
+        sizes[key] += size
+        shown.setdefault(key, spelling.strip())
+    faults = [key for key in sizes if key not in (NORMAL_MODE, UNKNOWN_MODE)]
+    learned = [NORMAL_MODE, *(key for key in faults if sizes[key] >= FEWEST_ROWS)]
+    _check(sizes[NORMAL_MODE], faults, len(learned) - 1)
+    numbers = {key: number for number, key in enumerate(learned)}
+    mode = np.array([numbers.get(key, -1) for key in keys])[index]
+    modes, summary = learn(runs, mode, [shown[key] for key in learned], columns, labelled=True)
+    rare = [key for key in faults if key not in numbers]
+    summary.modes.extend(ModeResult(shown[key], sizes[key], None, None, ["too few to learn"]) for key in rare)
+    return modes, summary
+
+
+def _check(healthy: int, faults: list[str], learned: int) -> None:
+    if healthy < FEWEST_ROWS:
+        raise InputError(
+            f"{healthy} steps are healthy: label at least {FEWEST_ROWS} `normal`, or leave them empty"
+        )
+    if len(faults) > MOST_MODES:
+        raise InputError(
+            f"there are {len(faults):,} labels, over the limit of {MOST_MODES}: name kinds of fault"
+        )
+    if not learned:
+        raise InputError(
+            f"no fault is labelled on {FEWEST_ROWS} steps or more: label more, or train without labels"
+        )
+
+
+def learn(
+    runs: list[Floats], mode: Ints, names: list[str], columns: Sequence[str], *, labelled: bool
+) -> tuple[Modes, ModeSummary]:
+    """`mode` indexes `names` for the steps of all the runs: 0 is healthy, and -1 is left out."""
+    episodes = cut_episodes(runs, mode)
+    trial, span = best_trial(episodes, search=labelled)
+    healthy = episodes.mode == 0
+    symptoms, signatures, *_ = fit_design(episodes, np.ones(len(healthy), dtype=bool), trial.design)
+    lead = (trial.evidence.max(axis=1) - trial.evidence[:, 0]) * settled(episodes.count, span)
+    # Modes that nobody has labelled are no more than kinds of alarm, so they wait for one.
+    margin = max(LOG_ODDS / span, float(np.quantile(lead[healthy], 0.995))) if labelled else MOST_EVIDENCE + 1
+    limits = misfit_limits(episodes, trial, signatures)
+    modes = Modes((*names, UNKNOWN_MODE), symptoms, signatures, span, trial.design.span, limits, margin)
+
+    said = _verdicts(modes, episodes, trial)
+    marks = [[], *_marks(episodes, columns)]
+    results = []
+    for number, name in enumerate(names):
+        own = said[episodes.mode == number]
+        wrong = own[own != number]
+        mistaken = modes.names[np.bincount(wrong).argmax()] if labelled and len(wrong) else None
+        accuracy = 1 - len(wrong) / len(own) if labelled else None
+        results.append(ModeResult(name, int((mode == number).sum()), accuracy, mistaken, marks[number]))
+    return modes, ModeSummary(labelled, span, results if labelled else results[1:])
+
+
+def _verdicts(modes: Modes, episodes: Episodes, trial: Trial) -> Ints:
+    """What the gateway would have said of the held-out steps, had every fault raised an alarm."""
+    inputs = trial.evidence, trial.misfit, episodes.count, episodes.mode >= 0, episodes.mode > 0
+    pieces = zip(*(np.split(one[:, None], np.flatnonzero(episodes.first)[1:]) for one in inputs), strict=True)
+    return np.concatenate([modes.decide(np.zeros((1, MEMORY)), *piece)[:, 0] for piece in pieces])
+
+
+def _marks(episodes: Episodes, columns: Sequence[str], most: int = 3) -> list[list[str]]:
+    """In words, what each fault does to the columns that it moves most."""
+    names = [columns[column] if columns else f"column {column + 1}" for column in episodes.columns]
+    marks = []
+    for shift, lively in zip(*departures(episodes.readings, episodes.mode, episodes.first), strict=True):
+        size = np.maximum(np.abs(shift), 2 * np.abs(lively))
+        moved = np.where(shift > 0, "high", "low"), np.where(lively > 0, "unsteady", "still")
+        words = np.where(np.abs(shift) == size, *moved)
+        marks.append([f"{names[at]} {words[at]}" for at in np.argsort(-size)[:most] if size[at] >= 0.5])
+    return marks

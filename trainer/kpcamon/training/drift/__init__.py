@@ -1,0 +1,1 @@
+"""Control limits for the charts of the core's `drift`."""

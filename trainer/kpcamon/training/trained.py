@@ -1,0 +1,71 @@
+"""A model file in memory, with its summary."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kpcamon.training.describe import describe
+from kpcamon.training.summary import Summary
+from kpcamon_agent.atomic import replacing
+from kpcamon_agent.core.model import Model
+from kpcamon_agent.core.scores import STATISTICS
+from kpcamon_agent.formats.model import FORMAT_VERSION, parse_model, read_model_file
+
+
+class TrainedModel:
+    """A model file in memory. Printing it gives the summary that `kpcamon inspect` shows."""
+
+    def __init__(self, content: bytes, name: str = "the model") -> None:
+        self.content = content
+        self.core: Model = parse_model(content, name)
+
+    @property
+    def id(self) -> str:
+        return self.core.id
+
+    @property
+    def sensors(self) -> list[str]:
+        return [sensor.name for sensor in self.core.sensors]
+
+    @cached_property
+    def summary(self) -> Summary:
+        return msgspec.convert(self.core.summary, Summary)
+
+    def facts(self) -> dict[str, Any]:
+        """What `kpcamon inspect --json` prints."""
+        core, projection = self.core, self.core.projection
+        facts = {
+            "id": core.id,
+            "format": FORMAT_VERSION,
+            "sensors": core.sensors,
+            "period": core.grid.period,
+            "off": core.off,
+            "window": core.window,
+            "kernel": projection.kernel,
+            "method": projection.method,
+            "anchors": len(projection.anchors),
+            "components": projection.n_components,
+            "explained_variance": projection.explained.tolist(),
+            "regions": len(core.reference.weights),
+            "smoothing": core.drift.weight,
+            "limits": dict(zip(STATISTICS, core.limits, strict=True)),
+            "alarm": core.alarm,
+            "target": core.target,
+            "modes": core.mode_names,
+            "summary": core.summary,
+        }
+        return dict(msgspec.to_builtins(facts))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with replacing(Path(path)) as file:
+            file.write(self.content)
+
+    def __str__(self) -> str:
+        return describe(self.core, self.summary)
+
+
+def load(path: str | os.PathLike[str]) -> TrainedModel:
+    return TrainedModel(read_model_file(Path(path)), str(path))
