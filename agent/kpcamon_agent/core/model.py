@@ -12,7 +12,7 @@ from kpcamon_agent.core.drift.trend import Trend
 from kpcamon_agent.core.kpca.projection import Projection
 from kpcamon_agent.core.kpca.reference import Reference
 from kpcamon_agent.core.kpca.windows import Whitening, Window
-from kpcamon_agent.core.resample.holding import OffCondition
+from kpcamon_agent.core.resample.off import OffCondition
 from kpcamon_agent.core.resample.steps import Grid
 from kpcamon_agent.core.sensors import Sensor
 

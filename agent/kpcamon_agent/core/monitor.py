@@ -7,7 +7,7 @@ import numpy as np
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.resample.holding import Held, Holding
-from kpcamon_agent.core.scores import OFF, SCORING, WARMING_UP, Scores
+from kpcamon_agent.core.scores import NO_NOTICE, NOTICES, OFF, SCORING, WARMING_UP, Scores
 from kpcamon_agent.core.streaks import after, carry, streak
 
 SHOWN_COMPONENTS = 3
@@ -62,6 +62,10 @@ class Monitor:
     def alarm(self, slot: int) -> bool:
         return bool(self._memory[slot, self._parts["alarm"]][0])
 
+    def raise_alarm(self, slot: int) -> None:
+        """Take over an alarm that another model raised. It stands until this one clears it."""
+        self._memory[slot, self._parts["alarm"].start] = 1.0
+
     def save(self, slot: int) -> Floats:
         return np.array(self._memory[slot])
 
@@ -102,6 +106,8 @@ class Monitor:
             statistics=statistics,
             over=(ratios > 1) & window[..., None],
             alarm=alarm,
+            warning=alarm,
+            notices=np.full((*alarm.shape, len(NOTICES)), NO_NOTICE),
             severity=severity,
             drift_rate=rate / model.grid.period,
             time_to_limit=steps_left * model.grid.period,

@@ -10,6 +10,9 @@ from kpcamon_agent.core.arrays import Bools, Floats, Ints
 STATES = ("warming_up", "scoring", "stale", "off")
 WARMING_UP, SCORING, STALE, OFF = range(4)
 STATISTICS = ("t2", "spe", "drift")
+NOTICES = ("setting_changed", "outside_experience", "running_while_off", "frozen", "feed_differs")
+SETTING_CHANGED, OUTSIDE_EXPERIENCE, RUNNING_WHILE_OFF, FROZEN, FEED_DIFFERS = range(5)
+NO_NOTICE, WHOLE_ASSET = -2, -1  # else a notice holds the column that it is about
 UNKNOWN_MODE = "unknown"
 
 
@@ -25,7 +28,7 @@ class Blame(NamedTuple):
 class Scores:
     """Arrays whose first two axes are (T, B). Numbers are finite while SCORING, and void elsewhere.
 
-    `alarm`, `state`, `time` and `window` hold everywhere: going stale is not a recovery.
+    The levels, `state`, `time` and `window` hold everywhere: going stale is not a recovery.
     """
 
     time: Floats
@@ -34,6 +37,8 @@ class Scores:
     statistics: Floats  # (T, B, 3), in the order of STATISTICS
     over: Bools  # (T, B, 3): a window that is over that statistic's limit
     alarm: Bools
+    warning: Bools
+    notices: Ints  # (T, B, kinds), in the order of NOTICES
     severity: Floats  # distance from healthy, 1 at the limit; it keeps rising with the fault
     drift_rate: Floats  # change of drift per second
     time_to_limit: Floats  # seconds until drift meets its limit; NaN unless it is rising steadily

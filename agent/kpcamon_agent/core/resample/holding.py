@@ -5,18 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Ints, Part
+from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.resample.off import OffCondition
 from kpcamon_agent.core.scores import OFF, SCORING, STALE, WARMING_UP
 from kpcamon_agent.core.sensors import BAD, Sensor, first_columns
 from kpcamon_agent.core.streaks import carry
-
-
-class OffCondition(Part, frozen=True):
-    """The machine is off while a column is below, or above, a value."""
-
-    column: int
-    value: float
-    below: bool = True
 
 
 class Held(NamedTuple):
@@ -78,9 +71,6 @@ class Holding:
             blind = (gone[..., self.first_columns].sum(axis=2) > self.most_lost) | lost.all(axis=2)
             status[blind] = np.where(times - first < self.patience, WARMING_UP, STALE)[blind]
         if self.off:
-            reading = values[..., self.off.column]
-            stopped = reading < self.off.value if self.off.below else reading > self.off.value
-            known = ~gone[..., self.off.column]
             # A stopped machine's last word is that it stopped: do not estimate it back into running.
-            status[stopped & (known | np.isfinite(reading) & (status == SCORING))] = OFF
+            status[self.off.holds(values, ~gone | (status == SCORING)[..., None])] = OFF
         return Held(values, fresh, lost, gone, status, gap)

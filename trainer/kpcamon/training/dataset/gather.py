@@ -11,7 +11,8 @@ from kpcamon.training.dataset.sampling import Sampler
 from kpcamon.training.dataset.survey import Survey, find_sensor
 from kpcamon.training.settings import Settings, condition
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
-from kpcamon_agent.core.resample.holding import Holding, OffCondition
+from kpcamon_agent.core.resample.holding import Holding
+from kpcamon_agent.core.resample.off import OffCondition
 from kpcamon_agent.core.scores import OFF, SCORING
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.times import zone

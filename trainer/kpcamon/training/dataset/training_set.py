@@ -15,7 +15,7 @@ from kpcamon.training.kpca.recipes import choose_recipe
 from kpcamon.training.kpca.regions import Recipe
 from kpcamon.training.settings import Settings
 from kpcamon_agent.core.arrays import Bools, Floats
-from kpcamon_agent.core.resample.holding import OffCondition
+from kpcamon_agent.core.resample.off import OffCondition
 
 
 @dataclass
