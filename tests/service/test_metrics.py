@@ -52,6 +52,9 @@ def example_page(**changes):
         "blame": [0.0625, 0.0, 0.1875, 0.75],
         "value": [2950.0, 118.0, 61.0, 3.9],
         "expected": [2940.0, 118.0, 58.0, 2.1],
+        "residuals": [0.25, 0.0, 0.5, 1.75],
+        "warning": True,
+        "notices": [-2] * 5,
         "prediction": [80.0, 65.0, 95.0],
         "mode": 1,
     }

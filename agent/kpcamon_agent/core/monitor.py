@@ -116,6 +116,7 @@ class Monitor:
             blame=model.drift.blame(signs, compared.emphasis.reshape(shape)),
             value=values,
             expected=compared.expected.reshape(shape),
+            residuals=compared.deviations.reshape(shape) / (model.drift.allowances[0] * model.limits[2]),
             prediction=model.predictor.advance(part["predictor"], values, usable)
             if model.predictor
             else None,

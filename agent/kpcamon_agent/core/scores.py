@@ -47,6 +47,7 @@ class Scores:
     blame: Floats  # (T, B, C): each column's share of the deviation, summing to 1
     value: Floats  # (T, B, C)
     expected: Floats  # (T, B, C): what the other columns say that this one should read
+    residuals: Floats  # (T, B, C): signed, as a share of the alarm limit; 0 for inputs
     prediction: Floats | None  # (T, B, 3): estimate, low, high
     mode: Ints | None  # index into the model's `mode_names`
     columns: tuple[tuple[str, str], ...]  # (sensor, column) names
