@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kpcamon.training.diagnosis.episodes import Episodes, cut_episodes, departures
 from kpcamon.training.diagnosis.signatures import fit_design
+from kpcamon.training.diagnosis.stretches import LabelledStretches, cut_stretches, departures
 from kpcamon.training.diagnosis.summaries import ModeResult, ModeSummary
 from kpcamon.training.diagnosis.trials import Trial, best_trial, misfit_limits
 from kpcamon_agent.core.arrays import Floats, Ints
@@ -71,21 +71,21 @@ def learn(
     runs: list[Floats], mode: Ints, names: list[str], columns: Sequence[str], *, labelled: bool
 ) -> tuple[Modes, ModeSummary]:
     """`mode` indexes `names` for the steps of all the runs: 0 is healthy, and -1 is left out."""
-    episodes = cut_episodes(runs, mode)
-    trial, span = best_trial(episodes, search=labelled)
-    healthy = episodes.mode == 0
-    symptoms, signatures, *_ = fit_design(episodes, np.ones(len(healthy), dtype=bool), trial.design)
-    lead = (trial.evidence.max(axis=1) - trial.evidence[:, 0]) * settled(episodes.count, span)
+    stretches = cut_stretches(runs, mode)
+    trial, span = best_trial(stretches, search=labelled)
+    healthy = stretches.mode == 0
+    symptoms, signatures, *_ = fit_design(stretches, np.ones(len(healthy), dtype=bool), trial.design)
+    lead = (trial.evidence.max(axis=1) - trial.evidence[:, 0]) * settled(stretches.count, span)
     # Modes that nobody has labelled are no more than kinds of alarm, so they wait for one.
     margin = max(LOG_ODDS / span, float(np.quantile(lead[healthy], 0.995))) if labelled else MOST_EVIDENCE + 1
-    limits = misfit_limits(episodes, trial, signatures)
+    limits = misfit_limits(stretches, trial, signatures)
     modes = Modes((*names, UNKNOWN_MODE), symptoms, signatures, span, trial.design.span, limits, margin)
 
-    said = _verdicts(modes, episodes, trial)
-    marks = [[], *_marks(episodes, columns)]
+    said = _verdicts(modes, stretches, trial)
+    marks = [[], *_marks(stretches, columns)]
     results = []
     for number, name in enumerate(names):
-        own = said[episodes.mode == number]
+        own = said[stretches.mode == number]
         wrong = own[own != number]
         mistaken = modes.names[np.bincount(wrong).argmax()] if labelled and len(wrong) else None
         accuracy = 1 - len(wrong) / len(own) if labelled else None
@@ -93,18 +93,20 @@ def learn(
     return modes, ModeSummary(labelled, span, results if labelled else results[1:])
 
 
-def _verdicts(modes: Modes, episodes: Episodes, trial: Trial) -> Ints:
+def _verdicts(modes: Modes, stretches: LabelledStretches, trial: Trial) -> Ints:
     """What the gateway would have said of the held-out steps, had every fault raised an alarm."""
-    inputs = trial.evidence, trial.misfit, episodes.count, episodes.mode >= 0, episodes.mode > 0
-    pieces = zip(*(np.split(one[:, None], np.flatnonzero(episodes.first)[1:]) for one in inputs), strict=True)
+    inputs = trial.evidence, trial.misfit, stretches.count, stretches.mode >= 0, stretches.mode > 0
+    pieces = zip(
+        *(np.split(one[:, None], np.flatnonzero(stretches.first)[1:]) for one in inputs), strict=True
+    )
     return np.concatenate([modes.decide(np.zeros((1, MEMORY)), *piece)[:, 0] for piece in pieces])
 
 
-def _marks(episodes: Episodes, columns: Sequence[str], most: int = 3) -> list[list[str]]:
+def _marks(stretches: LabelledStretches, columns: Sequence[str], most: int = 3) -> list[list[str]]:
     """In words, what each fault does to the columns that it moves most."""
-    names = [columns[column] if columns else f"column {column + 1}" for column in episodes.columns]
+    names = [columns[column] if columns else f"column {column + 1}" for column in stretches.columns]
     marks = []
-    for shift, lively in zip(*departures(episodes.readings, episodes.mode, episodes.first), strict=True):
+    for shift, lively in zip(*departures(stretches.readings, stretches.mode, stretches.first), strict=True):
         size = np.maximum(np.abs(shift), 2 * np.abs(lively))
         moved = np.where(shift > 0, "high", "low"), np.where(lively > 0, "unsteady", "still")
         words = np.where(np.abs(shift) == size, *moved)

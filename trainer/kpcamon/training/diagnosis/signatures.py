@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon.training.diagnosis.episodes import Episodes
+from kpcamon.training.diagnosis.stretches import LabelledStretches
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.diagnosis.modes import Signatures, Symptoms, liveliness
 
@@ -24,39 +24,39 @@ class Design(NamedTuple):
 
 
 def fit_design(
-    episodes: Episodes, rows: Bools, design: Design
+    stretches: LabelledStretches, rows: Bools, design: Design
 ) -> tuple[Symptoms, Signatures, Floats, Floats]:
     """Fitted on `rows`. With them come the symptoms of every row, and their averages."""
-    symptoms = _fit_symptoms(episodes, rows, design)
-    shown = symptoms.of(episodes.readings, episodes.previous, episodes.first[:, None])
-    averages = episodes.averaged(shown, design.span)
-    return symptoms, _fit_signatures(episodes, rows, shown, averages, design), shown, averages
+    symptoms = _fit_symptoms(stretches, rows, design)
+    shown = symptoms.of(stretches.readings, stretches.previous, stretches.first[:, None])
+    averages = stretches.averaged(shown, design.span)
+    return symptoms, _fit_signatures(stretches, rows, shown, averages, design), shown, averages
 
 
-def _fit_symptoms(episodes: Episodes, rows: Bools, design: Design) -> Symptoms:
+def _fit_symptoms(stretches: LabelledStretches, rows: Bools, design: Design) -> Symptoms:
     dynamic = design.dynamic
-    rows = rows & ~episodes.first if dynamic else rows
-    readings, mode = episodes.readings[rows], episodes.mode[rows]
+    rows = rows & ~stretches.first if dynamic else rows
+    readings, mode = stretches.readings[rows], stretches.mode[rows]
     healthy, size = mode == 0, readings.shape[1]
     centre = readings[healthy].mean(axis=0)
     # A column that is constant in health takes its scale from the faults.
     away = np.abs(readings - centre)
     scale = np.maximum(readings[healthy].std(axis=0), 0.01 * np.quantile(away, 0.99, axis=0))
     scale[scale <= 1e-12 * np.abs(centre)] = np.inf
-    now, before = (readings - centre) / scale, (episodes.previous[rows] - centre) / scale
+    now, before = (readings - centre) / scale, (stretches.previous[rows] - centre) / scale
 
     carried = _autoregression(now[healthy], before[healthy]) if dynamic else np.zeros((size, size))
     whitening = _pooled_whitening(now - before @ carried, mode)
     usual, lively = np.ones(size), np.zeros((2, size))
     if dynamic:
-        steps = readings - episodes.previous[rows]
+        steps = readings - stretches.previous[rows]
         usual = np.maximum(np.abs(steps[healthy]).mean(axis=0), 1e-3 * np.nan_to_num(scale, posinf=1e3))
         logs = liveliness(steps, usual)
         spread = np.sqrt(_within(logs, mode).var(axis=0) + 0.05)
         lively = np.stack([logs[healthy].mean(axis=0), 1 / spread])
     matrices = whitening / scale[:, None], carried @ whitening / scale[:, None]
     return Symptoms(
-        tuple(episodes.columns.tolist()),
+        tuple(stretches.columns.tolist()),
         centre,
         *matrices,
         usual,
@@ -97,15 +97,15 @@ def _pooled_whitening(surprises: Floats, mode: np.ndarray) -> Floats:
 
 
 def _fit_signatures(
-    episodes: Episodes, rows: Bools, symptoms: Floats, averages: Floats, design: Design
+    stretches: LabelledStretches, rows: Bools, symptoms: Floats, averages: Floats, design: Design
 ) -> Signatures:
     size, span = symptoms.shape[1] // 2, design.span
-    owns = [rows & (episodes.mode == number) for number in range(episodes.modes)]
+    owns = [rows & (stretches.mode == number) for number in range(stretches.modes)]
     means = np.array([symptoms[own].mean(axis=0) for own in owns])
     roots, offsets, wander = [], [], []
     # Averages of white noise have this variance. What strays further is forgiven.
     noise = 1 / (2 * span - 1)
-    full = [own & (episodes.count >= min(span / 2, episodes.count[own].max())) for own in owns]
+    full = [own & (stretches.count >= min(span / 2, stretches.count[own].max())) for own in owns]
     # A fault may come at any operating point, so it may also stray wherever a healthy machine does.
     variances, axes = _spread(averages[full[0]] - means[0])
     roam = (axes * (variances - 2 * noise).clip(0)) @ axes.T

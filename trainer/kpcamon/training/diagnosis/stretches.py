@@ -1,4 +1,4 @@
-"""Labelled steps, cut into episodes: stretches of one run with one label."""
+"""Labelled steps, cut into stretches that each have one run and one label."""
 
 from dataclasses import dataclass
 
@@ -16,14 +16,14 @@ MATRIX_CELLS = 80_000
 
 
 @dataclass(frozen=True)
-class Episodes:
-    """Rows in time order. Each episode starts afresh: what came before it may be another file's fault."""
+class LabelledStretches:
+    """Rows in time order. Each stretch starts afresh: what came before it may be another file's fault."""
 
     columns: Ints  # (R,) of the history
     readings: Floats  # (n, R)
     mode: Ints  # (n,); 0 is healthy
-    count: Floats  # (n,) steps into the episode, from 1
-    length: float  # of the typical fault's episode
+    count: Floats  # (n,) steps into the stretch, from 1
+    length: float  # of the typical fault's stretch
 
     @property
     def modes(self) -> int:
@@ -41,14 +41,14 @@ class Episodes:
         return smooth(values, 1 / np.minimum(self.count, span)[:, None], np.zeros(values.shape[1]))
 
 
-def cut_episodes(runs: list[Floats], mode: Ints) -> Episodes:
+def cut_stretches(runs: list[Floats], mode: Ints) -> LabelledStretches:
     """`mode` numbers the steps of all the runs, with -1 for those to leave out."""
     values = np.concatenate(runs)
     starts = np.diff(mode, prepend=-2) != 0
     starts[np.cumsum([0, *map(len, runs[:-1])]) % len(mode)] = True
-    episode = np.cumsum(starts) - 1
-    length = float(np.median(np.bincount(episode)[episode[mode > 0]]))
-    count = np.arange(len(mode)) - np.flatnonzero(starts)[episode]
+    stretch = np.cumsum(starts) - 1
+    length = float(np.median(np.bincount(stretch)[stretch[mode > 0]]))
+    count = np.arange(len(mode)) - np.flatnonzero(starts)[stretch]
     piece = np.cumsum(count % PIECE == 0)
 
     share = max(PIECE, MOST_ROWS // (mode.max() + 2))
@@ -62,7 +62,7 @@ def cut_episodes(runs: list[Floats], mode: Ints) -> Episodes:
     starts = starts[rows] | (np.diff(rows, prepend=-2) > 1)
     count = np.arange(len(rows)) - np.flatnonzero(starts)[np.cumsum(starts) - 1] + 1.0
     columns = _telling_columns(values[rows], mode[rows], starts)
-    return Episodes(columns, values[rows][:, columns], mode[rows], count, length)
+    return LabelledStretches(columns, values[rows][:, columns], mode[rows], count, length)
 
 
 def departures(readings: Floats, mode: Ints, first: Bools) -> tuple[Floats, Floats]:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from kpcamon.training.diagnosis.episodes import Episodes
 from kpcamon.training.diagnosis.folds import FOLDS, time_blocks
 from kpcamon.training.diagnosis.signatures import Design, fit_design
+from kpcamon.training.diagnosis.stretches import LabelledStretches
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.diagnosis.modes import Signatures, settled
 
@@ -28,22 +28,22 @@ class Trial(NamedTuple):
     misfit: Floats  # (n, K)
 
 
-def best_trial(episodes: Episodes, search: bool) -> tuple[Trial, int]:
+def best_trial(stretches: LabelledStretches, search: bool) -> tuple[Trial, int]:
     """The best design, with its evidence averaged over the span that is returned beside it."""
-    sizes = np.bincount(episodes.mode)
+    sizes = np.bincount(stretches.mode)
     # An average must be short beside a held-out block, or it would be made of training rows.
-    symptom_span = int(np.clip(min(episodes.length / 4, np.median(sizes[1:]) / (3 * FOLDS)), 1, SPANS[-1]))
-    spans = [span for span in SPANS if span <= max(1, episodes.length / 3)]
+    symptom_span = int(np.clip(min(stretches.length / 4, np.median(sizes[1:]) / (3 * FOLDS)), 1, SPANS[-1]))
+    spans = [span for span in SPANS if span <= max(1, stretches.length / 3)]
     # Labels that change every few rows mark separate samples, whose order means nothing.
-    followed = np.bincount(episodes.mode[~episodes.first], minlength=episodes.modes)
-    ordered = search and episodes.length >= 10 and followed.min() >= 10
+    followed = np.bincount(stretches.mode[~stretches.first], minlength=stretches.modes)
+    ordered = search and stretches.length >= 10 and followed.min() >= 10
     best, most = None, -np.inf
     for sized in (False, True)[: 1 + search]:
         for dynamic in (False, True)[: 1 + ordered]:
-            trial = hold_out(episodes, Design(dynamic, sized, symptom_span), FOLDS)
+            trial = hold_out(stretches, Design(dynamic, sized, symptom_span), FOLDS)
             for rank, span in enumerate(spans):
-                evidence = episodes.averaged(trial.evidence, span)
-                right = np.bincount(episodes.mode, evidence.argmax(axis=1) == episodes.mode) / sizes
+                evidence = stretches.averaged(trial.evidence, span)
+                right = np.bincount(stretches.mode, evidence.argmax(axis=1) == stretches.mode) / sizes
                 worth = right.mean() - SPAN_COST * rank - SIZE_COST * sized
                 if worth > most:
                     best, most = (trial._replace(evidence=evidence), span), worth
@@ -51,21 +51,21 @@ def best_trial(episodes: Episodes, search: bool) -> tuple[Trial, int]:
     return best
 
 
-def hold_out(episodes: Episodes, design: Design, folds: int) -> Trial:
-    size = len(episodes.mode)
+def hold_out(stretches: LabelledStretches, design: Design, folds: int) -> Trial:
+    size = len(stretches.mode)
     train, test = np.zeros((2, folds, size), dtype=bool)
-    for number in range(episodes.modes):
-        own = episodes.mode == number
+    for number in range(stretches.modes):
+        own = stretches.mode == number
         train[:, own], test[:, own] = np.swapaxes(time_blocks(int(own.sum()), folds), 0, 1)
-    evidence, misfit = np.empty((2, size, episodes.modes))
+    evidence, misfit = np.empty((2, size, stretches.modes))
     for seen, unseen in zip(train, test, strict=True):
-        _, signatures, symptoms, averages = fit_design(episodes, seen, design)
+        _, signatures, symptoms, averages = fit_design(stretches, seen, design)
         evidence[unseen] = signatures.evidence(symptoms[unseen])
         misfit[unseen] = signatures.misfit(averages[unseen])
     return Trial(design, evidence, misfit)
 
 
-def misfit_limits(episodes: Episodes, trial: Trial, signatures: Signatures) -> Floats:
+def misfit_limits(stretches: LabelledStretches, trial: Trial, signatures: Signatures) -> Floats:
     """For each mode (K, 2), the limit to be named and the limit to keep the name.
 
     The first is a quantile that the blocks can support, carried on to 0.1% as a chi-square would be. A short
@@ -76,14 +76,16 @@ def misfit_limits(episodes: Episodes, trial: Trial, signatures: Signatures) -> F
     """
 
     def quantiles(misfit: Floats) -> Floats:
-        own = misfit[np.arange(len(misfit)), episodes.mode] * settled(episodes.count, trial.design.span)
-        return np.array([np.quantile(own[episodes.mode == mode], QUANTILE) for mode in range(episodes.modes)])
+        own = misfit[np.arange(len(misfit)), stretches.mode] * settled(stretches.count, trial.design.span)
+        return np.array(
+            [np.quantile(own[stretches.mode == mode], QUANTILE) for mode in range(stretches.modes)]
+        )
 
     blocks = quantiles(trial.misfit).clip(1e-6)
-    halves = quantiles(hold_out(episodes, trial.design, 2).misfit)
+    halves = quantiles(hold_out(stretches, trial.design, 2).misfit)
     growth = (halves / blocks / (2 * (1 - 1 / FOLDS))).clip(1)
-    freedom = len(episodes.columns) * (1 + trial.design.dynamic)
+    freedom = len(stretches.columns) * (1 + trial.design.dynamic)
     named = blocks * chdtri(freedom, 0.001) / chdtri(freedom, 1 - QUANTILE)
     shifts = np.square(signatures.means - signatures.means[0]).sum(axis=1)
-    named += shifts / (4 + (np.bincount(episodes.mode) / FEW_ROWS) ** 2)
+    named += shifts / (4 + (np.bincount(stretches.mode) / FEW_ROWS) ** 2)
     return np.column_stack([named, np.maximum(named, halves) * growth])
