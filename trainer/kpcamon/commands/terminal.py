@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +9,6 @@ from typing import Any
 
 from kpcamon.training.settings import Settings
 from kpcamon_agent.errors import InputError
-
-_QUIET_SECONDS = 3
 
 
 def options(args: argparse.Namespace) -> dict[str, Any]:
@@ -28,20 +25,12 @@ def check_output(output: Path, inputs: Iterable[Path | None]) -> None:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal. Elsewhere, a line on stderr now and then once the work is long."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.text import Text
-
-        with Console(stderr=True).status("") as status:
-            yield lambda message: status.update(Text(message))
+    """A spinner on a terminal. A pipe or a log gets nothing."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
         return
-    last = time.monotonic()
+    from rich.console import Console
+    from rich.text import Text
 
-    def say(message: str) -> None:
-        nonlocal last
-        if time.monotonic() - last > _QUIET_SECONDS:
-            print(message, file=sys.stderr, flush=True)
-            last = time.monotonic()
-
-    yield say
+    with Console(stderr=True).status("") as status:
+        yield lambda message: status.update(Text(message))
