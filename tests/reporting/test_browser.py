@@ -15,7 +15,7 @@ SENSOR, OTHER, TARGET = "<script>", "</script><img src=x onerror=alert(1)>", "<b
 LABEL, FAULT, FILE = "<i>l</i>", "<a href='x'>%{x}&amp;</a>", "<u>.csv"
 NAMES = {"vibration_mm_s": SENSOR, "flow_m3h": OTHER, "power_kw": TARGET}
 FLAT = {"control", "readings", "trajectory-2d", "prediction", "accuracy", "search", "held-out", "spectrum"}
-FLAT |= {"heat-map", "training-use", "missing"}
+FLAT |= {"loadings", "training-use", "missing"}
 WEBGL = {"trajectory-3d", "parallel", "surface"}
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 DRAWN = "[...document.querySelectorAll('.plot:has(.main-svg)')].map(plot => plot.id)"
@@ -81,7 +81,7 @@ def test_it_draws_offline_and_names_stay_text(model, tmp_path):
         for plot, name in [
             ("control", FILE),
             ("readings", SENSOR),
-            ("heat-map", SENSOR),
+            ("loadings", SENSOR),
             ("parallel", SENSOR),
             ("prediction", TARGET),
             ("accuracy", f"True {TARGET}"),
@@ -89,7 +89,7 @@ def test_it_draws_offline_and_names_stay_text(model, tmp_path):
             ("trajectory-3d", FAULT),
         ]:
             assert name in texts(page, f"#{plot} text"), plot
-        assert hover(page, "heat-map", {"xval": 1, "yval": 1}).startswith(OTHER)
+        assert hover(page, "loadings", {"xval": 1, "yval": 1}).startswith(OTHER)
         assert hover(page, "missing", [{"curveNumber": 0, "pointNumber": 0}]) == OTHER
         assert hover(page, "trajectory-2d", [{"curveNumber": 1, "pointNumber": 0}]).startswith(
             f"{FILE}: 2026"

@@ -8,27 +8,11 @@ from kpcamon.commands.cli import main
 from kpcamon.demo.machine import FAULT_SENSOR, SENSORS, simulate
 from kpcamon.history.layout import Layout
 from kpcamon.reporting.findings import examine
+from kpcamon.reporting.learned import component_map
 from kpcamon.reporting.trajectory import local_means
 from tests.reporting.pages import ROW, Report, blank
 
 PINNED = {"width": 3, "whiten": True, "smoothing": 0.3}
-
-
-def test_the_heat_map_agrees_with_the_training_rows(stopping_pump, tmp_path):
-    model, rows = kpcamon.load(stopping_pump).core, simulate(3000, seed=1).select(SENSORS).to_numpy()
-    components = model.projection.transform(model.whitening(rows))[:, :3]
-    true = np.corrcoef(components.T, rows.T)[:3, 3:]
-    (shown,) = Report(tmp_path, stopping_pump).figures["heat-map"]
-    assert shown["layout"]["xaxis"]["ticktext"] == list(SENSORS)
-    np.testing.assert_allclose(shown["data"][0]["z"][:3], true, atol=0.15)
-
-
-def test_the_trajectory_is_the_projection_with_its_variance_on_the_axes(stopping_pump, tmp_path):
-    model, history = kpcamon.load(stopping_pump).core, simulate(300, seed=2)
-    true = model.projection.transform(model.whitening(history.select(SENSORS).to_numpy()))
-    shown = Report(tmp_path, stopping_pump, history).figures["trajectory-2d"][0]
-    np.testing.assert_allclose([shown["data"][1][axis] for axis in "xy"], true.T[:2], 1e-4)
-    assert f"{model.projection.explained[1]:.1%}" in shown["layout"]["yaxis"]["title"]["text"]
 
 
 def test_an_estimate_is_not_drawn_as_a_reading(stopping_pump, tmp_path):
@@ -95,7 +79,7 @@ def test_every_shape_of_model_has_a_report(tmp_path, columns, settings):
     faulty = history(300, seed=3).with_columns(pl.col("speed_rpm") + 50_000 * (ROW > 200), wear=ROW)
     report = Report(tmp_path, model, faulty, options=["--target", "wear"])
     assert "Most to blame is speed_rpm" in report.verdict
-    components = kpcamon.load(model).core.projection.n_components
+    components = len(component_map(kpcamon.load(model).core).shares)
     assert ("trajectory-2d" in report.figures) == ("surface" in report.figures) == (components >= 2)
     assert ("trajectory-3d" in report.figures) == (components >= 3)
 

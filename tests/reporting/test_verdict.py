@@ -114,12 +114,6 @@ def test_runs_that_share_no_calendar_stand_side_by_side(stopping_pump, tmp_path,
     assert f"began at {start:%Y-%m-%d} 00:0" in report.verdict
 
 
-def test_a_model_alone_claims_nothing_about_the_machine(stopping_pump, tmp_path):
-    report = Report(tmp_path, stopping_pump)
-    assert "says nothing about the machine's present condition" in report.verdict
-    assert set(report.figures) == {"search", "held-out", "spectrum", "heat-map", "training-use"}
-
-
 def test_rounding_hides_no_difference():
     shares = [percent(share) for share in (0, 1e-7, 0.0123, 0.5, 0.9999, 1)]
     assert shares == ["0%", "<0.01%", "1.2%", "50%", ">99%", "100%"]

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kpcamon_agent.core.kpca.projection import Projection
-
 Json = dict[str, Any]
 
 BLUE, RED, ORANGE, GREY, INK, PURPLE = "#2166ac", "#d1342b", "#e8890c", "#9aa5b1", "#1f2933", "#7b4fa3"
+PALE = "#f7f7f7"
 PALETTE = (ORANGE, "#009e73", PURPLE, RED, "#56b4e9", "#8c564b", "#e377c2", "#b5b820", INK, "#17becf")
 
 
@@ -56,10 +55,6 @@ def axis(title: str, **more: Any) -> Json:
 def named_axis(names: list[str], longest: int = 24, **more: Any) -> Json:
     """Names at 0, 1, 2 and so on. As categories, `7` would be read as a number, and like names merged."""
     return {"tickvals": [*range(len(names))], "ticktext": [plain(name, longest) for name in names], **more}
-
-
-def component_axis(projection: Projection, index: int) -> Json:
-    return axis(f"Component {index + 1} ({projection.explained[index]:.1%} of variance)")
 
 
 def dots(

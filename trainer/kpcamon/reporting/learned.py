@@ -1,4 +1,6 @@
-"""The figures of the model itself, which need no history."""
+"""All that the report says of the model itself. No other part of it looks inside the detector."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,6 +8,7 @@ from kpcamon.reporting.figure import (
     BLUE,
     INK,
     ORANGE,
+    PALE,
     PALETTE,
     RED,
     Figure,
@@ -18,13 +21,56 @@ from kpcamon.reporting.figure import (
     view,
 )
 from kpcamon.reporting.phrases import percent
-from kpcamon.text.wording import count
+from kpcamon.text.wording import count, listed
 from kpcamon.training.summary import Summary
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.kpca.projection import Projection
 from kpcamon_agent.core.model import Model
 
 _DRAWS, _COMPONENTS, _COLUMNS = 2000, 10, 60
+
+
+class Map(NamedTuple):
+    """The leading components, in which a history's trajectory is drawn."""
+
+    shares: Floats  # (K,), up to 3: of the healthy variance
+    healthy: Floats  # (n, K): where examples of health lie
+
+
+def component_map(model: Model) -> Map:
+    projection = model.projection
+    # Anchors are rows of the training; random frequencies are not.
+    anchored = projection.method != "random_features"
+    healthy = projection.transform(projection.anchors) if anchored else healthy_draws(model)[1]
+    return Map(projection.explained[:3], healthy[:: 1 + len(healthy) // 1000, :3])
+
+
+def figures(model: Model, summary: Summary) -> list[Figure]:
+    found = [search(summary), *held_out(model.projection, summary)]
+    if model.projection.n_components:
+        found += [spectrum(model.projection), loadings(model, summary, *healthy_draws(model))]
+    return found
+
+
+def false_alarms(summary: Summary) -> tuple[str, list[tuple[str, str]]]:
+    """What to expect of a healthy machine: a sentence, and figures with their meanings."""
+    sentence = (
+        f"On healthy data that was kept back from it, it was in alarm {percent(summary.held_out_share)} of "
+        f"the time; it is allowed {percent(summary.budget)}."
+    )
+    facts = [(percent(summary.held_out_share), "of healthy time in alarm")]
+    if summary.timed:
+        facts.append((f"{summary.alarms_per_week:.2g}", "false alarms a week in the test"))
+    return sentence, facts
+
+
+def caveats(summary: Summary) -> list[str]:
+    """What a reader should know before trusting a quiet history."""
+    slow = [each.column for each in summary.sensitivities if each.slow]
+    sentence = (
+        f"Training was too short to show the range of {listed(slow, 4)}, so a slow change there is seen late."
+    )
+    return [sentence] * bool(slow) + summary.notes
 
 
 def healthy_draws(model: Model) -> tuple[Floats, Floats]:
@@ -80,7 +126,7 @@ def correlations(readings: Floats, components: Floats) -> Floats:
     return np.array(a.T @ b / len(a))
 
 
-def heat_map(model: Model, summary: Summary, readings: Floats, components: Floats) -> Figure:
+def loadings(model: Model, summary: Summary, readings: Floats, components: Floats) -> Figure:
     moving = {each.column for each in summary.sensitivities if not each.constant}
     columns = np.flatnonzero([name in moving for _, name in model.columns])
     links = correlations(readings[:, columns], components[:, :_COMPONENTS])
@@ -88,13 +134,13 @@ def heat_map(model: Model, summary: Summary, readings: Floats, components: Float
     names = [model.columns[column][1] for column in columns[shown]]
     trace = {
         "type": "heatmap",
-        "y": [*range(1, links.shape[1] + 1)],
-        "z": [numbers(row, 2) for row in links[shown].T],
-        "text": [[plain(name, 80) for name in names]] * links.shape[1],
-        "hovertemplate": "%{text}<br>component %{y}: %{z}<extra></extra>",
+        "x": [*range(1, links.shape[1] + 1)],
+        "z": [numbers(row, 2) for row in links[shown]],
+        "text": [[plain(name, 80)] * links.shape[1] for name in names],
+        "hovertemplate": "%{text}<br>component %{x}: %{z}<extra></extra>",
         "zmin": -1,
         "zmax": 1,
-        "colorscale": [[0, BLUE], [0.5, "#f7f7f7"], [1, RED]],
+        "colorscale": [[0, BLUE], [0.5, PALE], [1, RED]],
         "colorbar": {"thickness": 10, "outlinewidth": 0, "title": {"text": "Correlation", "side": "right"}},
         "xgap": 1,
         "ygap": 1,
@@ -105,17 +151,10 @@ def heat_map(model: Model, summary: Summary, readings: Floats, components: Float
     )
     if len(shown) < len(columns):
         caption += f" These are the {len(shown)} of {len(columns):,} with the strongest links."
-    x = named_axis(names, showgrid=False, tickfont={"size": 10 if len(names) > 20 else 12})
-    views = {
-        "": view([trace], xaxis=x, yaxis=axis("Component", autorange="reversed", dtick=1, showgrid=False))
-    }
+    y = named_axis(names, showgrid=False, autorange="reversed")
+    views = {"": view([trace], xaxis=axis("Component", dtick=1, showgrid=False), yaxis=y)}
     return Figure(
-        "heat-map",
-        "Sensors against components",
-        caption,
-        views,
-        wide=len(names) > 20,
-        least_width=min(12 * len(names), 640),
+        "loadings", "Sensors against components", caption, views, height=max(360, 80 + 15 * len(names))
     )
 
 

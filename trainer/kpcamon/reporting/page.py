@@ -16,7 +16,6 @@ from kpcamon.reporting.figure import Figure, pooled
 from kpcamon.reporting.findings import Findings
 from kpcamon.reporting.verdict import Verdict
 from kpcamon.text.wording import listed
-from kpcamon.training.summary import Summary
 from kpcamon.training.trained import TrainedModel
 from kpcamon_agent import __version__
 from kpcamon_agent.core.arrays import Floats
@@ -61,43 +60,32 @@ def render(model: TrainedModel, found: Findings | None, verdict: Verdict, names:
 
 def _figures(model: TrainedModel, found: Findings | None) -> dict[str, list[Figure]]:
     """By the section of the page in which they stand."""
-    core, summary, projection = model.core, model.summary, model.core.projection
+    core, summary = model.core, model.summary
     figures: dict[str, list[Figure]] = {name: [] for name in ("when", "why", "path", "prediction", "model")}
-    readings, components = learned.healthy_draws(core)
     if found:
         figures["when"] = [charts.control_charts(found)]
     if found and found.scored_steps:
         sample = found.sample.table()
-        columns = _telling_columns(found, summary, sample)
-        # Anchors are rows of the training; random frequencies are not.
-        healthy = (
-            components if projection.method == "random_features" else projection.transform(projection.anchors)
-        )
+        columns = _telling_columns(found, sample)
+        space = learned.component_map(core)
         figures["why"] = [charts.readings(found, sample, columns)]
         figures["path"] = [
-            *trajectory.paths(found, sample, healthy[:: 1 + len(healthy) // 1000]),
+            *trajectory.paths(found, sample, space),
             *trajectory.parallel(found, sample, columns),
         ]
         figures["prediction"] = [charts.prediction(found, sample)] if core.target else []
-        figures["prediction"] += trajectory.surface(found, sample)
+        figures["prediction"] += trajectory.surface(found, sample, space)
     if summary.prediction:
         figures["prediction"].append(predicted_against_true(summary.prediction, found))
-    figures["model"] = [learned.search(summary), *learned.held_out(projection, summary)]
-    if projection.n_components:
-        figures["model"] += [
-            learned.spectrum(projection),
-            learned.heat_map(core, summary, readings, components),
-        ]
+    figures["model"] = learned.figures(core, summary)
     return figures
 
 
-def _telling_columns(found: Findings, summary: Summary, sample: np.ndarray) -> list[int]:
+def _telling_columns(found: Findings, sample: np.ndarray) -> list[int]:
     """Those most to blame for the alarms or, with none, those furthest from what was expected."""
     blame: Floats = found.episodes.blame
     if not blame.any():
-        watched = {each.column for each in summary.sensitivities}
-        apart = np.nan_to_num(np.abs(sample["value"] - sample["expected"])).mean(axis=0)
-        blame = apart / found.model.reference.scale * [name in watched for _, name in found.model.columns]
+        blame = np.abs(sample["residuals"]).mean(axis=0)
     return [int(column) for column in np.argsort(-blame, kind="stable")[:_COLUMNS]]
 
 

@@ -19,7 +19,7 @@ class Sample:
     def __init__(self, steps: int, columns: int) -> None:
         fields = [(name, ()) for name in ("place", "segment", "alarm", "target", "label")]
         fields += [("components", (3,)), ("prediction", (3,))]  # type: ignore[list-item]
-        fields += [("value", (columns,)), ("expected", (columns,))]  # type: ignore[list-item]
+        fields += [(name, (columns,)) for name in ("value", "expected", "residuals")]  # type: ignore[misc]
         self._type = np.dtype([(name, float, shape) for name, shape in fields])
         self._width = sum(math.prod(shape) for _, shape in fields)
         self._peaks = Peaks(steps, POINTS, self._width)
@@ -44,6 +44,7 @@ class Sample:
         table["place"], table["segment"], table["alarm"] = places, segments, scores.alarm[:, 0]
         table["components"][:, : scores.components.shape[2]] = scores.components[:, 0]
         table["value"], table["expected"] = scores.value[:, 0], scores.expected[:, 0]
+        table["residuals"] = scores.residuals[:, 0]
         if scores.estimated.any():  # an estimate is no reading
             sensors = [sensor for sensor, _ in scores.columns]
             of_column = np.cumsum([False, *map(str.__ne__, sensors, sensors[1:])])

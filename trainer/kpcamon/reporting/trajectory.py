@@ -14,26 +14,24 @@ from kpcamon.reporting.figure import (
     Figure,
     Json,
     axis,
-    component_axis,
     dots,
     numbers,
     plain,
     view,
 )
 from kpcamon.reporting.findings import Findings
+from kpcamon.reporting.learned import Map
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.kpca.projection import Projection
 
 _HOVER = "%{text}<extra></extra>"
 _MESH = 36
 _LINES = 400, 120  # with no alarm, and with one: those lie on top
 
 
-def paths(found: Findings, sample: np.ndarray, healthy: Floats) -> list[Figure]:
-    """`healthy` holds the components of the model's own examples of health."""
-    projection, figures = found.model.projection, []
-    if projection.n_components >= 2:
-        x, y = (component_axis(projection, index) for index in range(2))
+def paths(found: Findings, sample: np.ndarray, space: Map) -> list[Figure]:
+    shares, healthy, figures = space.shares, space.healthy, []
+    if len(shares) >= 2:
+        x, y = (axis(f"Component {index + 1} ({shares[index]:.1%} of variance)") for index in range(2))
         coloured = _colourings(found, sample, sample["components"][:, :2])
         behind = dots("Healthy examples", GREY, healthy[:, :2], 9, 0.3, hoverinfo="skip")
         views = {name: view([behind, *data], xaxis=x, yaxis=y) for name, data in coloured.items()}
@@ -42,8 +40,8 @@ def paths(found: Findings, sample: np.ndarray, healthy: Floats) -> list[Figure]:
             "grey cloud. A fault leaves it or bunches up, but may show only in components not drawn here."
         )
         figures.append(Figure("trajectory-2d", "Trajectory", caption, views, "Colour by", height=440))
-    if projection.n_components >= 3:
-        scene = _scene(projection)
+    if len(shares) >= 3:
+        scene = _scene(shares)
         coloured = _colourings(found, sample, sample["components"])
         views = {name: view(data, **scene) for name, data in coloured.items()}
         caption = (
@@ -56,7 +54,7 @@ def paths(found: Findings, sample: np.ndarray, healthy: Floats) -> list[Figure]:
     return figures
 
 
-def surface(found: Findings, sample: np.ndarray) -> list[Figure]:
+def surface(found: Findings, sample: np.ndarray, space: Map) -> list[Figure]:
     """The model's prediction, or else the given target, averaged over the first two components."""
     own = bool(found.model.target) and (found.predicts_target or not found.target)
     name = (found.model.target if own else found.target) or ""
@@ -70,7 +68,7 @@ def surface(found: Findings, sample: np.ndarray) -> list[Figure]:
     sheet |= {"colorscale": "Viridis", "opacity": 0.85, "showscale": False, "hoverinfo": "z"}
     true = np.column_stack([sample["components"][:, :2], sample["target"] if found.target else fitted])
     data = [sheet, dots("True" if found.target else "Predicted", "#323f4b", true, 3, 0.5, hoverinfo="z")]
-    scene = _scene(found.model.projection, plain(name, 24))
+    scene = _scene(space.shares, plain(name, 24))
     caption = (
         f"The sheet is the average {'prediction' if own else 'value'} of {name} at each spot of the map, and "
         f"the dots are the {'true' if found.target else 'single'} values. A steep sheet with the dots close "
@@ -177,9 +175,9 @@ def _labelled(names: list[str], labels: Floats) -> list[tuple[str, str, np.ndarr
     ]
 
 
-def _scene(projection: Projection, height: str = "") -> Json:
+def _scene(shares: Floats, height: str = "") -> Json:
     """The axes are the leading components, with `height` in place of the third if it is given."""
-    titles = [f"C{index + 1} ({share:.1%})" for index, share in enumerate(projection.explained[:3])]
+    titles = [f"C{index + 1} ({share:.1%})" for index, share in enumerate(shares)]
     style = {"tickfont": {"size": 10}, "nticks": 5, "gridcolor": "#d9dee4", "zeroline": False}
     scene: Json = {
         f"{letter}axis": axis(title, **style)

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from kpcamon.reporting import learned
 from kpcamon.reporting.episodes import STILL_ON, SWITCHED_OFF
 from kpcamon.reporting.findings import SILENT, Findings, Outcome
 from kpcamon.reporting.phrases import interval, percent, readings
@@ -35,19 +36,15 @@ class Verdict(NamedTuple):
 
 def of_model(model: Model, summary: Summary) -> Verdict:
     seconds = summary.learned_from * model.grid.period
-    learned = duration(seconds) if summary.timed else count(summary.learned_from, "row")
+    length = duration(seconds) if summary.timed else count(summary.learned_from, "row")
+    false_alarms, figures = learned.false_alarms(summary)
     sentences = [
-        f"It learned how {count(len(model.sensors), 'sensor')} behave together from {learned} of running. "
-        f"On healthy data that was kept back from it, it was in alarm {percent(summary.held_out_share)} of "
-        f"the time; it is allowed {percent(summary.budget)}.",
+        f"It learned how {count(len(model.sensors), 'sensor')} behave together from {length} of running. "
+        + false_alarms,
         "No history was scored, so this page says nothing about the machine's present condition.",
-        *_wide_limits(summary),
-        *summary.notes,
+        *learned.caveats(summary),
     ]
-    facts = [(f"{len(model.sensors):,}", "sensors watched"), (learned, "learned from")]
-    facts.append((percent(summary.held_out_share), "of healthy time in alarm"))
-    if summary.timed:
-        facts.append((f"{summary.alarms_per_week:.2g}", "false alarms a week in the test"))
+    facts = [(f"{len(model.sensors):,}", "sensors watched"), (length, "learned from"), *figures]
     return Verdict("model", "What this model learned", sentences, facts)
 
 
@@ -58,7 +55,7 @@ def of_history(found: Findings, summary: Summary) -> Verdict:
     sentences = [*_alarms(found, summary.budget), *_outlook(found, current), *_blind_spots(found, current)]
     if level == "healthy":
         sentences.insert(0, "The sensors agreed with the healthy behaviour that the model learned.")
-        sentences += [*_wide_limits(summary), *summary.notes]
+        sentences += learned.caveats(summary)
     facts = [
         (timeline.length(seconds.sum()), "of history"),
         (percent(seconds[SCORING] / seconds.sum()), "of it watched"),
@@ -187,14 +184,6 @@ def _blind_spots(found: Findings, current: list[Outcome]) -> list[str]:
             f"Missing for long or at the end, so a fault there could go unseen: {listed([*lost])}."
         )
     return sentences
-
-
-def _wide_limits(summary: Summary) -> list[str]:
-    slow = [each.column for each in summary.sensitivities if each.slow]
-    sentence = (
-        f"Training was too short to show the range of {listed(slow, 4)}, so a slow change there is seen late."
-    )
-    return [sentence] if slow else []
 
 
 def _often_lost(found: Findings) -> list[str]:
