@@ -25,7 +25,7 @@ def test_kepware_items_go_by_key_with_their_own_time_and_quality():
         (T + 0.5, {"Oil": 61.5, "Amps": BAD}),
         (T + 1, {"Speed": BAD}),
     ]
-    assert tap.send({"timestamp": MS, "values": []}) == "no_value"
+    assert tap.send({"timestamp": MS, "values": []}) == "protocol"
 
 
 def test_kepware_machines_share_a_topic_by_tag_prefix():

@@ -64,11 +64,7 @@ class JsonDecoder:
         elif type(records) is not list or not any(type(record) is dict for record in records):
             return [Frame(None, {BARE: document})] if not root and not self.layout.values else []
         check_count(len(records))
-        records = [record for record in records if type(record) is dict]
-        frames = [frame for record in records for frame in self._frames(record, root, now)]
-        if not frames and any(key in record for record in records for key in self.layout.keep_alive):
-            raise Unusable("protocol", "a keep-alive or metadata")
-        return frames
+        return [frame for each in records if type(each) is dict for frame in self._frames(each, root, now)]
 
     def _frames(self, record: dict[str, Any], root: dict[str, Any], now: float) -> list[Frame]:
         by_time = self._fields_by_time(record)
@@ -83,7 +79,8 @@ class JsonDecoder:
                 # An item that was never read has a time of zero, or of the year 1601.
                 own = read_time(raw, self.local, now) if raw else None
                 frames.append(Frame(own if own and (own > 0 or time is None) else time, fields, *about))
-        return frames
+        # A record with no values still shows that its source is alive.
+        return frames or [Frame(time, {}, *about, any(key in record for key in self.layout.keep_alive))]
 
     def _fields_by_time(self, record: dict[str, Any]) -> ByTime:
         by_time: ByTime = {None: {}}

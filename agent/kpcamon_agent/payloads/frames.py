@@ -39,6 +39,7 @@ class Frame(NamedTuple):
     labels: tuple[Mapping[str, Any], ...] = ()  # where `where` and `asset_from` look, nearest first
     source: str | None = None  # differs between machines that share a topic
     scope: str = ""  # put before a field's name, gives its full name
+    keep_alive: bool = False  # the protocol's own message, which is meant to have no fields
 
 
 def excerpt(text: object) -> str:

@@ -1,7 +1,9 @@
 """The machines that traffic has named, and whether each one's data really comes from one machine."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from kpcamon_agent.config.schema import MAX_NAME, Config, is_asset_name
 from kpcamon_agent.payloads.frames import Unusable, excerpt
@@ -28,12 +30,21 @@ class _Supply:
         return self.changes < 2 or source == self.owner
 
 
+@dataclass(slots=True, weakref_slot=True)
+class Sender:
+    """One source on one topic. For Sparkplug, the topic is that of the node's or the device's data."""
+
+    topic: str
+    heard: float = -math.inf  # by the wall clock, in a message that was not retained
+
+
 class Machine:
-    __slots__ = ("_supplies", "entry", "name", "time")
+    __slots__ = ("_supplies", "entry", "name", "sender", "time")
 
     def __init__(self, entry: int, name: str) -> None:
         self.entry, self.name = entry, name
         self.time: float | None = None  # the latest readable payload time
+        self.sender: Sender | None = None  # of its latest value
         self._supplies: dict[str, _Supply] = {}
 
     def require_one_source(self, sensors: Iterable[str], source: str) -> None:
@@ -58,6 +69,8 @@ class Roster:
     def __init__(self, config: Config) -> None:
         self._limit = config.limits.max_assets
         self.machines = {a.name: Machine(entry, a.name) for entry, a in enumerate(config.assets) if a.name}
+        # Traffic can name senders without end, so one is kept only while a machine refers to it.
+        self.senders: WeakValueDictionary[tuple[str, str | None], Sender] = WeakValueDictionary()
 
     def find(self, entry: int, name: str) -> Machine | None:
         machine = self.machines.get(name)

@@ -11,7 +11,7 @@ from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.payloads.directory import Directory, Match
 from kpcamon_agent.payloads.feed import Feed, says_something
 from kpcamon_agent.payloads.frames import REASONS, Frame, Unusable, excerpt
-from kpcamon_agent.payloads.roster import Machine, Roster
+from kpcamon_agent.payloads.roster import Machine, Roster, Sender
 from kpcamon_agent.payloads.shortcuts import Sample, WholeObject, shortcut_for
 from kpcamon_agent.payloads.subscription import Tap
 
@@ -23,6 +23,15 @@ __all__ = ["REASONS", "Reading", "Router", "Sample"]
 # A machine left out for one of these is reported even if the message served other machines.
 _NEVER_SILENT = ("ambiguous", "bad_name", "too_many_assets")
 _NO_VALUE = "no value for any of the model's sensors; `kpcamon-agent probe` shows what it holds"
+_SIGN_OF_LIFE = Unusable("protocol", "a keep-alive, metadata, or a change to none of the model's sensors")
+# These say least about what is wrong, so any other reason is given before them.
+_VAGUE = {"protocol": 1, "no_value": 2}
+
+
+class Found(NamedTuple):
+    match: Match
+    topic: str  # on which its sender's data comes
+    frame: Frame
 
 
 class Reading(NamedTuple):
@@ -63,6 +72,19 @@ class Router:
         """Seconds for which each sensor's value stands, where the config or the format says."""
         return self.feeds[entry].holds()
 
+    def quiet_for(self, name: str, now: float) -> float:
+        """Seconds since the source of an asset's latest value last showed itself alive, with a value or not.
+
+        This tells a changes-only machine that has nothing to report from one that is cut off. The broker
+        announces a Sparkplug node's death, so such a source is alive until then, however long it is silent.
+        """
+        machine = self._roster.machines.get(name)
+        if machine is None or machine.sender is None:
+            return math.inf
+        if self._sparkplug and self.feeds[machine.entry].asset.format == "sparkplug":
+            return 0.0 if self._sparkplug.is_alive(machine.sender.topic) else math.inf
+        return abs(now - machine.sender.heard)
+
     def inherit(self, old: "Router") -> None:
         """Take over Sparkplug births and the names that traffic gave, from the router before a reload."""
         if self._sparkplug and old._sparkplug:
@@ -78,6 +100,10 @@ class Router:
             if machine.entry in moved and name not in self._roster.machines:
                 with suppress(Unusable):
                     self._roster.admit(moved[machine.entry], name)
+            heir = self._roster.machines.get(name)
+            if heir and self.feeds[heir.entry].asset.topics == old.feeds[machine.entry].asset.topics:
+                heir.sender = machine.sender
+        self._roster.senders = old._roster.senders
 
     def route(self, topic: str, payload: bytes, retained: bool, now: float) -> list[Sample]:
         """Samples in time order. Their values are finite, NaN for nothing said, or BAD."""
@@ -103,13 +129,21 @@ class Router:
         readings: list[Reading] = []
         problems: list[Unusable] = []
         frames = self._frames(topic, payload, retained, now, problems)
-        for match, frame in frames:
+        for match, home, frame in frames:
+            sender = self._roster.senders.get((home, frame.source))
+            if frame.keep_alive or (sender and match.subscription.changes_only):
+                problems.append(_SIGN_OF_LIFE)
             fields = match.subscription.fields(frame)
             for tap in match.subscription.taps_for(frame, fields):
                 try:
                     readings.append(self._reading(tap, match.asset, frame, fields, retained, now))
                 except Unusable as problem:
                     problems.append(problem.with_traceback(None))
+                else:
+                    sender = sender or self._roster.senders.setdefault((home, frame.source), Sender(home))
+                    readings[-1].machine.sender = sender
+            if sender and not retained:
+                sender.heard = now
         if problems or not readings:
             self._report(topic, problems, frames, used=bool(readings))
         if len(readings) > 1:
@@ -118,27 +152,29 @@ class Router:
 
     def _frames(
         self, topic: str, payload: bytes, retained: bool, now: float, problems: list[Unusable]
-    ) -> list[tuple[Match, Frame]]:
+    ) -> list[Found]:
         if len(payload) > self._max_bytes:
             problems.append(Unusable("too_large", f"{len(payload):,} bytes is past limits.max_payload_bytes"))
             return []
         if not payload:
             problems.append(Unusable("empty", "an empty message, as when a retained one is cleared"))
             return []
-        found: list[tuple[Match, Frame]] = []
+        found: list[Found] = []
         matches = self._directory.matches(topic)
         for match in matches:
             try:
                 # "Now" means nothing in a retained message, whose age is unknown.
                 frames = match.subscription.frames(payload, match.sensor, math.nan if retained else now)
-                found += [(match, frame) for frame in frames]
+                found += [Found(match, topic, frame) for frame in frames]
             except Unusable as problem:
                 problems.append(problem.with_traceback(None))
         if self._sparkplug and topic.startswith(SPARKPLUG) and len(topic) <= MAX_TOPIC:
             try:
                 about, why = self._sparkplug.receive(topic, payload, now)
                 found += [
-                    (match, frame) for home, frame in about for match in self._directory.sparkplug(home)
+                    Found(match, home, frame)
+                    for home, frame in about
+                    for match in self._directory.sparkplug(home)
                 ]
                 problems += [why] if why else []
             except Unusable as problem:
@@ -177,17 +213,15 @@ class Router:
             raise Unusable("bad_time", "its time is neither an epoch nor ISO 8601")
         return Reading(machine, None if untimed else time, values)
 
-    def _report(
-        self, topic: str, problems: list[Unusable], frames: list[tuple[Match, Frame]], used: bool
-    ) -> None:
+    def _report(self, topic: str, problems: list[Unusable], frames: list[Found], used: bool) -> None:
         grave = [problem.args for problem in problems if problem.args[0] in _NEVER_SILENT]
         if used and not grave:
             return
         if problems:
             reason, detail = (
-                grave[0] if grave else min((p.args for p in problems), key=lambda p: p[0] == "no_value")
+                grave[0] if grave else min((p.args for p in problems), key=lambda p: _VAGUE.get(p[0], 0))
             )
-        elif frames and (labels := frames[0][0].subscription.labels(frames[0][1])):
+        elif frames and (labels := frames[0].match.subscription.labels(frames[0].frame)):
             reason, detail = "other_machine", f"no asset's `where` fits {labels}"
         else:
             reason, detail = "no_value", _NO_VALUE

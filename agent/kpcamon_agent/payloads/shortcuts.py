@@ -41,13 +41,15 @@ def _typed_decoder(
 class WholeObject:
     """A JSON object that holds every sensor of its topic."""
 
-    __slots__ = ("_columns", "_count", "_decode", "_local", "_machine", "_special")
+    __slots__ = ("_columns", "_count", "_decode", "_local", "_machine", "_sender", "_special")
 
     def __init__(
         self, machine: Machine, tap: Tap, table: dict[str, str], decoder: JsonDecoder, only: bool
     ) -> None:
         feed, sensors = tap.feed, tap.feed.sensors or {}
         self._machine, self._local, self._count = machine, decoder.local, len(table)
+        assert machine.sender
+        self._sender = machine.sender
         self._columns = feed.encode(dict.fromkeys(table.values()))[0]
         special = [name in feed.corrections or len(sensors[name].columns) > 1 for name in table.values()]
         self._special = tuple(
@@ -78,6 +80,7 @@ class WholeObject:
                     return None
                 machine.time = machine.time if time is None else time
                 break
+        machine.sender, self._sender.heard = self._sender, now
         return [(machine.entry, machine.name, time, self._columns, values)]
 
 
@@ -98,6 +101,7 @@ class OneNumber(WholeObject):
         if not -LARGEST <= number <= LARGEST:
             return None
         machine = self._machine
+        machine.sender, self._sender.heard = self._sender, now
         return [(machine.entry, machine.name, None, self._columns, (number,))]
 
 

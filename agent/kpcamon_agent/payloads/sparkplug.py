@@ -62,6 +62,11 @@ class Sparkplug:
     def inherit(self, old: "Sparkplug") -> None:
         self._nodes, self._remembered = old._nodes, old._remembered
 
+    def is_alive(self, home: str) -> bool:
+        """Whether the node or device with this data topic has been heard from, and has not died since."""
+        node = self._nodes.get(_command_topic(home.split("/")))
+        return node is not None and home in node.devices
+
     def receive(self, topic: str, payload: bytes, now: float) -> tuple[Frames, Unusable | None]:
         """The frames, and the reason to give if none of them is used."""
         levels = topic.split("/")
@@ -71,7 +76,7 @@ class Sparkplug:
         check_count(len(message.metrics), MAX_METRICS)
         kind, levels[2] = levels[2], levels[2][0] + "DATA"
         home = "/".join(levels)
-        node = self._node(f"{levels[0]}/{levels[1]}/NCMD/{levels[3]}")
+        node = self._node(_command_topic(levels))
         news = Unusable("protocol", f"a Sparkplug {kind}") if "DATA" not in kind else None
         if kind == "NDEATH":
             if node.session not in (None, wire.session(message)):
@@ -183,6 +188,10 @@ class Sparkplug:
                 device.aliases[metric.alias] = name
         device.types[name] = device.types.get(name) or metric.datatype
         return name
+
+
+def _command_topic(levels: list[str]) -> str:
+    return f"{levels[0]}/{levels[1]}/NCMD/{levels[3]}"
 
 
 def _seconds(stamp: int) -> float | None:

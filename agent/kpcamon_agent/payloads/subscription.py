@@ -1,5 +1,6 @@
 """The entries that read one topic pattern in one format, so that a message is decoded once for them all."""
 
+import math
 import re
 import unicodedata
 from bisect import bisect_left
@@ -81,6 +82,7 @@ class Subscription:
         self._names = sorted(self._known)
         self._everything = any(tap.takes_any for tap in taps)
         self.decode = self._decoder()
+        self.changes_only = any(math.inf in tap.feed.holds().values() for tap in taps)
         # A shared topic may carry hundreds of machines, so they are found by look-up.
         self._by_field: defaultdict[str, list[Tap]] = defaultdict(list)
         self._always: list[Tap] = []
