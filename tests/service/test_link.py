@@ -229,3 +229,63 @@ def test_publishing_and_changing_subscriptions(broker, qos):
         assert link.publish("a", b"1", qos)
         assert link.publish("b/19", b"2", qos)
         assert poll_until(link, lambda got: got and not link.unsent) == [("b/19", b"2", False)]
+
+
+def test_a_broker_that_grants_only_qos_0_is_shown(tmp_path, caplog):
+    with Broker(tmp_path, "max_qos 0") as broker, Link(Mqtt(broker.url, qos=1), ["a"]) as link:
+        assert link.granted_qos is None
+        link.wait_until_connected(10)
+        assert (link.granted_qos, link.session_resumed, link.session_expiry) == (0, None, None)
+    assert "grants only QoS 0 for a" in caplog.text
+
+
+@pytest.mark.parametrize(("protocol", "expiry"), [("5", 7 * 86_400), ("3.1.1", None)])
+def test_a_session_that_the_broker_lost_is_shown(broker, caplog, protocol, expiry):
+    settings = Mqtt(broker.url, persistent_session=True, protocol=protocol)
+    with Link(settings, ["a"], session_id="kept") as link:
+        link.wait_until_connected(10)
+    caplog.clear()
+    with Link(settings, ["a"], session_id="kept") as link:
+        link.wait_until_connected(10)
+        assert (link.granted_qos, link.session_resumed, link.session_expiry) == (1, True, expiry)
+        assert "WARNING" not in caplog.text
+        broker.restart()  # it keeps nothing on disk
+        poll_until(link, lambda _: link.connects == 2)
+        assert link.session_resumed is False
+    assert "no saved session" in caplog.text
+
+
+def test_a_shorter_session_and_keepalive_are_taken_from_the_broker(caplog):
+    """Mosquitto 2.0 shortens no session and allows no keepalive under 10 s, so a stand-in greets."""
+    heard = []
+    with socket.create_server(("127.0.0.1", 0)) as server:
+
+        def greet():
+            with server.accept()[0] as peer:
+                peer.recv(200)
+                peer.sendall(b"\x20\x0b\x01\x00\x08" + b"\x11\0\0\x0e\x10" + b"\x13\0\x01")  # 3,600 s; 1 s
+                heard.append(peer.recv(200))
+
+        threading.Thread(target=greet, daemon=True).start()
+        settings = Mqtt(f"mqtt://127.0.0.1:{server.getsockname()[1]}", persistent_session=True, keepalive=600)
+        with Link(settings, session_id="short") as link:
+            poll_until(link, lambda _: heard)
+    assert (heard, link.session_expiry, link.session_resumed) == ([b"\xc0\x00"], 3600, True)  # a ping
+    assert "keeps the session for 3,600 s" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        (Mqtt("mqtts://broker.invalid", tls_insecure=True), "pose as the broker"),
+        (Mqtt("mqtt://me:s3cret@broker.invalid"), "unencrypted"),
+        (Mqtt("ws://me:s3cret@192.0.2.1"), "unencrypted"),
+        *[(Mqtt(f"mqtt://me:s3cret@{host}"), None) for host in ("localhost", "127.0.1.1", "[::1]")],
+        (Mqtt("mqtts://me:s3cret@broker.invalid"), None),
+        (Mqtt("mqtt://broker.invalid"), None),
+    ],
+)
+def test_unsafe_settings_are_warned_of(caplog, settings, words):
+    Link(settings)  # which dials only when polled
+    assert [words in record.message for record in caplog.records] == ([True] if words else [])
+    assert "s3cret" not in caplog.text

@@ -13,13 +13,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Self
 
-from paho.mqtt.client import MQTTMessage
+from paho.mqtt.client import ConnectFlags, MQTTMessage
+from paho.mqtt.enums import MQTTProtocolVersion
+from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from kpcamon_agent.config.schema import Mqtt
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.mqtt import tls
-from kpcamon_agent.mqtt.client import SECURE, Client
+from kpcamon_agent.mqtt import terms, tls
+from kpcamon_agent.mqtt.client import SECURE, SESSION_SECONDS, Client
 from kpcamon_agent.throttle import Throttle, log
 
 Message = tuple[str, bytes, bool]  # topic, payload, retained
@@ -54,9 +56,14 @@ class Link:
         self.problem: str | None = None  # why the latest attempt or connection failed
         self.refused: set[str] = set()
         self.connects = 0
+        # What the broker said at the latest connection. None without a persistent session, and for the expiry
+        # also under MQTT 3.1.1, in which a broker cannot say.
+        self.session_resumed: bool | None = None
+        self.session_expiry: int | None = None  # seconds
+        self._granted: dict[str, int] = {}
         self._id = session_id
         client_id = session_id or f"kpcamon{secrets.token_hex(8)}"  # 23 characters, which every broker takes
-        persistent = bool(session_id) and settings.persistent_session
+        self._persistent = persistent = bool(session_id) and settings.persistent_session
         self._clients = [
             Client(settings, protocol, client_id, persistent, max_payload) for protocol in settings.protocols
         ]
@@ -77,6 +84,8 @@ class Link:
         self._outage_began = self._retry_at = self._resubscribe_at = self._dialled_at = time.monotonic()
         self._flaps = 0
         self._throttle = Throttle()
+        for risk in terms.risks(settings):
+            log.warning("%s: %s", settings.url, risk)
 
     def __enter__(self) -> Self:
         return self
@@ -90,6 +99,11 @@ class Link:
         waiting = any(not self.refused.issuperset(filters) for filters in list(self._asked.values()))
         deaf = bool(self.refused) and self.refused == self._filters
         return self._accepted_at is not None and not waiting and not deaf
+
+    @property
+    def granted_qos(self) -> int | None:
+        """The lowest QoS that the broker has granted a subscription, or None before it has granted any."""
+        return min(list(self._granted.values()), default=None)
 
     @property
     def unsent(self) -> int:
@@ -123,6 +137,7 @@ class Link:
         """Change the subscriptions, and leave those that stay as they are."""
         old, self._filters = self._filters, set(filters)
         self.refused &= self._filters
+        self._granted = {each: qos for each, qos in self._granted.items() if each in self._filters}
         if self._accepted_at is not None:
             self._subscribe(self._filters - old)
             for gone in old - self._filters:
@@ -202,7 +217,7 @@ class Link:
             self._asked[packet] = some
 
     def _on_connect(
-        self, _client: object, _data: object, _flags: object, reason: ReasonCode, *_: object
+        self, _client: object, _data: object, flags: ConnectFlags, reason: ReasonCode, said: Properties | None
     ) -> None:
         if reason.is_failure:
             hint = "; check mqtt.username and mqtt.password_file" if reason.value in (134, 135) else ""
@@ -211,17 +226,30 @@ class Link:
         self._accepted_at, self.problem = time.monotonic(), None
         self.connects += 1
         self._throttle.say("connected", f"connected to {self.settings.url}", logging.INFO)
+        if self._persistent:
+            five = self._client.protocol == MQTTProtocolVersion.MQTTv5
+            self.session_expiry = getattr(said, "SessionExpiryInterval", SESSION_SECONDS) if five else None
+            self.session_resumed = flags.session_present
+            for shortfall in terms.session_shortfalls(self.session_resumed, self.session_expiry):
+                self._throttle.say(shortfall, f"{self.settings.url}: {shortfall}")
         self._subscribe(self._filters)
 
     def _on_subscribe(
         self, _client: object, _data: object, packet: int, reasons: list[ReasonCode], *_: object
     ) -> None:
         for topic_filter, reason in zip(self._asked.pop(packet, ()), reasons, strict=False):
-            if reason.is_failure and topic_filter in self._filters:
+            if topic_filter not in self._filters:
+                continue
+            if reason.is_failure:
                 self.refused.add(topic_filter)
                 self.problem = f"the broker refused the subscription to {topic_filter}; check its access list"
                 self._throttle.say("refused", f"{self.settings.url}: {self.problem}")
-            elif topic_filter in self.refused:
+                continue
+            self._granted[topic_filter] = reason.value
+            if reason.value < (self.settings.qos or 0):
+                loss = f"the broker grants only QoS 0 for {topic_filter}, so an outage loses its messages"
+                self._throttle.say("qos", f"{self.settings.url}: {loss}")
+            if topic_filter in self.refused:
                 self.refused.remove(topic_filter)
                 log.info("the broker now allows the subscription to %s", topic_filter)
 
