@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from kpcamon_agent.core import numerals, units
 from kpcamon_agent.core.arrays import Ints, Part
 from kpcamon_agent.core.diagnosis.waveform import MAX_SAMPLES, MIN_SAMPLES, Waveform
 
@@ -16,6 +17,7 @@ BAD = math.inf
 # Beyond this a number is a device's "no value" marker (the largest float32 is 3.4e38), not a measurement.
 LARGEST = 1e30
 SWITCH_WORDS = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
+CODE_TOLERANCE = 1e-7  # relative: a code such as -999.9 is still itself after a trip through a float32
 
 
 def to_number(value: object) -> float:
@@ -26,7 +28,10 @@ def to_number(value: object) -> float:
         number = float(value)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
         word = str(value).strip().lower() if isinstance(value, str) else "?"
-        return SWITCH_WORDS.get(word, BAD) if word else math.nan
+        if not word or word in SWITCH_WORDS:
+            return SWITCH_WORDS.get(word, math.nan)
+        spelled = numerals.read(word)
+        number = spelled[0] if spelled and not spelled[1] else BAD
     return BAD if abs(number) > LARGEST else number
 
 
@@ -44,9 +49,10 @@ class Sensor(Part, frozen=True):
     hold: float = 0.0  # seconds for which a value stands when no newer one comes
     low: float = 0.0  # training range of the first column
     high: float = 0.0
-    unit: str = ""  # where the history's cells carried one, so that other files can be converted to it
+    unit: str = ""  # where the history's cells carried one, so that other readings can be converted to it
     states: tuple[str, ...] = ()
     waveform: Waveform | None = None
+    missing: tuple[float | str, ...] = ()  # codes for no reading, such as -9999; words as `to_state` has them
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -61,14 +67,36 @@ class Sensor(Part, frozen=True):
         width = len(self.columns)
         if self.waveform and isinstance(value, list | np.ndarray):
             return self._encode_burst(self.waveform, value)
+        if width == 1:
+            return [self.number(value)]
         number = to_number(value)
-        if width == 1 or math.isnan(number) or value == BAD:
+        if math.isnan(number) or value == BAD:
             return [number] * width
+        if self._is_code(number) or (self.missing and to_state(value) in self.missing):
+            return [BAD] * width
         if self.waveform or isinstance(value, list | dict):
             return [BAD] * width
         state = to_state(value)
         hot = self.states.index(state) if state in self.states else width - 1
         return [float(column == hot) for column in range(width)]
+
+    def number(self, value: object) -> float:
+        """`to_number`, with this sensor's unit and codes. A unit that cannot be converted is BAD."""
+        number, factor = to_number(value), 1.0
+        if number == BAD and isinstance(value, str) and (spelled := numerals.read(value)):
+            number, unit = spelled
+            known = units.factor(unit, self.unit) if self.unit else float(units.is_unit(unit))
+            if not known or abs(number * known) > LARGEST:
+                return BAD
+            factor = known
+        return BAD if self.missing and self._is_code(number) else number * factor
+
+    def _is_code(self, number: float) -> bool:
+        return any(abs(number - code) <= CODE_TOLERANCE * abs(code) for code in self.numeric_codes)
+
+    @cached_property
+    def numeric_codes(self) -> tuple[float, ...]:
+        return tuple(code for code in self.missing if not isinstance(code, str))
 
     def _encode_burst(self, waveform: Waveform, burst: object) -> Sequence[float]:
         try:

@@ -9,22 +9,13 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from kpcamon.history import names, units
+from kpcamon.history import names
 from kpcamon.history.table import Column, column_name, distinct
+from kpcamon_agent.core import units
+from kpcamon_agent.core.numerals import MINUS, NUMBER, SIGN, THOUSANDS
 
-_SIGN = r"[-+−–(]?"
-_EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
-_UNIT = r" ?(?:[\p{L}°%][^\s.,:;]{0,11}|deg [CF])"
-_DIGITS = {
-    "point": r"(?:[1-9][0-9]{0,2}(?:[, '\u2019][0-9]{3})+|[0-9]+)(?:\.[0-9]*)?|\.[0-9]+",
-    "comma": r"(?:[1-9][0-9]{0,2}(?:[. '\u2019][0-9]{3})+|[0-9]+)(?:,[0-9]*)?|,[0-9]+",
-}
-_NUMBER = {
-    mark: rf"^(?<sign>{_SIGN})(?<digits>(?:{digits}){_EXPONENT})(?<after>[-)]?)(?<unit>{_UNIT})?$"
-    for mark, digits in _DIGITS.items()
-}
 # A thousand and more under one decimal mark, and a little over one under the other.
-_EITHER = rf"^{_SIGN}[1-9][0-9]{{0,2}}[.,][0-9]{{3}}(?:[^0-9.,eE]|$)"
+_EITHER = rf"^{SIGN}[1-9][0-9]{{0,2}}[.,][0-9]{{3}}(?:[^0-9.,eE]|$)"
 _SURE = re.compile(r"-?[0-9]+[.,](?:[0-9]{1,2}|[0-9]{4,})(?:e[-+]?[0-9]+)?")
 _OTHER = {"point": "comma", "comma": "point"}
 _ASK = "say which is the decimal mark with --decimal point or --decimal comma"
@@ -70,7 +61,7 @@ def _proven_mark(cells: pl.Series) -> str | None:
         marked = _plain(some.filter(some.str.contains("[.,]")))
         if marked.is_empty():
             continue
-        point, comma = (marked.str.contains(_NUMBER[mark]).to_numpy() for mark in ("point", "comma"))
+        point, comma = (marked.str.contains(NUMBER[mark]).to_numpy() for mark in ("point", "comma"))
         if (point != comma).any():
             return "point" if point[(point != comma).argmax()] else "comma"
     return None
@@ -124,7 +115,7 @@ class _Reader:
         """Nothing in the file proves a mark. A column of nothing but 12.345 was written to three places."""
         text = _plain(cells.drop_nulls())
         either = text.filter(text.str.contains(_EITHER))
-        either = either.filter(either.str.contains(_NUMBER["point"]))
+        either = either.filter(either.str.contains(NUMBER["point"]))
         if either.is_empty():
             return
         self.mark = "comma" if "," in either[0] else "point"
@@ -172,19 +163,20 @@ class _Reader:
         """Numbers with thousands marks, another minus or a unit, and what is left of each word."""
         mark, text = self.mark or "point", _plain(words)
         numbers = np.full(len(words), np.nan)
-        fits = text.str.contains(_NUMBER[mark])
-        contrary = text.filter(~fits & text.str.contains(_NUMBER[_OTHER[mark]]))
+        fits = text.str.contains(NUMBER[mark])
+        contrary = text.filter(~fits & text.str.contains(NUMBER[_OTHER[mark]]))
         if len(contrary):
             self.doubt = f"has {contrary[0]!r} among numbers with a decimal {mark}; use one mark throughout"
         if not fits.any():
             return numbers, words
         digits, unit = pl.col("digits"), pl.col("unit").fill_null("")
-        negative = pl.col("sign").is_in(["-", "−", "–", "("]) | (pl.col("after") == "-")
-        thousands = "[, '\u2019]" if mark == "point" else "[. '\u2019]"
-        size = digits.str.replace_all(thousands, "").str.replace(",", ".", literal=True).cast(pl.Float64)
+        negative = pl.col("sign").is_in(MINUS) | (pl.col("after") == "-")
+        size = (
+            digits.str.replace_all(THOUSANDS[mark], "").str.replace(",", ".", literal=True).cast(pl.Float64)
+        )
         found = (
             text.filter(fits)
-            .str.extract_groups(_NUMBER[mark])
+            .str.extract_groups(NUMBER[mark])
             .struct.unnest()
             .select(number=pl.when(negative).then(-size).otherwise(size), unit=unit, row=fits.arg_true())
         )

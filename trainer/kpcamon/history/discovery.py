@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kpcamon.history import units
 from kpcamon.history.table import Column, Rows
+from kpcamon_agent.core import units
 from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import LARGEST, SWITCH_WORDS, Sensor, to_state
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from kpcamon.history import names, units
+from kpcamon.history import names
+from kpcamon_agent.core import units
 from kpcamon_agent.errors import InputError
 
 HEAD_ROWS = 200

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from kpcamon.history import names, runs, units, zones
+from kpcamon.history import names, runs, zones
 from kpcamon.history.chunks import Chunk, History, Plan, Run
 from kpcamon.history.dates import AmbiguousDates
 from kpcamon.history.discovery import Tally, discover
@@ -23,6 +23,7 @@ from kpcamon.history.sources import read_source
 from kpcamon.history.table import Table
 from kpcamon.history.values import Encoder
 from kpcamon.text.wording import name_of
+from kpcamon_agent.core import units
 from kpcamon_agent.core.sensors import Sensor, first_columns
 from kpcamon_agent.errors import InputError
 

@@ -3,12 +3,12 @@
 import msgspec
 import numpy as np
 
-from kpcamon.history import units
 from kpcamon.history.frames import collect, damage_reported
 from kpcamon.history.series import Series
 from kpcamon.history.table import Column, Rows
+from kpcamon_agent.core import units
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.sensors import BAD, LARGEST, Sensor
+from kpcamon_agent.core.sensors import BAD, CODE_TOLERANCE, LARGEST, Sensor
 from kpcamon_agent.errors import InputError
 
 BURSTS_AT_ONCE = 256
@@ -41,7 +41,7 @@ class Encoder:
         if self.column.codes is None:
             return self._encode_numbers(numbers)
         index = np.searchsorted(self.codes, self.column.codes[rows])
-        encoded = self._encode_numbers(numbers * self.factors[index])
+        encoded = self._encode_numbers(numbers) * self.factors[index, None]
         return np.where(np.isnan(numbers)[:, None], self.by_word[index], encoded)
 
     def samples(self, rows: Rows) -> list[object]:
@@ -58,8 +58,10 @@ class Encoder:
 
     def _encode_numbers(self, numbers: Floats) -> Floats:
         if self.width == 1:
-            huge = np.abs(numbers) > LARGEST
-            return (np.where(huge, BAD, numbers) if huge.any() else numbers)[:, None]
+            bad = np.abs(numbers) > LARGEST
+            for code in self.sensor.numeric_codes:
+                bad |= np.abs(numbers - code) <= CODE_TOLERANCE * abs(code)
+            return (np.where(bad, BAD, numbers) if bad.any() else numbers)[:, None]
         distinct, index = np.unique(numbers, return_inverse=True)
         return np.array([self.sensor.encode(n) for n in distinct.tolist()]).reshape(-1, self.width)[index]
 
