@@ -11,8 +11,9 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from kpcamon.history import delimited, sources, workbook
+from kpcamon.history.cells import sources
 from kpcamon.history.layout import Layout, add_arguments
+from kpcamon.history.text import delimited, workbook
 from kpcamon_agent.errors import InputError
 
 CLEAN = "time,Flow,Mode\n" + "".join(f"2026-03-14 10:0{i}:00,{i}.5,auto\n" for i in range(9))

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
-from kpcamon.history import frames
+from kpcamon.history.cells import frames
 from kpcamon.history.layout import Layout
 from kpcamon.history.reader import open_history
 from kpcamon_agent.core.sensors import BAD

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
-from kpcamon.history import sources
+from kpcamon.history.cells import sources
 from kpcamon.history.quality import Quality, describe
 from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import BAD, Sensor

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from kpcamon.history import sources
+from kpcamon.history.cells import sources
 from kpcamon_agent.errors import InputError
 
 START = datetime(2026, 3, 14, 13, 0)

@@ -10,18 +10,20 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from kpcamon.history import names, runs, zones
-from kpcamon.history.chunks import Chunk, History, Plan, Run
-from kpcamon.history.dates import AmbiguousDates
-from kpcamon.history.discovery import Tally, discover
-from kpcamon.history.encodings import refuse_garbled
+from kpcamon.history import names
+from kpcamon.history.cells.sources import read_source
+from kpcamon.history.cells.table import Table
 from kpcamon.history.layout import Layout
 from kpcamon.history.quality import Dropped, Quality
-from kpcamon.history.roles import holds_names, split_table
-from kpcamon.history.series import Series
-from kpcamon.history.sources import read_source
-from kpcamon.history.table import Table
-from kpcamon.history.values import Encoder
+from kpcamon.history.roles.series import Series
+from kpcamon.history.roles.split import holds_names, split_table
+from kpcamon.history.series import runs
+from kpcamon.history.series.chunks import Chunk, History, Plan, Run
+from kpcamon.history.series.discovery import Tally, discover
+from kpcamon.history.series.values import Encoder
+from kpcamon.history.text.decoding import refuse_garbled
+from kpcamon.history.times import zones
+from kpcamon.history.times.dates import AmbiguousDates
 from kpcamon.text.wording import name_of
 from kpcamon_agent.core import units
 from kpcamon_agent.core.sensors import Sensor, first_columns

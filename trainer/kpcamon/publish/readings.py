@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kpcamon.history.chunks import Chunk, History
+from kpcamon.history.reader import Chunk, History
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.sensors import BAD, Sensor, first_columns
 

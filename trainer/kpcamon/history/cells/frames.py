@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from kpcamon.history.cells import read_columns
-from kpcamon.history.table import Column, Rows, Table, check_width, column_name
+from kpcamon.history.cells.columns import read_columns
+from kpcamon.history.cells.table import Column, Rows, Table, check_width, column_name
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.errors import InputError
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from kpcamon.history import dates, names
-from kpcamon.history.dates import DAY
+from kpcamon.history import names
+from kpcamon.history.cells.table import Column, Table
 from kpcamon.history.layout import Layout
-from kpcamon.history.table import Column, Table
+from kpcamon.history.times import dates
+from kpcamon.history.times.dates import DAY
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.errors import InputError
 

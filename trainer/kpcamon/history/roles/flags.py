@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from kpcamon.history import names
-from kpcamon.history.table import Column
+from kpcamon.history.cells.table import Column
 from kpcamon_agent.core.arrays import Bools
 from kpcamon_agent.core.sensors import BAD
 

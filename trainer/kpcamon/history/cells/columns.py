@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from kpcamon.history import names
-from kpcamon.history.table import Column, column_name, distinct
+from kpcamon.history.cells.table import Column, column_name, distinct
 from kpcamon_agent.core import units
 from kpcamon_agent.core.numerals import MINUS, NUMBER, SIGN, THOUSANDS
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kpcamon.history.clock import Clock
-from kpcamon.history.table import Column, Rows, Table
+from kpcamon.history.cells.table import Column, Rows, Table
+from kpcamon.history.times.clock import Clock
 from kpcamon_agent.core.arrays import Ints
 
 

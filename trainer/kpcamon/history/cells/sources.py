@@ -10,12 +10,12 @@ from typing import Any
 
 import polars as pl
 
-from kpcamon.history.cells import read_columns
-from kpcamon.history.delimited import read_delimited
-from kpcamon.history.frames import from_pandas, read_frame
-from kpcamon.history.header import Header, data_rows
+from kpcamon.history.cells.columns import read_columns
+from kpcamon.history.cells.frames import from_pandas, read_frame
+from kpcamon.history.cells.table import Table
 from kpcamon.history.layout import Layout
-from kpcamon.history.table import Table
+from kpcamon.history.text.delimited import read_delimited
+from kpcamon.history.text.header import Header, data_rows
 from kpcamon_agent.errors import InputError
 
 BLOCK_BYTES = 8 << 20
@@ -59,7 +59,7 @@ def _read_file(path: Path, layout: Layout, verbatim: Callable[[str], bool]) -> T
         if magic == b"PAR1":
             return read_frame(where, pl.scan_parquet(path.absolute(), glob=False), verbatim, layout.decimal)
         if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            from kpcamon.history.workbook import read_workbook
+            from kpcamon.history.text.workbook import read_workbook
 
             header, cells = read_workbook(where, file.read(), layout.sheet)
             return text_table(header, [cells], "point")

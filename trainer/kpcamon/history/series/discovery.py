@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kpcamon.history.table import Column, Rows
+from kpcamon.history.cells.table import Column, Rows
 from kpcamon_agent.core import units
 from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import LARGEST, SWITCH_WORDS, Sensor, to_state

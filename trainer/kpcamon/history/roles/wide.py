@@ -4,11 +4,12 @@ import re
 
 import numpy as np
 
-from kpcamon.history import flags, names
-from kpcamon.history.clock import FOOTER_ROWS, Clock
+from kpcamon.history import names
+from kpcamon.history.cells.table import Column, Table
 from kpcamon.history.layout import Layout
 from kpcamon.history.quality import Dropped
-from kpcamon.history.table import Column, Table
+from kpcamon.history.roles import flags
+from kpcamon.history.times.clock import FOOTER_ROWS, Clock
 from kpcamon_agent.core.arrays import Ints
 
 _TOTAL = r"(?i)^(grand )?(totals?|sum|summe|gesamt|average|mean)\b"

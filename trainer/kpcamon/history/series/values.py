@@ -3,9 +3,9 @@
 import msgspec
 import numpy as np
 
-from kpcamon.history.frames import collect, damage_reported
-from kpcamon.history.series import Series
-from kpcamon.history.table import Column, Rows
+from kpcamon.history.cells.frames import collect, damage_reported
+from kpcamon.history.cells.table import Column, Rows
+from kpcamon.history.roles.series import Series
 from kpcamon_agent.core import units
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.sensors import BAD, CODE_TOLERANCE, LARGEST, Sensor

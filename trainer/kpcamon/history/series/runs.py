@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from kpcamon.history import names, zones
+from kpcamon.history import names
+from kpcamon.history.cells.table import Column, Rows
 from kpcamon.history.layout import Layout
-from kpcamon.history.long import VALUE_NAMES, rows_by_name
-from kpcamon.history.series import Series
-from kpcamon.history.table import Column, Rows
+from kpcamon.history.roles.long import VALUE_NAMES, rows_by_name
+from kpcamon.history.roles.series import Series
+from kpcamon.history.times import zones
 from kpcamon_agent.core import units
 from kpcamon_agent.core.arrays import Floats, Ints
 from kpcamon_agent.errors import InputError

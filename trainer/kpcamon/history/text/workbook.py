@@ -8,7 +8,7 @@ import fastexcel
 import polars as pl
 
 from kpcamon.history import names
-from kpcamon.history.header import HEAD_ROWS, Header, find_header
+from kpcamon.history.text.header import HEAD_ROWS, Header, find_header
 from kpcamon_agent.errors import InputError
 
 MAX_UNPACKED_BYTES = 2 << 30

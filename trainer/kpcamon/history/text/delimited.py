@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from kpcamon.history.encodings import as_utf8
-from kpcamon.history.header import HEAD_ROWS, Header, find_header, is_number, is_time
-from kpcamon.history.table import check_width
+from kpcamon.history.cells.table import check_width
+from kpcamon.history.text.decoding import as_utf8
+from kpcamon.history.text.header import HEAD_ROWS, Header, find_header, is_number, is_time
 from kpcamon_agent.errors import InputError
 
 MAX_ROW_BYTES = 64 << 20

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kpcamon.history.cells.table import Column, Rows
 from kpcamon.history.quality import Quality
-from kpcamon.history.runs import Strand
-from kpcamon.history.series import Series
-from kpcamon.history.table import Column, Rows
-from kpcamon.history.values import Encoder, merge_equal_times
+from kpcamon.history.roles.series import Series
+from kpcamon.history.series.runs import Strand
+from kpcamon.history.series.values import Encoder, merge_equal_times
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.sensors import Sensor
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
-from kpcamon.history import long, names, wide
-from kpcamon.history.clock import find_clocks, is_named_time, kind_of
+from kpcamon.history import names
+from kpcamon.history.cells.table import Table
 from kpcamon.history.layout import Layout
 from kpcamon.history.quality import Dropped
-from kpcamon.history.series import Series
-from kpcamon.history.table import Table
+from kpcamon.history.roles import long, wide
+from kpcamon.history.roles.series import Series
+from kpcamon.history.times.clock import find_clocks, is_named_time, kind_of
 from kpcamon_agent.errors import InputError
 
 

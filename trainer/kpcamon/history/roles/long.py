@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kpcamon.history import flags, names
-from kpcamon.history.clock import Clock
+from kpcamon.history import names
+from kpcamon.history.cells.table import Column, Table, check_width
 from kpcamon.history.layout import Layout
 from kpcamon.history.quality import Dropped
-from kpcamon.history.series import Series
-from kpcamon.history.table import Column, Table, check_width
+from kpcamon.history.roles import flags
+from kpcamon.history.roles.series import Series
+from kpcamon.history.times.clock import Clock
 from kpcamon_agent.core.arrays import Ints
 from kpcamon_agent.errors import InputError
 

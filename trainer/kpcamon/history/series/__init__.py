@@ -1,0 +1,1 @@
+"""Stage 5: series → sensors, runs and chunks of rows."""

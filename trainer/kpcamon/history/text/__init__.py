@@ -1,0 +1,1 @@
+"""Stage 1: bytes → a header and blocks of text cells."""

@@ -1,0 +1,1 @@
+"""Stage 3: which column of a table is the time, and what time each row has."""
