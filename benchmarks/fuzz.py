@@ -23,7 +23,7 @@ class Plant:
     """An asset for every format, read as the service and as `record` read it, with what must always hold."""
 
     def __init__(self) -> None:
-        sensors = [Sensor(tag) for tag in list(VALUES)[:-2]]
+        sensors = [Sensor(tag, unit="kW", missing=(-9999.0,)) for tag in list(VALUES)[:-2]]
         sensors += [Sensor("s5", states=("6", "idle")), Sensor("s6", waveform=Waveform())]
         self._width = sum(len(sensor.columns) for sensor in sensors)
         mapped = {"s3": SensorSource(scale=-1e3, offset=1, map={"on": "2"})}
@@ -43,7 +43,11 @@ class Plant:
             assert machine.name.encode() and csv_rows(time or NOW, values).count(b"\n") <= len(values)
         self._drops.clear()
         samples = self._service.route(topic, payload, retained, NOW)
-        assert len(self._drops) <= 1 and (samples or self._drops), payload
+        if topic.startswith("spBv1.0/"):  # a message may wait for its turn, and so end another's wait
+            samples = samples or self._service.overdue(NOW + 60)
+            assert samples or self._drops, payload
+        else:
+            assert len(self._drops) <= 1 and (samples or self._drops), payload
         for reason, detail in self._drops:
             assert reason in REASONS and reason != "internal_error", (detail, payload)
             assert detail.isprintable() and len(detail) < 500, payload

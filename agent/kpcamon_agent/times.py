@@ -6,6 +6,7 @@ from datetime import UTC, datetime, tzinfo
 
 # In seconds this is the year 5138 and in milliseconds 1973, so a time's size tells its unit.
 LATEST = 1e11
+_EPOCH = datetime(1970, 1, 1)
 
 
 def zone(name: str) -> tzinfo:
@@ -43,6 +44,8 @@ def _read_iso(text: str, local: tzinfo, now: float) -> float:
     moment = datetime.fromisoformat(text)
     if moment.tzinfo:
         time = moment.timestamp()
+    elif local is UTC:
+        time = (moment - _EPOCH).total_seconds()
     else:  # the hour that repeats in autumn has two readings; the one nearer to now is right
         time, again = (moment.replace(tzinfo=local, fold=fold).timestamp() for fold in (0, 1))
         if abs(again - now) < abs(time - now):

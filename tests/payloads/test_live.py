@@ -124,3 +124,19 @@ def test_100_000_damaged_payloads_leave_metrics_finite_and_a_neighbour_scoring(t
         )
     assert_as_replayed(page, "healthy", scores)
     assert "internal_error" not in page.by("messages_dropped_total", "reason")
+
+
+def test_sparkplug_messages_that_swap_places_are_scored_and_a_lost_one_is_not_waited_for(
+    tmp_path, broker, pump
+):
+    frame = pl.read_csv(pump.healthy, try_parse_dates=True)[:60]
+    node, rows, scores = TIMED["sparkplug"], readings(frame), kpcamon.replay(pump.model, frame[:58])
+    *messages, _lost, last = [message for count, row in enumerate(rows) for message in node.send(count, *row)]
+    for at in (0, 10, 30):
+        messages[at : at + 2] = messages[at + 1], messages[at]
+    with Agent(tmp_path, broker.url, [{"name": "pump", "model": pump.model, **node.settings}]) as agent:
+        broker.publish(messages)
+        page = agent.until(lambda page: page.value("last_window_timestamp_seconds") == rows[57][0])
+        assert_as_replayed(page, "pump", scores)
+        broker.publish([last])
+        agent.until(lambda page: page.value("last_window_timestamp_seconds") == rows[-1][0])

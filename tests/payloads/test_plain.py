@@ -195,3 +195,54 @@ def test_a_config_that_does_not_fit_its_model(settings, message):
     with pytest.raises(InputError) as error:
         Wiretap(["oil", Sensor("s", states=("x", "y"))], **settings)
     assert message in str(error.value)
+
+
+def test_collectd_sends_a_time_before_its_values():
+    tap = Wiretap(["temp", "load.0", "load.1"], topic="p/{sensor}")
+    tap.send("1", "p/temp")
+    for end in ("", "\0"):  # as it did up to version 5.12
+        assert tap.send(f"{T}.250:-54.26{end}", "p/temp") == [(T + 0.25, {"temp": -54.26})]
+    assert tap.send(f"{T}.000:nan", "p/temp") == "no_value"
+    assert tap.send(f"{T}.000:0.5:nan:3", "p/load") == [(T, {"load.0": 0.5})]
+    assert tap.send("12:30", "p/temp") == [(None, {"temp": BAD})]
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"), [(192, 1), (200, 1), ("203", 1), (0, BAD), (256, BAD), (516, BAD)]
+)
+def test_good_quality_codes(code, expected):
+    assert Wiretap(["a"]).send({"a": {"value": 1, "quality": code}}) == [(None, {"a": expected})]
+
+
+def test_mending_json_leaves_its_strings_alone():
+    tap = Wiretap([Sensor("s", states=('a "nan", 1e999', "x")), "a"])
+    ((_, values),) = tap.send('{"s": "a \\"nan\\", 1e999", "a": 1.5e-100, "b": NaN, "c": "a raw\ttab"}')
+    assert (values['s is a "nan", 1e999'], values["a"]) == (1, 1.5e-100)
+
+
+TEXTS = [1.5, 1, 0, True, False, "1.5", "1,5", "1.02 kW", "1020 W", "3 bar", "off", "junk"]
+CODES = [-9999, "-9999", -9999.0, "-9999 kW", float(np.float32(-999.9)), -999.8, 32767, 32768, -10_000]
+
+
+@pytest.mark.parametrize("missing", [(), (-9999.0, -999.9, 32767.0), (0.0,), (1.0, "junk")])
+@pytest.mark.parametrize("states", [(), ("1.5", "off")])
+def test_every_path_reads_text_and_codes_as_the_sensor_does(missing, states):
+    sensor = Sensor("p", high=5, unit="kW", missing=missing, states=states)
+    flat, each, nested, kepware = (
+        Wiretap([sensor, "q"], **settings)
+        for settings in ({}, {"topic": "t/{sensor}"}, {"tag_prefix": "IO."}, {"format": "kepware"})
+    )
+    for value in [2.5, *TEXTS, *CODES]:
+        expected = dict(zip(sensor.columns, sensor.encode(value), strict=True))
+        both = [(None, expected | {"q": 1})]
+        assert flat.send({"p": value, "q": 1}) == nested.send({"IO": {"p": value, "q": 1}}) == both, value
+        assert kepware.send({"values": [{"id": "p", "v": value}, {"id": "q", "v": 1}]}) == both, value
+        for payload in (json.dumps(value), str(value), {"value": value}, f"{T}:{value}"):
+            assert each.send(payload, "t/p")[0][1] == expected, payload
+
+
+def test_a_scale_is_for_the_number_as_sent_and_turns_no_code_into_a_reading():
+    sensor, scaled = Sensor("p", unit="kW", missing=(-9999.0, 32.0)), {"p": SensorSource(scale=0.001)}
+    flat, each = (Wiretap([sensor], topic=topic, sensors=scaled) for topic in ("t", "t/{sensor}"))
+    for value, expected in [(1000, 1), ("2000 W", 2), (-9999, BAD), (32_000, BAD)]:
+        assert flat.send({"p": value}) == each.send(str(value), "t/p") == [(None, {"p": expected})]

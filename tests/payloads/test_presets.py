@@ -101,12 +101,47 @@ def test_opcua_network_message():
         ({"Value": 2.5, "StatusCode": {"Symbol": "BadNotConnected"}}, BAD),
         ({"ServerTimestamp": "0001-01-01T00:00:00Z"}, BAD),
         (None, BAD),
+        ({"Type": 19, "Body": 2150694912}, BAD),
+        ({"Type": "StatusCode", "Body": 2150694912}, BAD),
+        ({"UaType": 19, "Value": {"Code": 2150694912}}, BAD),
+        ({"Value": {"Type": 19, "Body": 2150694912}}, BAD),
+        ({"Type": 23, "Body": {"Value": {"Type": 11, "Body": 2.5}, "Status": 0x40900000}}, BAD),
+        ({"Code": 2150694912, "Symbol": "BadNoCommunication"}, BAD),
     ],
 )
 def test_opcua_field_encodings(field, expected):
     tap, message = Wiretap(["Shell"], format="opcua"), {"Timestamp": T, "Payload": {"Shell": field}}
     for payload in (message, [message], {"Messages": message}):
         assert tap.send(payload) == [(T, {"Shell": expected})]
+    message["Payload"] |= {f"other{at}": {"Type": 11, "Body": 1.0} for at in range(8)}
+    assert tap.send(message) == [(T, {"Shell": expected})]
+
+
+def network(publisher, value, writer=1, time=T):
+    message = {"DataSetWriterId": writer, "Timestamp": time, "Payload": {"Shell": {"Value": value}}}
+    return {"MessageId": "27", "MessageType": "ua-data", "PublisherId": publisher, "Messages": [message]}
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"where": {"DataSetWriterId": "1"}}, {"name": None, "asset_from": "DataSetWriterId"}]
+)
+def test_opcua_publishers_with_one_writer_id_are_never_blended(settings):
+    tap = Wiretap(["Shell"], format="opcua", **settings)
+    assert [tap.send(network(publisher, 1)) for publisher in "AB" * 5][2:] == ["ambiguous"] * 8
+
+
+def test_a_batch_of_opcua_network_messages_is_read_with_each_ones_publisher():
+    batch = [network("A", 1), network("B", 2), network("A", 3, time=T + 1)]
+    each = Wiretap(["Shell"], format="opcua", name=None, asset_from="PublisherId")
+    assert each.samples(batch) == [("A", T, {"Shell": 1}), ("B", T, {"Shell": 2}), ("A", T + 1, {"Shell": 3})]
+    one = Wiretap(["Shell"], format="opcua", where={"PublisherId": "A"})
+    assert one.send(batch) == [(T, {"Shell": 1}), (T + 1, {"Shell": 3})]
+    assert one.send([{"Messages": [{}] * 6000}] * 2) == "too_large"
+
+
+def test_opcua_values_that_cannot_be_read_do_not_pass_for_protocol():
+    sample = {"NodeId": "Shell", "SequenceNumber": 4, "Value": {"Value": 2.5}}
+    assert Wiretap(["Shell"], format="opcua").send(sample) == "no_value"
 
 
 def telegraf(unit, name="fan", time=T, **fields):
@@ -120,6 +155,32 @@ def test_telegraf_batches_with_the_asset_in_a_tag(key):
     assert one.send(batch) == one.send(batch["metrics"][0]) == [(T + 1, {"rpm": 1482})]
     many = Wiretap(["rpm"], format="telegraf", name=None, asset_from=key, name_prefix="fan-")
     assert many.samples(batch) == [("fan-F5", T, {"rpm": 7}), ("fan-F4", T + 1, {"rpm": 1482})]
+
+
+@pytest.mark.parametrize(
+    ("quality", "expected"),
+    [
+        *[(text, 7) for text in ("The operation succeeded. StatusGood (0x0)", "OK (0x0)", "0xC0", "Good")],
+        ("User does not have permission. StatusBadUserAccessDenied (0x801F0000)", BAD),
+        *[
+            (text, BAD)
+            for text in ("StatusUncertainLastUsableValue (0x40900000)", "0x80AB0000", "Bad_NoComm")
+        ],
+        ("grade B", 7),
+    ],
+)
+def test_telegrafs_opcua_input_repeats_an_old_value_beside_its_quality(quality, expected):
+    json, lines = Wiretap(["rpm"], format="telegraf"), Wiretap(["rpm"], format="influx")
+    in_tags = telegraf("F4", rpm=7) | {"tags": {"unit": "F4", "Quality": quality}}
+    assert json.send(telegraf("F4", rpm=7, Quality=quality)) == json.send(in_tags) == [(T, {"rpm": expected})]
+    assert lines.send(rf'opcua,id=ns\=3;s\=rpm rpm=7,Quality="{quality}" {T}') == [(T, {"rpm": expected})]
+
+
+def test_the_quality_that_every_opcua_node_has_is_not_recorded_as_a_sensor():
+    recorder = Wiretap(None, format="influx").router
+    for node in "abab":
+        (reading,) = recorder.read("t", f'opcua,id={node} {node}=7,Quality="OK (0x0)"'.encode(), False, NOW)
+        assert reading.values == {f"opcua.{node}": 7}
 
 
 def test_a_measurement_qualifies_its_fields():

@@ -31,7 +31,10 @@ class Wiretap:
             payload = (payload if isinstance(payload, str) else json.dumps(payload)).encode()
         self.drops.clear()
         samples = self.router.route(topic, payload, retained, now)
-        assert len(self.drops) <= 1 and (samples or self.drops)
+        assert topic.startswith("spBv1.0/") or (len(self.drops) <= 1 and (samples or self.drops))
+        return self.spelled(samples)
+
+    def spelled(self, samples):
         assert all(reason in REASONS and reason != "internal_error" for reason, _ in self.drops), self.drops
         names = [column for sensor in self.sensors for column in sensor.columns]
         spelled = []
@@ -41,5 +44,5 @@ class Wiretap:
         return spelled
 
     def send(self, *args, **options):
-        """[(time, {column: value})], or the reason for which the message gave nothing."""
-        return [sample[1:] for sample in self.samples(*args, **options)] or self.drops[0][0]
+        """[(time, {column: value})], or why the message gave nothing, or None if it waits."""
+        return [sample[1:] for sample in self.samples(*args, **options)] or (self.drops or [[None]])[-1][0]

@@ -1,15 +1,24 @@
 """JSON and bare values → frames, as an `Extractor` describes."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import tzinfo
+from itertools import islice
 from typing import Any
 
 from kpcamon_agent.config.presets import Extractor
 from kpcamon_agent.core.diagnosis.waveform import MIN_SAMPLES
 from kpcamon_agent.core.sensors import BAD, to_state
-from kpcamon_agent.payloads.frames import BARE, MAX_LABEL, Frame, Unusable, check_count
+from kpcamon_agent.payloads.frames import BARE, MAX_LABEL, MAX_RECORDS, Frame, Unusable, check_count
 from kpcamon_agent.payloads.json_text import PLAIN, columns, getter, parse_json
+from kpcamon_agent.payloads.quality import (
+    GOOD_CODES,
+    STATUS_KEYS,
+    STATUS_TYPES,
+    VARIANT_TYPE_KEYS,
+    by_point_quality,
+    is_good_status,
+)
 from kpcamon_agent.times import read_time
 
 # These bound the search for every name. A search for a model's sensors goes only where they lead.
@@ -19,6 +28,8 @@ MAX_FIELDS = 20_000
 _CONTAINERS = (dict, list)
 ByTime = dict[Any, dict[str, Any]]  # fields by their item's time as written; under None, those with none
 _MANY_ITEMS = 6
+# As collectd publishes. An epoch has nine digits or more, which no time of day or ratio has.
+_TIME_AND_VALUES = re.compile(r"(\d{9,19}(?:\.\d*)?):(.+)")
 
 
 def _parents(names: Iterable[str]) -> set[str]:
@@ -35,6 +46,8 @@ class JsonDecoder:
         self.time_keys = tuple(key for key in layout.time if layout.values or key not in names)
         self.judged_keys = () if any(key in names for key in layout.quality) else layout.value
         self.good = {to_state(word) for word in layout.good}
+        if "192" in self.good:
+            self.good.update(map(str, GOOD_CODES))
         self.item_keys = frozenset(key.split(".")[0] for key in (*layout.value, *layout.status))
         if layout.status:  # OPC UA leaves a null value out
             self.item_keys |= set(layout.time)
@@ -52,19 +65,29 @@ class JsonDecoder:
         )
         self.quality, self.status = getter(layout.quality), getter(layout.status)
         self.machine, self.scope = getter(layout.machine), getter(layout.scope)
+        self.publisher = [getter((key,)) for key in layout.publisher]
+        self.variant = getter(VARIANT_TYPE_KEYS if layout.status else ())
 
     def __call__(self, payload: bytes, now: float) -> list[Frame]:
         document = parse_json(payload)
-        root = document if type(document) is dict else {}
-        records = self.records(root) if root else None
-        if records is None:
-            records = document
-        if type(records) is dict:
-            records = [records]
-        elif type(records) is not list or not any(type(record) is dict for record in records):
-            return [Frame(None, {BARE: document})] if not root and not self.layout.values else []
+        records = list(islice(self._records(document), MAX_RECORDS + 1))
         check_count(len(records))
-        return [frame for each in records if type(each) is dict for frame in self._frames(each, root, now)]
+        if records or type(document) is dict or self.layout.values:
+            return [frame for record, root in records for frame in self._frames(record, root, now)]
+        if type(document) is str and (timed := _TIME_AND_VALUES.fullmatch(document)):
+            values = timed[2].split(":", MAX_FIELDS)
+            fields = {str(at): x for at, x in enumerate(values)} if values[1:] else {BARE: values[0]}
+            return [Frame(read_time(timed[1], self.local, now), fields)]
+        return [Frame(None, {BARE: document})]
+
+    def _records(self, document: Any) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+        """Each record with the payload around it. A list may hold records, or whole payloads in a batch."""
+        for root in document if type(document) is list else (document,):
+            if type(root) is dict:
+                found = self.records(root)
+                for record in found if type(found) is list else (root if found is None else found,):
+                    if type(record) is dict:
+                        yield record, root
 
     def _frames(self, record: dict[str, Any], root: dict[str, Any], now: float) -> list[Frame]:
         by_time = self._fields_by_time(record)
@@ -72,7 +95,10 @@ class JsonDecoder:
         time = read_time(self.time(root) if raw is None else raw, self.local, now)
         machine, name = self.machine(record), self.scope(record)
         scope = f"{name[:MAX_LABEL]}." if type(name) is str else ""
-        about = (record, root), None if machine is None else f"{scope}{machine}"[:MAX_LABEL], scope
+        source = None if machine is None else f"{scope}{machine}"[:MAX_LABEL]
+        if publisher := self._publisher(record, root):
+            source = f"{publisher} {source}" if source else publisher
+        about = (record, root), source, scope, publisher
         frames = []
         for raw, fields in by_time.items():
             if fields:
@@ -80,7 +106,16 @@ class JsonDecoder:
                 own = read_time(raw, self.local, now) if raw else None
                 frames.append(Frame(own if own and (own > 0 or time is None) else time, fields, *about))
         # A record with no values still shows that its source is alive.
-        return frames or [Frame(time, {}, *about, any(key in record for key in self.layout.keep_alive))]
+        return frames or [Frame(time, {}, *about, self._is_keep_alive(record))]
+
+    def _publisher(self, record: dict[str, Any], root: dict[str, Any]) -> str | None:
+        parts = [part for get in self.publisher if (part := get(record) or get(root)) and type(part) in PLAIN]
+        return " ".join(str(part)[:MAX_LABEL] for part in parts) or None
+
+    def _is_keep_alive(self, record: dict[str, Any]) -> bool:
+        """A record with values in a place or a shape that the layout does not read is not harmless."""
+        marked = any(key in record for key in self.layout.keep_alive)
+        return marked and not self.values(record) and self.value(record) is None
 
     def _fields_by_time(self, record: dict[str, Any]) -> ByTime:
         by_time: ByTime = {None: {}}
@@ -92,7 +127,7 @@ class JsonDecoder:
             return by_time
         values = self.values(record)
         if type(values) is dict:
-            self._add_object("", values, by_time, 0)
+            self._add_object("", by_point_quality(values, record.get("tags")), by_time, 0)
         elif type(values) is list:
             check_count(len(values))
             self._add_items(values, by_time)
@@ -123,6 +158,8 @@ class JsonDecoder:
         """Take a list of good items of one shape in a few sweeps, at a third of the cost of one by one."""
         table = columns(items) if len(items) >= _MANY_ITEMS else None
         if not table or self.errors(table) or self.status(table):
+            return False
+        if any(kind in STATUS_TYPES for kind in self.variant(table) or ()):
             return False
         names, values, times = names or self.name(table), self.value(table), self.time(table) or (None,)
         if not (names and values) or set(map(type, names)) != {str} or not self.opened.isdisjoint(names):
@@ -163,6 +200,8 @@ class JsonDecoder:
         for name, value in zip(names, values.values(), strict=True):
             if type(value) is dict and not self.item_keys.isdisjoint(value):
                 self._add_item(name, value, by_time)
+            elif type(value) is dict and self.layout.status and value and STATUS_KEYS.issuperset(value):
+                fields[name] = BAD  # a status in place of the value, without the variant around it
             else:
                 fields[name] = self.null if value is None else value
                 if type(value) in _CONTAINERS:
@@ -188,11 +227,13 @@ class JsonDecoder:
             return BAD
         value = self.value(item)
         if type(value) is dict and not self.item_keys.isdisjoint(value):  # an OPC UA variant, with its type
-            value = self.value(value)
+            return self._checked_value(value)
         return self.null if value is None else value
 
     def _is_good(self, item: dict[str, Any]) -> bool:
-        if self.layout.status and not _is_good_status(self.status(item)):
+        if self.layout.status and (
+            self.variant(item) in STATUS_TYPES or not is_good_status(self.status(item))
+        ):
             return False
         quality = self.quality(item)
         return quality is None or self._is_good_quality(quality)
@@ -200,12 +241,3 @@ class JsonDecoder:
     def _is_good_quality(self, quality: object) -> bool:
         word = "true" if quality is True else to_state(quality)
         return word in self.good or word.startswith("good")
-
-
-def _is_good_status(status: Any) -> bool:
-    """OPC UA leaves a good status out. The top two bits of a code are set for uncertain and for bad."""
-    if type(status) is dict:
-        status = status.get("Code", status.get("Symbol"))
-    if type(status) is int:
-        return 0 <= status < 1 << 30
-    return status is None or (type(status) is str and status.lower().startswith("good"))

@@ -1,13 +1,14 @@
 """One entry of `assets`: which field is which sensor, and how its values become a model's columns."""
 
 import math
-from collections.abc import Collection, Sequence
+import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from kpcamon_agent.config.schema import Asset, SensorSource
 from kpcamon_agent.config.yamlfile import near_miss
-from kpcamon_agent.core.sensors import BAD, LARGEST, Sensor, to_number, to_state
+from kpcamon_agent.core.sensors import BAD, CODE_TOLERANCE, LARGEST, Sensor, to_number, to_state
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.payloads.frames import BARE
 from kpcamon_agent.payloads.json_text import PLAIN
@@ -24,20 +25,22 @@ def _typed(text: str) -> float | str:
 class Correction:
     """A sensor's map of words, then its scale and offset."""
 
-    def __init__(self, source: SensorSource) -> None:
+    def __init__(self, source: SensorSource, sensor: Sensor | None) -> None:
+        # The scale is for the number as it is sent, so a unit beside it converts nothing, and a code for no
+        # reading must not be scaled into a reading.
+        self._as_sent = Sensor("", missing=sensor.missing if sensor else ())
         self.words = {_word(word): _typed(value) for word, value in source.map.items()}
         self.scale, self.offset = source.scale, source.offset
         self.scales = (self.scale, self.offset) != (1, 0)
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, list):
-            return [self._scaled(sample) for sample in value] if self.scales else value
+            return [self._scaled(to_number(sample)) for sample in value] if self.scales else value
         if self.words and type(value) in PLAIN and value != BAD:
             value = self.words.get(_word(value), value)
-        return self._scaled(value) if self.scales else value
+        return self._scaled(self._as_sent.number(value)) if self.scales else value
 
-    def _scaled(self, value: object) -> float:
-        number = to_number(value)
+    def _scaled(self, number: float) -> float:
         return BAD if number == BAD else to_number(number * self.scale + self.offset)
 
 
@@ -54,7 +57,7 @@ class Feed:
         self.title = asset.name or asset.topics[0]
         self.sensors = None if sensors is None else {sensor.name: sensor for sensor in sensors}
         self.corrections = {
-            name: Correction(source)
+            name: Correction(source, (self.sensors or {}).get(name))
             for name, source in asset.sensors.items()
             if source.map or (source.scale, source.offset) != (1, 0)
         }
@@ -64,7 +67,8 @@ class Feed:
             self.first_column[sensor.name] = self.width
             self.width += len(sensor.columns)
         self.all_numbers = self.width == len(self.first_column)
-        self._in_order = tuple(range(self.width))
+        self._in_order, self._names = tuple(range(self.width)), list(self.first_column)
+        self._plain = {sensor.name: plain_range(sensor) for sensor in sensors or () if sensor.missing}
         if self.sensors is not None:
             self._check_against(self.sensors)
 
@@ -81,7 +85,7 @@ class Feed:
             if sensors[name].states and correction.scales:
                 raise self._fault(f"{name!r} is a text state, so it takes a map but no scale or offset")
             for value in correction.words.values():
-                if isinstance(value, str) and not sensors[name].states and to_number(value) == BAD:
+                if isinstance(value, str) and not sensors[name].states and sensors[name].number(value) == BAD:
                     raise self._fault(f"{name!r} is a number: map to a number or `bad`, not to {value!r}")
 
     def source(self, name: str) -> SensorSource:
@@ -136,8 +140,10 @@ class Feed:
         """Readings by sensor → columns (None for all, in order) and their numbers."""
         assert self.sensors is not None
         if self.all_numbers:
+            numbers = self._numbers(values, self.sensors)
+            if list(values) == self._names:
+                return None, numbers
             columns = tuple(map(self.first_column.__getitem__, values))
-            numbers = _numbers(values.values())
         else:
             numbers = []
             spans: list[int] = []
@@ -148,6 +154,28 @@ class Feed:
             columns = tuple(spans)
         return None if columns == self._in_order else columns, numbers
 
+    def _numbers(self, values: dict[str, Any], sensors: dict[str, Sensor]) -> list[float]:
+        """`Sensor.number` of each, in one sweep where all are ordinary numbers."""
+        try:
+            numbers = list(map(float, values.values()))
+        except (TypeError, ValueError, OverflowError):
+            numbers = [math.nan]
+        if not math.hypot(*numbers) <= LARGEST:
+            return [sensors[name].number(value) for name, value in values.items()]
+        for at, name in enumerate(values if self._plain else ()):
+            if (plain := self._plain.get(name)) and not plain[0] <= numbers[at] <= plain[1]:
+                numbers[at] = sensors[name].number(numbers[at])
+        return numbers
+
+
+def plain_range(sensor: Sensor) -> tuple[float, float]:
+    """The numbers around a sensor's training range that are clear of its codes: each stands for itself."""
+    middle, low, high = (sensor.low + sensor.high) / 2, -LARGEST, LARGEST
+    for code in sensor.numeric_codes:
+        margin = 2 * CODE_TOLERANCE * abs(code) + sys.float_info.min
+        low, high = (max(low, code + margin), high) if code <= middle else (low, min(high, code - margin))
+    return low, high
+
 
 def says_something(values: dict[str, Any]) -> bool:
     """Null, NaN and empty text say nothing."""
@@ -156,14 +184,3 @@ def says_something(values: dict[str, Any]) -> bool:
         if number == number:
             return True
     return False
-
-
-def _numbers(values: Collection[Any]) -> list[float]:
-    """`to_number` of each, in one sweep where all are ordinary numbers."""
-    try:
-        numbers = list(map(float, values))
-        if math.hypot(*numbers) <= LARGEST:
-            return numbers
-    except (TypeError, ValueError, OverflowError):
-        pass
-    return list(map(to_number, values))

@@ -21,6 +21,7 @@ REASONS = (
     "historical",
     "duplicate",
     "internal_error",
+    "late",
 )
 MAX_RECORDS = 10_000  # in one message
 MAX_LABEL = 256  # characters that count of a name which many values share, so that none multiplies the work
@@ -31,6 +32,10 @@ class Unusable(Exception):
     """Raised with one of REASONS and a line for the log. Text from the wire goes in through `excerpt`."""
 
 
+class Loss(Unusable):
+    """Data that was wanted is left out, so this is reported even if the rest of the message is used."""
+
+
 class Frame(NamedTuple):
     """Values that one machine gave for one moment."""
 
@@ -39,6 +44,7 @@ class Frame(NamedTuple):
     labels: tuple[Mapping[str, Any], ...] = ()  # where `where` and `asset_from` look, nearest first
     source: str | None = None  # differs between machines that share a topic
     scope: str = ""  # put before a field's name, gives its full name
+    publisher: str | None = None  # the part of `source` within which a machine's label is unique
     keep_alive: bool = False  # the protocol's own message, which is meant to have no fields
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from kpcamon_agent.core.sensors import BAD
 from kpcamon_agent.payloads.frames import MAX_LABEL, Frame, Unusable, check_count, excerpt
+from kpcamon_agent.payloads.quality import by_point_quality
 from kpcamon_agent.times import read_time
 
 # Possessive throughout, so that no input makes a match backtrack.
@@ -39,7 +40,13 @@ def _frame(point: re.Match[str], now: float) -> Frame:
         _unescape(key) if "\\" in key else key: _value(value) for key, value in _FIELD.findall(field_set)
     }
     labels = {"name": name, "measurement": name, "tags": tags}
-    return Frame(read_time(time, UTC, now), fields, (labels,), (name + tag_set)[:MAX_LABEL], f"{name}.")
+    return Frame(
+        read_time(time, UTC, now),
+        by_point_quality(fields, tags),
+        (labels,),
+        (name + tag_set)[:MAX_LABEL],
+        f"{name}.",
+    )
 
 
 def _unescape(text: str) -> str:

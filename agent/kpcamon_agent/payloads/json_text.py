@@ -1,6 +1,5 @@
 """Bytes → JSON as devices really write it, and keys → their values."""
 
-import json
 import re
 import string
 from collections.abc import Callable, Mapping, Sequence
@@ -13,14 +12,19 @@ import msgspec
 
 from kpcamon_agent.config.presets import Keys
 from kpcamon_agent.config.topics import CONTROL
-from kpcamon_agent.core.sensors import BAD
 from kpcamon_agent.payloads.frames import Unusable, excerpt
 
 PLAIN = frozenset({float, int, bool, str})
 Getter = Callable[[Mapping[str, Any]], Any]
 
 _decode = msgspec.json.Decoder().decode
-_PRINTF_NAN = re.compile(r"(?<=[:,\[]) *+-?(?:nan|inf|Inf)(?= *+[,}\]])")
+# Either a string, which is passed over, or a number that JSON cannot hold: NaN or infinity as Python and
+# printf write them, or one of enormous size. Possessive, so that no input makes the search backtrack.
+_STRING_OR_ODD_NUMBER = re.compile(
+    r'"(?:[^"\\]++|\\.)*+"?+'
+    r"|(?<![\w.+-])(-?+(?:(?i:nan|inf(?:inity)?+)|[\d.]{40,}+(?:[eE][+-]?+\d++)?+|[\d.]++[eE]\+?+\d{3,}+))"
+)
+_BLANKS = dict.fromkeys(range(32), " ")
 
 
 def parse_json(payload: bytes) -> Any:
@@ -28,15 +32,10 @@ def parse_json(payload: bytes) -> Any:
     try:
         return _decode(payload)
     except (msgspec.DecodeError, ValueError):
-        return _parse_leniently(payload)
-
-
-def _parse_leniently(payload: bytes) -> Any:
-    """NaN, 1e999 or a stray byte in one field must not cost the others."""
-    text = payload.decode("utf-8-sig", "replace").strip("\0" + string.whitespace)
+        text = payload.decode("utf-8-sig", "replace").strip("\0" + string.whitespace)
     if text.startswith(("{", "[", '"')):
-        with suppress(ValueError):
-            return json.loads(_PRINTF_NAN.sub("NaN", text), parse_int=_integer, strict=False)
+        with suppress(msgspec.DecodeError, ValueError):
+            return _decode(_mended(text))
     elif not CONTROL.search(text) and "\ufffd" not in text:
         with suppress(ValueError):
             return float(text)
@@ -44,8 +43,11 @@ def _parse_leniently(payload: bytes) -> Any:
     raise Unusable("malformed", f"neither JSON nor a plain value: {excerpt(payload)}")
 
 
-def _integer(digits: str) -> float:
-    return int(digits) if len(digits) < 40 else BAD
+def _mended(text: str) -> str:
+    """NaN, 1e999 or a stray byte in one field must not cost the others. A quoted number means the same."""
+    return _STRING_OR_ODD_NUMBER.sub(
+        lambda found: f'"{found[1]}"' if found[1] else found[0], text.translate(_BLANKS)
+    )
 
 
 def getter(keys: Keys) -> Getter:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from kpcamon_agent.config.schema import MAX_NAME, Config, is_asset_name
-from kpcamon_agent.payloads.frames import Unusable, excerpt
+from kpcamon_agent.payloads.frames import Loss, excerpt
 
 SETTLED = 100  # readings in a row that make a source the owner of a sensor
 MAX_SENSORS = 10_000
@@ -58,7 +58,7 @@ class Machine:
             elif not supply.accepts(source):
                 mixed = sensor
         if mixed is not None:
-            raise Unusable(
+            raise Loss(
                 "ambiguous",
                 f"{excerpt(mixed)} of {self.name!r} comes from several machines, such as {excerpt(source)}: "
                 "choose one with `where`, or watch each with `asset_from`",
@@ -75,13 +75,13 @@ class Roster:
     def find(self, entry: int, name: str) -> Machine | None:
         machine = self.machines.get(name)
         if machine and machine.entry != entry:
-            raise Unusable("bad_name", f"another entry has an asset named {name!r}: set a name_prefix")
+            raise Loss("bad_name", f"another entry has an asset named {name!r}: set a name_prefix")
         return machine
 
     def admit(self, entry: int, name: str) -> Machine:
         if not is_asset_name(name):
-            raise Unusable("bad_name", f"{excerpt(name)} is not 1 to {MAX_NAME} printable characters")
+            raise Loss("bad_name", f"{excerpt(name)} is not 1 to {MAX_NAME} printable characters")
         if len(self.machines) >= self._limit:
-            raise Unusable("too_many_assets", f"{name!r} is past limits.max_assets, which is {self._limit}")
+            raise Loss("too_many_assets", f"{name!r} is past limits.max_assets, which is {self._limit}")
         machine = self.machines[name] = Machine(entry, name)
         return machine

@@ -10,28 +10,22 @@ from kpcamon_agent.config.topics import MAX_TOPIC, SPARKPLUG
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.payloads.directory import Directory, Match
 from kpcamon_agent.payloads.feed import Feed, says_something
-from kpcamon_agent.payloads.frames import REASONS, Frame, Unusable, excerpt
+from kpcamon_agent.payloads.frames import REASONS, Frame, Loss, Unusable, excerpt
 from kpcamon_agent.payloads.roster import Machine, Roster, Sender
 from kpcamon_agent.payloads.shortcuts import Sample, WholeObject, shortcut_for
 from kpcamon_agent.payloads.subscription import Tap
 
 if TYPE_CHECKING:
-    from kpcamon_agent.payloads.sparkplug import Sparkplug
+    from kpcamon_agent.payloads.sparkplug.host import Host, Outcome
 
 __all__ = ["REASONS", "Reading", "Router", "Sample"]
 
-# A machine left out for one of these is reported even if the message served other machines.
-_NEVER_SILENT = ("ambiguous", "bad_name", "too_many_assets")
 _NO_VALUE = "no value for any of the model's sensors; `kpcamon-agent probe` shows what it holds"
 _SIGN_OF_LIFE = Unusable("protocol", "a keep-alive, metadata, or a change to none of the model's sensors")
 # These say least about what is wrong, so any other reason is given before them.
 _VAGUE = {"protocol": 1, "no_value": 2}
 
-
-class Found(NamedTuple):
-    match: Match
-    topic: str  # on which its sender's data comes
-    frame: Frame
+Found = tuple[Match, str, Frame]  # with the topic on which its sender's data comes
 
 
 class Reading(NamedTuple):
@@ -43,7 +37,8 @@ class Reading(NamedTuple):
 class Router:
     """`sensors[i]` are the model's sensors for `config.assets[i]`; with None, `read` takes every name.
 
-    A message that gives nothing calls `drop(reason, detail)` exactly once. `now` is the wall clock.
+    A message that gives nothing calls `drop(reason, detail)` exactly once, unless it is a Sparkplug message
+    that waits for its turn. `now` is the wall clock.
     """
 
     def __init__(
@@ -58,15 +53,11 @@ class Router:
         self._topics_per_machine = 2 * max(len(feed.first_column) for feed in self.feeds) + 8
         self.filters = self._directory.filters()
         self.outgoing: list[tuple[str, bytes]] = []
-        self._sparkplug: Sparkplug | None = None
+        self._sparkplug: Host | None = None
         if any(asset.format == "sparkplug" for asset in config.assets):
-            from kpcamon_agent.payloads import sparkplug
+            from kpcamon_agent.payloads.sparkplug import host  # protobuf costs memory, so only if needed
 
-            self._sparkplug = sparkplug.Sparkplug(
-                watched=lambda topic: bool(self._directory.sparkplug(topic)),
-                may_ask=self._directory.allows_rebirth,
-                outgoing=lambda *message: self.outgoing.append(message),
-            )
+            self._sparkplug = host.Host(self._directory, self._max_bytes, self.outgoing)
 
     def holds(self, entry: int) -> dict[str, float]:
         """Seconds for which each sensor's value stands, where the config or the format says."""
@@ -116,23 +107,68 @@ class Router:
             readings = self.read(topic, payload, retained, now)
             if readings and topic not in self._shortcuts:
                 self._learn_shortcut(topic, readings[0].machine)
-            return [
-                (machine.entry, machine.name, time, *self.feeds[machine.entry].encode(values))
-                for machine, time, values in readings
-            ]
+            return self._samples(readings)
         except Exception as error:  # a fault in one decoder must not blind every other asset
             self._drop("internal_error", f"{excerpt(topic)}: {excerpt(error)}")
             return []
 
+    def overdue(self, now: float) -> list[Sample]:
+        """Call a few times a second, for the samples of Sparkplug messages that waited in vain for others."""
+        if not self._sparkplug:
+            return []
+        try:
+            return self._samples(self._read_outcomes(self._sparkplug.overdue(now), False, now))
+        except Exception as error:
+            self._drop("internal_error", excerpt(error))
+            return []
+
     def read(self, topic: str, payload: bytes, retained: bool, now: float) -> list[Reading]:
         """What `route` gives, but by sensor name and before text and waveforms become columns."""
-        readings: list[Reading] = []
+        found: list[Found] = []
         problems: list[Unusable] = []
-        frames = self._frames(topic, payload, retained, now, problems)
-        for match, home, frame in frames:
+        if len(payload) > self._max_bytes:
+            problems.append(Unusable("too_large", f"{len(payload):,} bytes is past limits.max_payload_bytes"))
+        elif not payload:
+            problems.append(Unusable("empty", "an empty message, as when a retained one is cleared"))
+        else:
+            matches = self._directory.matches(topic)
+            for match in matches:
+                try:
+                    # "Now" means nothing in a retained message, whose age is unknown.
+                    frames = match.subscription.frames(payload, match.sensor, math.nan if retained else now)
+                    found += [(match, topic, frame) for frame in frames]
+                except Unusable as problem:
+                    problems.append(problem.with_traceback(None))
+            # What another format can read is not Sparkplug, whatever its topic.
+            if self._sparkplug and topic.startswith(SPARKPLUG) and len(topic) <= MAX_TOPIC and not found:
+                return self._read_outcomes(self._sparkplug.receive(topic, payload, now), retained, now)
+            if not matches:
+                problems.append(Unusable("unknown_topic", "no asset reads this topic"))
+        return _in_time_order(self._readings(topic, found, problems, retained, now))
+
+    def _samples(self, readings: list[Reading]) -> list[Sample]:
+        return [
+            (machine.entry, machine.name, time, *self.feeds[machine.entry].encode(values))
+            for machine, time, values in readings
+        ]
+
+    def _read_outcomes(self, outcomes: "list[Outcome]", retained: bool, now: float) -> list[Reading]:
+        readings = []
+        for topic, frames, problem in outcomes:
+            found = [
+                (match, home, frame) for home, frame in frames for match in self._directory.sparkplug(home)
+            ]
+            readings += self._readings(topic, found, [problem] if problem else [], retained, now)
+        return _in_time_order(readings)
+
+    def _readings(
+        self, topic: str, found: list[Found], problems: list[Unusable], retained: bool, now: float
+    ) -> list[Reading]:
+        """The readings in one message's frames. If it has none or has lost some, say why."""
+        readings: list[Reading] = []
+        for match, home, frame in found:
             sender = self._roster.senders.get((home, frame.source))
-            if frame.keep_alive or (sender and match.subscription.changes_only):
-                problems.append(_SIGN_OF_LIFE)
+            alive = frame.keep_alive or (sender and match.subscription.changes_only)
             fields = match.subscription.fields(frame)
             for tap in match.subscription.taps_for(frame, fields):
                 try:
@@ -144,44 +180,11 @@ class Router:
                     readings[-1].machine.sender = sender
             if sender and not retained:
                 sender.heard = now
+            if alive and not readings:
+                problems.append(_SIGN_OF_LIFE)
         if problems or not readings:
-            self._report(topic, problems, frames, used=bool(readings))
-        if len(readings) > 1:
-            readings.sort(key=lambda reading: math.inf if reading.time is None else reading.time)
+            self._report(topic, problems, found, used=bool(readings))
         return readings
-
-    def _frames(
-        self, topic: str, payload: bytes, retained: bool, now: float, problems: list[Unusable]
-    ) -> list[Found]:
-        if len(payload) > self._max_bytes:
-            problems.append(Unusable("too_large", f"{len(payload):,} bytes is past limits.max_payload_bytes"))
-            return []
-        if not payload:
-            problems.append(Unusable("empty", "an empty message, as when a retained one is cleared"))
-            return []
-        found: list[Found] = []
-        matches = self._directory.matches(topic)
-        for match in matches:
-            try:
-                # "Now" means nothing in a retained message, whose age is unknown.
-                frames = match.subscription.frames(payload, match.sensor, math.nan if retained else now)
-                found += [Found(match, topic, frame) for frame in frames]
-            except Unusable as problem:
-                problems.append(problem.with_traceback(None))
-        if self._sparkplug and topic.startswith(SPARKPLUG) and len(topic) <= MAX_TOPIC:
-            try:
-                about, why = self._sparkplug.receive(topic, payload, now)
-                found += [
-                    Found(match, home, frame)
-                    for home, frame in about
-                    for match in self._directory.sparkplug(home)
-                ]
-                problems += [why] if why else []
-            except Unusable as problem:
-                problems.append(problem.with_traceback(None))
-        elif not matches:
-            problems.append(Unusable("unknown_topic", "no asset reads this topic"))
-        return found
 
     def _reading(
         self, tap: Tap, name: str | None, frame: Frame, fields: dict[str, Any], retained: bool, now: float
@@ -204,8 +207,9 @@ class Router:
             if not feed.has_measurement(values):
                 raise Unusable("no_value", "a new asset starts with its first good value")
             machine = self._roster.admit(feed.entry, name)
-        if frame.source is not None and not asset.where:
-            machine.require_one_source(values, frame.source)
+        # `where` picks the machine, but by a label that another publisher may use too.
+        if (source := frame.publisher if asset.where else frame.source) is not None:
+            machine.require_one_source(values, source)
         if not untimed:
             machine.time = time
         elif time is not None and machine.time and abs(now - machine.time) > self._limits.max_clock_skew:
@@ -214,14 +218,14 @@ class Router:
         return Reading(machine, None if untimed else time, values)
 
     def _report(self, topic: str, problems: list[Unusable], frames: list[Found], used: bool) -> None:
-        grave = [problem.args for problem in problems if problem.args[0] in _NEVER_SILENT]
+        grave = [problem.args for problem in problems if isinstance(problem, Loss)]
         if used and not grave:
             return
         if problems:
             reason, detail = (
                 grave[0] if grave else min((p.args for p in problems), key=lambda p: _VAGUE.get(p[0], 0))
             )
-        elif frames and (labels := frames[0].match.subscription.labels(frames[0].frame)):
+        elif frames and (labels := frames[0][0].subscription.labels(frames[0][2])):
             reason, detail = "other_machine", f"no asset's `where` fits {labels}"
         else:
             reason, detail = "no_value", _NO_VALUE
@@ -236,3 +240,9 @@ class Router:
         self._shortcuts[topic] = (
             shortcut_for(matches[0].subscription, matches[0].sensor, machine) if alone else None
         )
+
+
+def _in_time_order(readings: list[Reading]) -> list[Reading]:
+    if len(readings) > 1:
+        readings.sort(key=lambda reading: math.inf if reading.time is None else reading.time)
+    return readings

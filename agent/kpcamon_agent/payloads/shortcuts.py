@@ -1,6 +1,7 @@
 """Quick ways through the commonest messages, for a topic that has already given a value.
 
-A shortcut gives exactly what the general path would, or None to leave the message to that path.
+A shortcut gives exactly what the general path would, or None to leave the message to that path. It is the
+same parser, told the keys beforehand, and takes a fifth of the time: see `benchmarks/decoders.py`.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,8 +13,9 @@ from msgspec import UNSET
 from msgspec.structs import astuple
 
 from kpcamon_agent.config.presets import PRESETS
-from kpcamon_agent.core.sensors import LARGEST, to_number
+from kpcamon_agent.core.sensors import to_number
 from kpcamon_agent.payloads.extractor import JsonDecoder
+from kpcamon_agent.payloads.feed import plain_range
 from kpcamon_agent.payloads.frames import BARE
 from kpcamon_agent.payloads.roster import Machine
 from kpcamon_agent.payloads.subscription import Subscription, Tap
@@ -22,8 +24,14 @@ from kpcamon_agent.times import read_time
 # entry, asset, time (None: on arrival), columns (None: all, in order), values
 Sample: TypeAlias = tuple[int, str, float | None, tuple[int, ...] | None, Sequence[float]]
 
-_Number = Annotated[float, msgspec.Meta(ge=-LARGEST, le=LARGEST)] | bool
 _Reading = str | int | float | bool | list[Any]
+
+
+@lru_cache(maxsize=256)
+def _number(low: float, high: float) -> Any:
+    """A type that admits only what stands for itself, so that the parser does the checking."""
+    number = Annotated[float, msgspec.Meta(ge=low, le=high)]
+    return number | bool if low <= 0 and high >= 1 else number
 
 
 @lru_cache(maxsize=64)
@@ -41,7 +49,7 @@ def _typed_decoder(
 class WholeObject:
     """A JSON object that holds every sensor of its topic."""
 
-    __slots__ = ("_columns", "_count", "_decode", "_local", "_machine", "_sender", "_special")
+    __slots__ = ("_columns", "_count", "_decode", "_local", "_machine", "_plain", "_sender", "_special")
 
     def __init__(
         self, machine: Machine, tap: Tap, table: dict[str, str], decoder: JsonDecoder, only: bool
@@ -57,7 +65,10 @@ class WholeObject:
             for at, name in reversed(list(enumerate(table.values())))
             if special[at]
         )
-        keys = tuple((key, _Reading if odd else _Number) for key, odd in zip(table, special, strict=True))
+        ranges = [plain_range(sensors[name]) for name in table.values()]
+        self._plain = ranges[0]
+        kinds = (_Reading if odd else _number(*plain) for odd, plain in zip(special, ranges, strict=True))
+        keys = tuple(zip(table, kinds, strict=True))
         self._decode = _typed_decoder(keys, decoder.time_keys, only)
 
     def take(self, payload: bytes, now: float) -> list[Sample] | None:
@@ -98,7 +109,8 @@ class OneNumber(WholeObject):
             return None
         for _, correct, _ in self._special:
             number = to_number(correct(number)) if correct else number
-        if not -LARGEST <= number <= LARGEST:
+        low, high = self._plain
+        if not low <= number <= high:
             return None
         machine = self._machine
         machine.sender, self._sender.heard = self._sender, now
@@ -120,6 +132,6 @@ def shortcut_for(subscription: Subscription, level: str | None, machine: Machine
         kind = OneNumber if len(sensors[name].columns) == 1 else WholeObject
         return kind(machine, tap, {"value": name}, decoder, only=True)
     plain_keys = all(key.isprintable() and '"' not in key and "\\" not in key for key in tap.table)
-    if level is None and plain_keys and decoder.item_keys.isdisjoint(tap.table):
+    if level is None and tap.table and plain_keys and decoder.item_keys.isdisjoint(tap.table):
         return WholeObject(machine, tap, tap.table, decoder, only=False)
     return None

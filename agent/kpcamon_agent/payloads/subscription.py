@@ -43,6 +43,7 @@ class Tap:
 
     def __init__(self, feed: Feed, table: dict[str, str], takes_any: bool) -> None:
         self.feed, self.table, self.takes_any = feed, table, takes_any
+        self._as_named = {field for field, sensor in table.items() if field == sensor}
         self._machine = _label_getter(feed.asset.asset_from) if feed.asset.asset_from else None
 
     def machine(self, frame: Frame) -> str | None:
@@ -51,7 +52,10 @@ class Tap:
     def values(self, frame: Frame, fields: dict[str, Any], machine: str | None) -> dict[str, Any]:
         """The fields that are this entry's sensors, corrected and under the sensors' names."""
         table = self.table
-        values = {table[name]: value for name, value in fields.items() if name in table}
+        if self._as_named.issuperset(fields):
+            values = fields.copy()
+        else:
+            values = {table[name]: value for name, value in fields.items() if name in table}
         for name, correct in self.feed.corrections.items():
             if name in values:
                 values[name] = correct(values[name])
@@ -115,6 +119,9 @@ class Subscription:
         """What a frame has for the keys by which entries choose their machine."""
         keys = {key: None for keys in self._by_labels for key in keys}
         return ", ".join(f"{key}: {excerpt(_label(_label_getter(key), frame))}" for key in keys)
+
+    def reads(self, name: str) -> bool:
+        return self._everything or name in self._known
 
     def has_names_from(self, start: str) -> bool:
         at = bisect_left(self._names, start)

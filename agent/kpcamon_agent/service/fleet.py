@@ -4,6 +4,7 @@ import math
 
 from kpcamon_agent.core.scores import STALE
 from kpcamon_agent.mqtt.backlog import Batch
+from kpcamon_agent.payloads.router import Sample
 from kpcamon_agent.service.asset import Asset, Entry
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.repeats import Repeats
@@ -43,7 +44,7 @@ class Fleet:
         self._waiting = sum(asset.size for asset in assets.values())
 
     def take(self, batch: Batch) -> None:
-        route, assets, entries = self._setup.router.route, self.assets, self._setup.entries
+        route = self._setup.router.route
         messages, _, now, wall = batch
         for topic, payload, retained in messages:
             samples = route(topic, payload, retained, wall)
@@ -52,19 +53,24 @@ class Fleet:
             if samples[0][2] is not None and self._repeats.seen((topic, payload, samples[0][2]), now):
                 self._drops.add("duplicate", f"{samples[0][1]}: the same message came moments ago")
                 continue
-            for entry, name, time, columns, values in samples:
-                asset = assets.get(name)
-                try:
-                    if asset is None or asset.entry is not entries[entry]:
-                        asset = self._admit(name, entries[entry], now, wall)
-                    if asset is not None:
-                        self._touched[asset] = None
-                        asset.timeline.take(time, columns, values, now, wall)
-                except Exception as error:
-                    self._drops.add("internal_error", f"{name}: {error!r}")
+            self._deliver(samples, now, wall)
+
+    def _deliver(self, samples: list[Sample], now: float, wall: float) -> None:
+        entries = self._setup.entries
+        for entry, name, time, columns, values in samples:
+            asset = self.assets.get(name)
+            try:
+                if asset is None or asset.entry is not entries[entry]:
+                    asset = self._admit(name, entries[entry], now, wall)
+                if asset is not None:
+                    self._touched[asset] = None
+                    asset.timeline.take(time, columns, values, now, wall)
+            except Exception as error:
+                self._drops.add("internal_error", f"{name}: {error!r}")
 
     def settle(self, now: float, wall: float) -> None:
         """Score what is whole, and let the timers run. `now` is no later than any message still unread."""
+        self._deliver(self._setup.router.overdue(wall), now, wall)
         due, self._touched = self._touched, {}
         for asset in due:
             asset.plan_save(now)
