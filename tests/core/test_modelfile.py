@@ -109,7 +109,7 @@ def test_a_stream_saved_in_state_format_1_carries_on_as_it_did():
     (steps,) = open_for(core, [STORED / "history.parquet"], Layout()).chunks()
     monitor = Monitor(core)
     slot = monitor.open()
-    monitor.restore(slot, np.load(STORED / "state-after-65-steps.npy"))
+    monitor.restore(slot, {"format-1": np.load(STORED / "state-after-65-steps.npy")})
     scores = monitor.advance(np.array([slot]), steps.times[65:, None], steps.values[65:, None])
     assert_allclose(scores.statistics[:, 0], stored.select("t2", "spe", "drift"), rtol=1e-7)
     assert_allclose(scores.prediction[:, 0, 0], stored["prediction"], rtol=1e-7)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.core.scores import SCORING
@@ -99,6 +99,6 @@ def test_a_closed_slot_is_reused_afresh_and_a_foreign_state_is_refused(model):
     assert (monitor.alarm(slot), monitor.last_time(slot)) == (True, 99)
     monitor.close(slot)
     assert monitor.open() == slot
-    assert_array_equal(monitor.save(slot), fresh)
+    np.testing.assert_equal(monitor.save(slot), fresh)
     with pytest.raises(ValueError, match="does not fit"):
-        monitor.restore(slot, fresh[1:])
+        monitor.restore(slot, fresh | {"holding": fresh["holding"][1:]})

@@ -11,20 +11,44 @@ from tests.support.agent import Agent, Page
 
 
 class Rig:
-    def __init__(self, folder, assets):
-        self.now, self.drops = 0.0, Drops()
-        config = Agent(folder, "mqtt://127.0.0.1", assets, state_dir="state").config
-        self.fleet = Fleet(load(config, self.drops), self.drops, self.now, time.time())
+    """`wall` is the gateway's clock at the start."""
+
+    def __init__(self, folder, assets, wall=None):
+        self.now, self.drops, self._began = 0.0, Drops(), wall or time.time()
+        self._agent = Agent(folder, "mqtt://127.0.0.1", assets, state_dir="state")
+        self._setup = load(self._agent.config, self.drops)
+        self.fleet = Fleet(self._setup, self.drops, self.now, self.wall)
+
+    @property
+    def wall(self):
+        return self._began + self.now
 
     def send(self, messages, then=0.0):
-        messages = [(topic, payload.encode(), False) for topic, payload in messages]
-        self.fleet.take(Batch(messages, 0, self.now, time.time()))
-        self.fleet.settle(self.now, time.time())
+        messages = [
+            (topic, payload.encode() if isinstance(payload, str) else payload, False)
+            for topic, payload in messages
+        ]
+        self.fleet.take(Batch(messages, 0, self.now, self.wall))
+        self.fleet.settle(self.now, self.wall)
         self.now += then
-        self.fleet.settle(self.now, time.time())
+        self.fleet.settle(self.now, self.wall)
+
+    def wait(self, seconds):
+        """Let each timer fire at its own time."""
+        end = self.now + seconds
+        while self.now < end:
+            self.now = min(max(self.fleet.wake, self.now + 0.01), end)
+            self.fleet.settle(self.now, self.wall)
+
+    def reload(self, assets):
+        self._agent.configure(assets, state_dir="state")
+        old, self._setup = self._setup, load(self._agent.config, self.drops)
+        self._setup.router.inherit(old.router)
+        self.fleet.configure(self._setup, self.now, self.wall)
+        self.fleet.settle(self.now, self.wall)
 
     def stop(self):
-        self.fleet.stop(self.now, time.time())
+        self.fleet.stop(self.now, self.wall)
 
     def page(self):
         reports = [asset.report for asset in self.fleet.assets.values()]

@@ -18,6 +18,7 @@ from kpcamon_agent import __version__
 from kpcamon_agent.config.schema import Metrics
 from kpcamon_agent.core.scores import SCORING, STALE, Scores
 from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.formats.state import News
 from kpcamon_agent.mqtt.tls import server_context
 from kpcamon_agent.service import drops, metrics
 from kpcamon_agent.service.asset import Report
@@ -60,9 +61,11 @@ def example_page(**changes):
     }
     arrays = {name: np.array([[value]]) for name, value in (numbers | changes).items()}
     scores = Scores(**arrays, columns=tuple((name, name) for name in names))
+    notices = {"setting_changed": "speed", "feed_differs": ""}
+    levels = {"vibration": 1767225000.0}, [News(1, 'temp "A"', "another_sensor")], True, notices
     reports = [
-        Report("pump", model, SCORING, True, 1, 600, (40, 35, 0), 1767225600.0, scores, 0),
-        Report("fan", model, STALE, False, 0, 0, (0, 0, 0), None, None, 0),
+        Report("pump", model, SCORING, True, 1, *levels, 600, (40, 35, 0), 1767225600.0, scores, 0),
+        Report("fan", model, STALE, False, 0, {}, [], False, {}, 0, (0, 0, 0), None, None, 0),
     ]
     health = dict.fromkeys(metrics.OF_AGENT, 1) | {
         "messages_total": 603,
@@ -91,7 +94,7 @@ def test_promtool_accepts_the_golden_file_and_a_live_page(broker, agent):
     page = agent.after(100)
     lint(page.text)
     assert page.value("process_resident_memory_bytes") > 0
-    assert all(page.find(name) for name in metrics.OF_AGENT)
+    assert all(page.find(name) for name in metrics.OF_AGENT if "session" not in name)
 
 
 def test_numbers_that_are_not_finite_are_left_out():

@@ -26,7 +26,7 @@ def test_unchanged_assets_keep_their_state_and_the_connection(tmp_path, broker, 
         agent.reload()
         page = agent.until(lambda page: page.value("mqtt_connected"))
         assert page.by("model_info", "asset").keys() == {"pump", "second", "f1", "new"}
-        assert page.by("alarm", "asset").keys() == {"pump", "f1"}
+        assert page.by("alarm", "asset").keys() == {"pump", "second", "f1"}
         assert page.by("model_info", "id", asset="second") == {other.id: 1}
 
         topics = "gone", "moved", "fans/f1", "new"

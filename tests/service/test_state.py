@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 from kpcamon_agent.core.resample.steps import Grid
-from kpcamon_agent.core.resample.timeline import Timeline
+from kpcamon_agent.core.resample.timeline import SavedTimeline, Timeline
+from kpcamon_agent.formats import state
 from kpcamon_agent.service import store
 from tests.service import plant
 from tests.service.rig import Rig
+from tests.support.needs import ROOT
 
 
 def test_a_restart_changes_no_score(tmp_path, entry):
@@ -71,13 +73,13 @@ def test_a_damaged_file_costs_one_asset_its_state(tmp_path, entry, damage, caplo
     (path,) = rig.fleet.store.folder.glob("pump-*.state")
     content = path.read_bytes()
     if damage == "misfit":
-        rig.fleet.store.write(msgspec.structs.replace(rig.fleet.store.read("pump"), monitor=bytes(8)))
+        rig.fleet.store.write(msgspec.structs.replace(rig.fleet.store.read("pump"), monitor={}))
     else:
         flipped = content[:200] + bytes([content[200] ^ 1]) + content[201:]
-        newer = content[:1] + b"\x02" + content[2:]
+        newer = content[:1] + b"\x03" + content[2:]
         path.write_bytes({"empty": b"", "cut": content[:-9], "flipped": flipped, "newer": newer}[damage])
     rig = Rig(tmp_path, assets)
-    assert rig.page().by("alarm", "asset") == {"twin": 1}
+    assert rig.page().by("alarm", "asset") == {"twin": 1} | ({"pump": 1} if damage == "misfit" else {})
     assert rig.fleet.store.errors == {"read": 1, "write": 0}
     assert f"{path}: cannot use the saved state" in caplog.text
     rig.send(plant.objects(plant.healthy(30)))
@@ -119,14 +121,37 @@ def test_the_folder_follows_the_config_then_systemd_then_the_user(monkeypatch):
     assert store.folder_for(config, None).parent == Path.home() / ".local/state/kpcamon"
 
 
-def test_a_format_1_file_still_opens(tmp_path):
-    shutil.copytree(Path(__file__).with_name("state-format-1"), tmp_path, dirs_exist_ok=True)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_each_format_still_opens(tmp_path, version):
+    shutil.copytree(Path(__file__).with_name(f"state-format-{version}"), tmp_path, dirs_exist_ok=True)
     files = store.Store()
     files.open(tmp_path)
     saved = files.read("pump")
-    assert (saved.model_id, saved.topics, saved.monitor) == ("0123456789abcdef", ["plant/pump"], bytes(16))
+    assert (saved.model_id, saved.topics) == ("0123456789abcdef", ["plant/pump"])
+    if version == 1:
+        assert (saved.alarm, saved.monitor) == (False, {"format-1": bytes(16)})
+    else:
+        assert (saved.alarm, saved.sensor, saved.raised, saved.known) == (True, "a", {"a": 900}, ["a", "b"])
+        assert (saved.news, saved.severity) == ([state.News(1, "b", "another_sensor")], 2.5)
+        assert (saved.warning, saved.notices, saved.monitor) == (True, {"frozen": ""}, {"alarm": bytes(8)})
     timeline = Timeline(Grid(1.0, -0.5), 2, 300, pytest.fail, now=0)
-    timeline.restore(saved.timeline, downtime=0, now=0)
+    timeline.restore(msgspec.convert(saved.stream, SavedTimeline, from_attributes=True), downtime=0, now=0)
     timeline.take(1003.0, (1,), [8.0], 0, 2e9)
     ((times, values, _),) = timeline.release(0, 2e9)
     assert (times.tolist(), values.tolist()) == ([1003], [[7, 8]])
+
+
+@pytest.mark.parametrize("retrained", [False, True])
+@pytest.mark.parametrize("name", ["alarmed", "quiet"])
+def test_what_the_first_release_saved_keeps_its_alarm(tmp_path, pump, name, retrained):
+    """Its model has a window, a predictor and modes, which all move the alarm's place in the file."""
+    model = pump.model if retrained else ROOT / "tests/core/model-format-1/model.onnx"
+    assets = [{"name": name, "model": model, "topic": name}]
+    folder = Rig(tmp_path, assets).fleet.store.folder
+    shutil.copytree(Path(__file__).with_name("state-format-1"), folder, dirs_exist_ok=True)
+    for _ in range(2):  # the second start reads what the first has written
+        rig = Rig(tmp_path, assets)
+        assert rig.page().value("alarm") == (name == "alarmed")
+        assert rig.fleet.store.errors == {"read": 0, "write": 0}
+        rig.fleet.assets[name].plan_save(0)
+        rig.stop()

@@ -66,13 +66,22 @@ class Monitor:
         """Take over an alarm that another model raised. It stands until this one clears it."""
         self._memory[slot, self._parts["alarm"].start] = 1.0
 
-    def save(self, slot: int) -> Floats:
-        return np.array(self._memory[slot])
+    def save(self, slot: int) -> dict[str, Floats]:
+        """A stream's memory, by part."""
+        return {name: self._memory[slot, part].copy() for name, part in self._parts.items()}
 
-    def restore(self, slot: int, saved: Floats) -> None:
-        if saved.shape != self._start.shape or np.isnan(saved).any():
-            raise ValueError("the saved state does not fit this model")
-        self._memory[slot] = saved
+    def restore(self, slot: int, saved: Mapping[str, Floats]) -> None:
+        """State format 1 has one part, "format-1", which is all the others in a row."""
+        if "format-1" in saved and saved["format-1"].shape == self._start.shape:
+            saved = {name: saved["format-1"][part] for name, part in self._parts.items()}
+        for name, part in self._parts.items():
+            if (
+                name not in saved
+                or saved[name].shape != self._start[part].shape
+                or np.isnan(saved[name]).any()
+            ):
+                raise ValueError("the saved state does not fit this model")
+        self._memory[slot] = np.concatenate([saved[name] for name in self._parts])
 
     def advance(self, slots: Ints, times: Floats, values: Floats) -> Scores:
         """Score T steps of B streams: slots (B,), times (T, B) and values (T, B, C) as from `Grid.steps`."""

@@ -3,18 +3,21 @@
 import logging
 import math
 import zlib
-from collections.abc import Hashable
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
-from kpcamon_agent.core.resample.timeline import Timeline
+from kpcamon_agent.core.resample.timeline import SavedTimeline, Timeline
 from kpcamon_agent.core.scores import SCORING, STALE, STATES, STATISTICS, WARMING_UP, Scores
+from kpcamon_agent.formats.state import News, SavedAsset, Stream
+from kpcamon_agent.service.advisories import Advisories
+from kpcamon_agent.service.alarms import Alarms
 from kpcamon_agent.service.drops import Drops
-from kpcamon_agent.service.store import SavedAsset
-from kpcamon_agent.throttle import QUIET_SECONDS, Throttle, log
+from kpcamon_agent.service.journal import Journal
+from kpcamon_agent.throttle import log
 
 SAVE_SECONDS = 600.0
 _WHY_DROPPED = {
@@ -41,6 +44,10 @@ class Report(NamedTuple):
     state: int
     alarm: bool
     alarms: int
+    raised: dict[str, float]
+    news: list[News]
+    warning: bool
+    notices: dict[str, str]
     windows: int
     over: tuple[int, ...]
     last_window: float | None
@@ -53,8 +60,11 @@ class Asset:
         self.name, self.entry = name, entry
         self.slot = entry.monitor.open()
         self.timeline = Timeline(entry.model.grid, len(entry.model.columns), max_skew, self._drop, now)
-        self.state, self.alarm = WARMING_UP, False
-        self.alarms = self.windows = 0
+        self.journal = Journal(name)
+        self.alarms, self.advisories = Alarms(name), Advisories(self.journal)
+        self.state = WARMING_UP
+        self.calm = True  # no alarm, warning or notice stands
+        self.windows = 0
         self.over = (0,) * len(STATISTICS)
         self.last_window: float | None = None
         self.scores: Scores | None = None
@@ -62,15 +72,18 @@ class Asset:
         self.size = 0  # the timeline's, when the fleet last added it up
         self.save_at = math.inf
         self._drops = drops
-        self._throttle = Throttle()
         self._logged: tuple[int, list[str]] = WARMING_UP, []
-        self._unsaid: tuple[Hashable, str, int] | None = None  # the present state's line, if it was held back
-        self.say_at = math.inf
         self.publish()
 
     @property
     def stale_at(self) -> float:
         return self.timeline.heard + self.entry.stale_after
+
+    @property
+    def wake(self) -> float:
+        """When its next timer is due."""
+        stale_at = math.inf if self.state == STALE else self.stale_at
+        return min(self.timeline.wake, self.save_at, self.journal.wake, self.alarms.wake, stale_at)
 
     def plan_save(self, now: float) -> None:
         """Each asset has its own moment in the cycle, or a large fleet's writes would stall the loop."""
@@ -88,64 +101,92 @@ class Asset:
         self.publish()
 
     def save(self, now: float, wall: float) -> SavedAsset:
-        monitor = self.entry.monitor.save(self.slot).astype("<f8").tobytes()
-        model_id, timeline = self.entry.model.id, self.timeline.save(now)
-        return SavedAsset(self.name, model_id, self.entry.topics, wall, self.last_window, monitor, timeline)
+        memory = self.entry.monitor.save(self.slot)
+        return SavedAsset(
+            name=self.name,
+            model_id=self.entry.model.id,
+            topics=self.entry.topics,
+            wall=wall,
+            last_window=self.last_window,
+            alarm=self.alarms.standing,
+            sensor=self.alarms.sensor,
+            raised=self.alarms.raised,
+            known=sorted(self.alarms.known),
+            news=self.alarms.news,
+            severity=self.alarms.severity,
+            warning=self.advisories.warning,
+            notices=self.advisories.notices,
+            monitor={part: numbers.astype("<f8").tobytes() for part, numbers in memory.items()},
+            stream=msgspec.convert(self.timeline.save(now), Stream, from_attributes=True),
+        )
 
     def restore(self, saved: SavedAsset, now: float, wall: float) -> None:
-        self.entry.monitor.restore(self.slot, np.frombuffer(saved.monitor, "<f8"))
-        self.timeline.restore(saved.timeline, max(wall - saved.wall, 0.0), now)
-        self.alarm, self.last_window = self.entry.monitor.alarm(self.slot), saved.last_window
-        if self.alarm:
-            log.warning("%s: still in ALARM from before the restart", self.name)
-        self.publish()
-
-    def follow_alarm(self, scores: Scores, stream: int) -> None:
-        for step, alarm in enumerate(scores.alarm[:, stream].tolist()):
-            if alarm == self.alarm:
-                continue
-            self.alarm, self.save_at = alarm, -math.inf
-            if alarm:
-                self.alarms += 1
-                log.warning("%s: ALARM: %s", self.name, _blame(scores, step, stream))
+        """Take the alarm, and under the same model all the rest. ValueError if that rest does not fit."""
+        same_model, monitor = saved.model_id == self.entry.model.id, self.entry.monitor
+        self.alarms.restore(saved, same_model, now, wall)
+        try:
+            if same_model:
+                self._resume(saved, now, wall)
             else:
-                log.info("%s: alarm cleared", self.name)
+                log.info("%s: the model has changed, so drift starts afresh", self.name)
+                self.save_at = -math.inf  # or going back to the old model would bring back its old state
+        finally:
+            if self.alarms.standing:
+                monitor.raise_alarm(self.slot)
+                log.warning("%s: still in ALARM%s", self.name, saved.sensor and f", raised by {saved.sensor}")
+            self.calm = False
+            self.publish()
 
-    def check_silence(self, now: float) -> None:
+    def _resume(self, saved: SavedAsset, now: float, wall: float) -> None:
+        memory = {part: np.frombuffer(numbers, "<f8") for part, numbers in saved.monitor.items()}
+        self.entry.monitor.restore(self.slot, memory)
+        timeline = msgspec.convert(saved.stream, SavedTimeline, from_attributes=True)
+        self.timeline.restore(timeline, max(wall - saved.wall, 0.0), now)
+        self.last_window = saved.last_window
+        self.advisories.warning, self.advisories.notices = saved.warning, saved.notices
+
+    def follow_levels(self, scores: Scores, stream: int, alarmed: bool, now: float, wall: float) -> None:
+        """`alarmed` says that some of these steps are in alarm."""
+        if (alarmed or self.alarms.standing) and self.alarms.follow(scores, stream, now, wall):
+            self.save_at = -math.inf
+        self.advisories.follow(scores, stream)
+        self.calm = not (self.alarms.standing or self.advisories.warning or self.advisories.notices)
+
+    def run_timers(self, now: float) -> None:
         if self.state != STALE and (now >= self.stale_at or self.timeline.dead):
             quiet = (
                 f"no usable value for {self.entry.stale_after:g} s; `kpcamon-agent probe` shows what comes"
             )
             self.give_up("its source says that it has no values" if self.timeline.dead else quiet)
+        self.alarms.forget(now)
+        self.journal.catch_up(now)
 
     def give_up(self, why: str) -> None:
         self.state, self.scores, self._logged = STALE, None, (STALE, [])
-        self._say(STALE, f"{self.name}: stale: {why}", logging.WARNING)
+        self.journal.say("state", STALE, f"stale: {why}")
 
     def note_state(self, state: int, lost: list[str]) -> None:
         self.state = state
         if (state, lost) != self._logged:
             self._logged = state, lost
-            line = f"{self.name}: {STATES[state].replace('_', ' ')}"
+            line = STATES[state].replace("_", " ")
             if lost:
                 line += f"; {'estimating' if state == SCORING else 'lost'} {', '.join(lost)}"
             level = logging.WARNING if state == STALE or (lost and state == SCORING) else logging.INFO
-            self._say((state, bool(lost)), line, level)
-
-    def catch_up_log(self, now: float) -> None:
-        """The log may skip changes of state, but must not end on one that is over."""
-        if self._unsaid and now >= self.say_at:
-            self.say_at = math.inf
-            self._say(*self._unsaid)
-        self.say_at = min(self.say_at, now + QUIET_SECONDS) if self._unsaid else math.inf
+            self.journal.say("state", (state, bool(lost)), line, level)
 
     def publish(self) -> None:
+        alarms = self.alarms
         self.report = Report(
             self.name,
             self.entry.model,
             self.state,
-            self.alarm,
-            self.alarms,
+            alarms.standing,
+            alarms.count,
+            alarms.raised,
+            alarms.news,
+            self.advisories.warning,
+            self.advisories.notices,
             self.windows,
             self.over,
             self.last_window,
@@ -153,16 +194,5 @@ class Asset:
             self.stream,
         )
 
-    def _say(self, subject: Hashable, line: str, level: int) -> None:
-        self._unsaid = None if self._throttle.say(subject, line, level) else (subject, line, level)
-
     def _drop(self, reason: str, time: float) -> None:
         self._drops.add(reason, f"{self.name}: the sample of Unix time {time:.3f} {_WHY_DROPPED[reason]}")
-
-
-def _blame(scores: Scores, step: int, stream: int) -> str:
-    """Only the first sensor's expected value is given: those of the rest were worked out from its reading."""
-    worst, *others = scores.blamed(step, stream)
-    reading = f"{worst.column} reads {worst.value:.5g}, expected {worst.expected:.5g} ({worst.ratio:.0%})"
-    shares = (f"{blame.column} ({blame.ratio:.0%})" for blame in others)
-    return "; ".join([reading, *shares, f"severity {scores.severity[step, stream]:.3g}"])

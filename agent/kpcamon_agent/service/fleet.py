@@ -2,7 +2,6 @@
 
 import math
 
-from kpcamon_agent.core.scores import STALE
 from kpcamon_agent.mqtt.backlog import Batch
 from kpcamon_agent.payloads.router import Sample
 from kpcamon_agent.service.asset import Asset, Entry
@@ -11,7 +10,6 @@ from kpcamon_agent.service.repeats import Repeats
 from kpcamon_agent.service.scoring import Job, score
 from kpcamon_agent.service.setup import Setup
 from kpcamon_agent.service.store import Store
-from kpcamon_agent.throttle import log
 
 # Values waiting in all timelines, some 6 MiB. Beyond it, the largest stop waiting for stragglers.
 MOST_WAITING = 200_000
@@ -80,19 +78,18 @@ class Fleet:
         if self._waiting > MOST_WAITING + self._least_waiting:
             share = MOST_WAITING / len(self.assets) / 2
             large = dict.fromkeys(asset for asset in self.assets.values() if asset.size > share)
-            score([jobs for jobs in work if jobs], self._drops)
+            score([jobs for jobs in work if jobs], self._drops, now, wall)
             work = [self._release(asset, now, wall, squeeze=True) for asset in large]
             due |= large
             self._least_waiting = sum(asset.size for asset in large)
-        score([jobs for jobs in work if jobs], self._drops)
+        score([jobs for jobs in work if jobs], self._drops, now, wall)
         for asset in due:
-            asset.check_silence(now)
-            asset.catch_up_log(now)
+            asset.run_timers(now)
             # A change of alarm is on disk before anyone can see it.
             if asset.save_at <= now:
                 self._save(asset, now, wall)
             asset.publish()
-            self.wake = min(self.wake, max(_next_timer(asset), now + SWEEP_SECONDS))
+            self.wake = min(self.wake, max(asset.wake, now + SWEEP_SECONDS))
 
     def stop(self, now: float, wall: float) -> None:
         for asset in self.assets.values():
@@ -105,7 +102,7 @@ class Fleet:
                 self._save(asset, now, wall)
 
     def _sweep(self, now: float) -> dict[Asset, None]:
-        timers = {asset: _next_timer(asset) for asset in self.assets.values()}
+        timers = {asset: asset.wake for asset in self.assets.values()}
         self.wake = max(
             min((at for at in timers.values() if at > now), default=math.inf), now + SWEEP_SECONDS
         )
@@ -144,15 +141,14 @@ class Fleet:
         return self.assets[name]
 
     def _place(self, name: str, entry: Entry, now: float, wall: float) -> Asset:
-        """The running asset of this name, or else the saved one, or else a new one, as the model allows."""
+        """The running asset of this name if its model is the same, or else its heir, or else a new one."""
         max_skew, asset = self._setup.config.limits.max_clock_skew, self.assets.get(name)
         if asset and asset.entry.model.id == entry.model.id:
             asset.move_to(entry, max_skew)
             return asset
-        asset, saved = Asset(name, entry, max_skew, self._drops, now), self.store.read(name)
-        if saved and saved.model_id != entry.model.id:
-            log.info("%s: the model has changed, so drift and alarm start afresh", name)
-        elif saved:
+        saved = asset.save(now, wall) if asset else self.store.read(name)
+        asset = Asset(name, entry, max_skew, self._drops, now)
+        if saved:
             try:
                 asset.restore(saved, now, wall)
             except ValueError as error:
@@ -161,8 +157,3 @@ class Fleet:
 
     def _save(self, asset: Asset, now: float, wall: float) -> None:
         asset.save_at = math.inf if self.store.write(asset.save(now, wall)) else now + RETRY_SAVE_SECONDS
-
-
-def _next_timer(asset: Asset) -> float:
-    stale_at = math.inf if asset.state == STALE else asset.stale_at
-    return min(asset.timeline.wake, asset.save_at, asset.say_at, stale_at)

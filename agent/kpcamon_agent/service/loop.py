@@ -155,6 +155,9 @@ class Agent:
             "mqtt_connected": self._link.connected,
             "mqtt_connects_total": self._earlier_connects + self._link.connects,
             "mqtt_subscriptions_refused": len(self._link.refused),
+            "mqtt_granted_qos": self._link.granted_qos,
+            "mqtt_session_expiry_seconds": self._link.session_expiry,
+            "mqtt_session_resumed": self._link.session_resumed,
             "state_errors_total": dict(self._fleet.store.errors),
             "config_last_reload_successful": self._reload_worked,
         }

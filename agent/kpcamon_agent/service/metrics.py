@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.metrics_core import Metric
@@ -12,11 +12,15 @@ from kpcamon_agent import __version__
 from kpcamon_agent.core.scores import STATES, STATISTICS, Scores
 from kpcamon_agent.service.asset import Report
 
-# Name: the label beside `asset`, and the help. A name that ends in _total is a counter.
+# Name: the labels beside `asset`, and the help. A name that ends in _total is a counter.
 OF_ASSETS = {
     "state": ("state", "1 for the asset's present state: warming_up, scoring, stale or off."),
     "alarm": ("", "1 while in alarm, after persistence and hysteresis. Going stale is not a recovery."),
     "alarms_total": ("", "Alarms raised."),
+    "last_alarm_timestamp_seconds": ("sensor", "When a sensor last raised an alarm. Shown for a day."),
+    "alarm_news": ("number sensor reason", "1 for each way in which the standing alarm has worsened."),
+    "warning": ("", "1 while the machine has moved from its trained baseline."),
+    "notice": ("kind sensor", "1 for each standing notice, which is about the monitoring."),
     "severity": ("", "Distance from healthy: 1 at the limit, and rising with the size of the fault."),
     "t2": ("", "Hotelling's T² of the latest window."),
     "t2_limit": ("", "Control limit of T²."),
@@ -48,12 +52,16 @@ OF_AGENT = {
     "mqtt_connected": ("", "1 while connected to the broker and subscribed."),
     "mqtt_connects_total": ("", "Connections that the broker accepted."),
     "mqtt_subscriptions_refused": ("", "Topic filters that the broker refuses."),
+    "mqtt_granted_qos": ("", "The lowest QoS that the broker granted to any subscription."),
+    "mqtt_session_expiry_seconds": ("", "How long the broker keeps the persistent session."),
+    "mqtt_session_resumed": ("", "1 if the broker had kept the persistent session, at the latest connect."),
     "state_errors_total": ("operation", "Failures to read or write saved state."),
     "config_last_reload_successful": ("", "0 if the latest reload failed and the old config still runs."),
     "build_info": ("version", "The agent's version."),
 }
 
-Value = float | dict[str, float]  # a dict maps the values of the metric's label to numbers
+# A dict maps the value of the metric's label, or a tuple of those of its labels, to a number.
+Value = float | dict[Any, float] | None
 _PROCESS = ProcessCollector(registry=None)
 
 
@@ -82,13 +90,15 @@ def _family(
 ) -> Metric:
     full_name = f"kpcamon_{name}"
     family = Metric(full_name.removesuffix("_total"), text, "counter" if name.endswith("_total") else "gauge")
+    names = label.split()
     for labels, values in sources:
-        value = values.get(name, math.nan)
-        series = (
-            [(labels | {label: k}, v) for k, v in value.items()]
-            if isinstance(value, dict)
-            else [(labels, value)]
-        )
+        value = values.get(name)
+        if not isinstance(value, dict):
+            series = [] if value is None else [(labels, value)]
+        elif len(names) == 1:
+            series = [(labels | {label: key}, number) for key, number in value.items()]
+        else:
+            series = [(labels | dict(zip(names, key, strict=True)), number) for key, number in value.items()]
         for all_labels, number in series:
             if math.isfinite(number):  # NaN would clear an alert, where absence can be alerted on
                 family.add_sample(full_name, all_labels, number)
@@ -100,13 +110,16 @@ def _values(report: Report) -> dict[str, Value]:
         "state": {name: state == report.state for state, name in enumerate(STATES)},
         "alarm": report.alarm,
         "alarms_total": report.alarms,
+        "last_alarm_timestamp_seconds": report.raised,
+        "alarm_news": {(str(news.number), news.sensor, news.reason): 1 for news in report.news},
+        "warning": report.warning,
+        "notice": dict.fromkeys(report.notices.items(), 1),
+        "last_window_timestamp_seconds": report.last_window,
         "windows_total": report.windows,
         "windows_over_limit_total": dict(zip(STATISTICS, report.over, strict=True)),
         "model_info": {report.model.id: 1},
     }
     values.update(zip(("t2_limit", "spe_limit", "drift_limit"), report.model.limits, strict=True))
-    if report.last_window is not None:
-        values["last_window_timestamp_seconds"] = report.last_window
     if report.scores is not None:
         values.update(_scored(report, report.scores))
     return values

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.scores import SCORING, Scores
+from kpcamon_agent.core.scores import NO_NOTICE, SCORING, Scores
 from kpcamon_agent.service.asset import Asset
 from kpcamon_agent.service.drops import Drops
 
@@ -23,7 +23,7 @@ class Job(NamedTuple):
     shift: float  # added to the times for the monitor
 
 
-def score(work: list[list[Job]], drops: Drops) -> None:
+def score(work: list[list[Job]], drops: Drops, now: float, wall: float) -> None:
     """Each inner list holds one asset's jobs, in order."""
     queues = [[part for job in jobs for part in _split(job)][::-1] for jobs in work]
     while queues:
@@ -34,7 +34,7 @@ def score(work: list[list[Job]], drops: Drops) -> None:
         for (_, steps), jobs in alike.items():
             streams = ROWS_PER_CALL // steps
             for start in range(0, len(jobs), streams):
-                _score_apart_on_failure(jobs[start : start + streams], drops)
+                _score_apart_on_failure(jobs[start : start + streams], drops, now, wall)
         queues = [queue for queue in queues if queue]
 
 
@@ -45,9 +45,9 @@ def _split(job: Job) -> list[Job]:
     return [Job(job.asset, job.times[part], job.values[part], job.shift) for part in parts]
 
 
-def _score_apart_on_failure(jobs: list[Job], drops: Drops) -> None:
+def _score_apart_on_failure(jobs: list[Job], drops: Drops, now: float, wall: float) -> None:
     try:
-        _score_together(jobs)
+        _score_together(jobs, now, wall)
     except Exception as error:  # one asset's trouble must not blind those that share its call
         if len(jobs) == 1:
             drops.add("internal_error", f"{jobs[0].asset.name}: {error!r}", len(jobs[0].times))
@@ -55,10 +55,10 @@ def _score_apart_on_failure(jobs: list[Job], drops: Drops) -> None:
             return
         for job in jobs:
             if job.asset.entry.monitor.last_time(job.asset.slot) < job.times[0] + job.shift:
-                _score_apart_on_failure([job], drops)
+                _score_apart_on_failure([job], drops, now, wall)
 
 
-def _score_together(jobs: list[Job]) -> None:
+def _score_together(jobs: list[Job], now: float, wall: float) -> None:
     assets, times, values, shifts = zip(*jobs, strict=True)
     entry = assets[0].entry
     slots = np.array([asset.slot for asset in assets])
@@ -68,7 +68,8 @@ def _score_together(jobs: list[Job]) -> None:
     last = scores if len(times[0]) == 1 else _last_step(scores)
     windows, over = scores.window.sum(axis=0).tolist(), scores.over.sum(axis=0).tolist()
     since_window = scores.window[::-1].argmax(axis=0).tolist()
-    changed = (scores.alarm != [asset.alarm for asset in assets]).any(axis=0).tolist()
+    alarmed = scores.alarm.any(axis=0).tolist()
+    advised = (scores.warning | (scores.notices.max(axis=2) > NO_NOTICE)).any(axis=0).tolist()
     states, any_lost = last.state[0].tolist(), last.estimated[0].any(axis=1).tolist()
     for stream, asset in enumerate(assets):
         if windows[stream]:
@@ -78,8 +79,8 @@ def _score_together(jobs: list[Job]) -> None:
         lost = compress(entry.model.sensors, last.estimated[0, stream]) if any_lost[stream] else ()
         asset.note_state(states[stream], [sensor.name for sensor in lost])
         asset.scores, asset.stream = last if states[stream] == SCORING else None, stream
-        if changed[stream]:
-            asset.follow_alarm(scores, stream)
+        if alarmed[stream] or advised[stream] or not asset.calm:
+            asset.follow_levels(scores, stream, alarmed[stream], now, wall)
 
 
 def _last_step(scores: Scores) -> Scores:

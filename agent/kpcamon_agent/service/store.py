@@ -1,36 +1,21 @@
 """What outlives the process: one small file for each asset.
 
 An alarm then costs one small write however large the fleet is, and a damaged file costs one asset.
-A file is MessagePack: [format, CRC-32 of the body, body], where the body is a `SavedAsset`.
 """
 
 import hashlib
 import os
 import re
 import time
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
 from kpcamon_agent.atomic import replacing
-from kpcamon_agent.core.resample.timeline import SavedTimeline
+from kpcamon_agent.formats.state import SavedAsset, decode_state, encode_state
 from kpcamon_agent.throttle import Throttle
 
-FORMAT = 1
 KEPT_SECONDS = 30 * 86_400  # for the file of an asset that is not named in the config and has had no data
-
-
-class SavedAsset(msgspec.Struct):
-    name: str
-    model_id: str
-    topics: list[str]  # tells which entry an asset came from, where traffic gave its name
-    wall: float
-    last_window: float | None
-    monitor: bytes  # little-endian float64
-    timeline: SavedTimeline
 
 
 def config_key(config_path: Path) -> str:
@@ -62,11 +47,10 @@ class Store:
             self._cannot_write(error)
 
     def write(self, saved: SavedAsset) -> bool:
-        body = msgspec.msgpack.encode(saved)
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with replacing(self._path(saved.name)) as stream:
-                stream.write(msgspec.msgpack.encode((FORMAT, zlib.crc32(body), body)))
+                stream.write(encode_state(saved))
         except OSError as error:
             self._cannot_write(error)
             return False
@@ -89,16 +73,9 @@ class Store:
 
     def _read(self, path: Path) -> SavedAsset | None:
         try:
-            version, checksum, body = msgspec.msgpack.decode(path.read_bytes(), type=tuple[int, int, bytes])
-            if version != FORMAT:
-                raise ValueError(f"it has format {version}, and this agent reads {FORMAT}")
-            if checksum != zlib.crc32(body):
-                raise ValueError("it is damaged")
-            return msgspec.msgpack.decode(body, type=SavedAsset)
+            return decode_state(path.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
             pass
-        except msgspec.DecodeError:
-            self._unusable(path, "it is damaged")
         except (OSError, ValueError) as error:
             self._unusable(path, error)
         return None

@@ -26,7 +26,7 @@ ROWS_TO_FOLD, ROWS_KEPT = 256, 32
 ROW_OVERHEAD = 8  # a row's cost in memory, counted in values
 
 
-class SavedInbox(msgspec.Struct):
+class SavedBuffer(msgspec.Struct):
     released: float
     newest: float
     allowance: float
@@ -35,7 +35,7 @@ class SavedInbox(msgspec.Struct):
     carried: dict[int, tuple[float, float | bool]]
 
 
-class Inbox:
+class ReorderBuffer:
     """A step is released as soon as one of these holds, and all steps before it are released:
 
     - the grid is regular, no sample seems missing, and each live sensor's next one is due after its end;
@@ -153,10 +153,12 @@ class Inbox:
         self._last_row = max(steps[-1].rows.items())
         return self._carry(*merge(self._grid, steps))
 
-    def save(self) -> SavedInbox:
-        return SavedInbox(self.released, self.newest, self.allowance, self.cadence, self._open, self._carried)
+    def save(self) -> SavedBuffer:
+        return SavedBuffer(
+            self.released, self.newest, self.allowance, self.cadence, self._open, self._carried
+        )
 
-    def restore(self, saved: SavedInbox, newest_at: float, now: float) -> None:
+    def restore(self, saved: SavedBuffer, newest_at: float, now: float) -> None:
         self.released, self.newest, self.newest_at = saved.released, saved.newest, newest_at
         self._open, self._carried, self._resumed_at = saved.open, saved.carried, now
         self.allowance, self.cadence = saved.allowance, saved.cadence

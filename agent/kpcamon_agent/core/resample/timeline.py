@@ -1,7 +1,7 @@
 """Which samples belong to an asset's stream, when clocks step, histories start again and times go astray.
 
-A sample that is out of line is held for a moment. If the stream goes on without it, it was a stray. If
-the stream falls silent and more such samples come, they are the stream now.
+A sample that is out of line is held for a moment. If the stream goes on without it, it was only out of
+order. If the stream falls silent and more such samples come, they are the stream now.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.resample.reorder import ALLOWANCE, ROW_OVERHEAD, Columns, Inbox, SavedInbox
+from kpcamon_agent.core.resample.reorder import ALLOWANCE, ROW_OVERHEAD, Columns, ReorderBuffer, SavedBuffer
 from kpcamon_agent.core.resample.steps import Grid
 from kpcamon_agent.core.sensors import BAD
 
@@ -25,7 +25,7 @@ STEPS_WHEN_SQUEEZED = 2
 TICK = 1e-6  # sets apart samples that arrive together
 
 
-class Stray(NamedTuple):
+class OutOfOrder(NamedTuple):
     time: float
     columns: Columns
     values: Sequence[float]
@@ -36,14 +36,14 @@ class Stray(NamedTuple):
 class Run:
     """Samples that are out of line in one way, and what they have shown since the stream last moved on."""
 
-    held: list[Stray] = field(default_factory=list)
+    held: list[OutOfOrder] = field(default_factory=list)
     times: set[float] = field(default_factory=set)
     began: float = 0.0
     lasted: float = 0.0
 
 
 class SavedTimeline(msgspec.Struct):
-    inbox: SavedInbox
+    buffer: SavedBuffer
     shift: float
     silence: float  # seconds since the newest sample came
 
@@ -58,7 +58,7 @@ class Timeline:
         self._grid, self._width, self._drop = grid, width, drop
         self._index = grid.index
         self._slack = SLACK_STEPS * grid.period
-        self._inbox = Inbox(grid, width)
+        self._buffer = ReorderBuffer(grid, width)
         self._runs: dict[str, Run] = {}
         self._timed = self._timed_at = -math.inf  # the newest payload time, and when it came
         self._doubtful = False  # the stream stands where one sample alone put it
@@ -70,11 +70,11 @@ class Timeline:
     def size(self) -> int:
         """Values held, as a measure of memory."""
         held = sum(len(run.held) for run in self._runs.values()) if self._runs else 0
-        return self._inbox.size + held * (self._width + ROW_OVERHEAD)
+        return self._buffer.size + held * (self._width + ROW_OVERHEAD)
 
     @property
     def dead(self) -> bool:
-        return self._inbox.dead
+        return self._buffer.dead
 
     def take(
         self, time: float | None, columns: Columns, values: Sequence[float], now: float, wall: float
@@ -87,19 +87,19 @@ class Timeline:
             columns, values = zip(*said, strict=True)
         if self._runs and time is not None and self._overtakes(time, now):
             self._adopt(BEHIND, now, wall)
-        inbox = self._inbox
+        buffer = self._buffer
         usable = total < BAD or min(values) < BAD
         if not usable and (time is None or self._cannot_place(time, now)):
-            inbox.end(columns)
+            buffer.end(columns)
         elif time is None:
             self._admit(self._arrival(columns, now, wall), columns, values, now)
-        elif time > inbox.newest:
+        elif time > buffer.newest:
             if time <= self._horizon(now):
                 self._advance(time, columns, values, now)
             else:
-                self._leap(Stray(time, columns, values, now), wall)
+                self._leap(OutOfOrder(time, columns, values, now), wall)
         elif self._behind(time, columns):
-            self._hold(BEHIND, Stray(time, columns, values, now))
+            self._hold(BEHIND, OutOfOrder(time, columns, values, now))
         else:
             self._admit(time, columns, values, now)
 
@@ -108,7 +108,7 @@ class Timeline:
         for kind in list(self._runs):
             self._judge(kind, now, wall, squeeze)
         self._release(now, wall, STEPS_WHEN_SQUEEZED if squeeze else None)
-        self.wake = self._inbox.wake
+        self.wake = self._buffer.wake
         for run in self._runs.values():
             if run.held:
                 self.wake = min(self.wake, run.held[0].at + HOLD_SECONDS)
@@ -121,81 +121,81 @@ class Timeline:
             self._judge(kinds[0], now, wall, final=True)
 
     def save(self, now: float) -> SavedTimeline:
-        return SavedTimeline(self._inbox.save(), self._shift, now - self._inbox.newest_at)
+        return SavedTimeline(self._buffer.save(), self._shift, now - self._buffer.newest_at)
 
     def restore(self, saved: SavedTimeline, downtime: float, now: float) -> None:
-        self._inbox.restore(saved.inbox, now - saved.silence - downtime, now)
+        self._buffer.restore(saved.buffer, now - saved.silence - downtime, now)
         self._shift = saved.shift
 
     def _horizon(self, now: float) -> float:
         """The latest time that is in line."""
-        return self._inbox.newest + (now - self._inbox.newest_at) + self._slack
+        return self._buffer.newest + (now - self._buffer.newest_at) + self._slack
 
     def _cannot_place(self, time: float, now: float) -> bool:
         """Whether the latest word has a time that is too late or too early for any step."""
-        inbox = self._inbox
-        fits = self._index(time) > inbox.released and time <= self._horizon(now)
-        return time >= inbox.newest > -math.inf and not fits
+        buffer = self._buffer
+        fits = self._index(time) > buffer.released and time <= self._horizon(now)
+        return time >= buffer.newest > -math.inf and not fits
 
     def _arrival(self, columns: Columns, now: float, wall: float) -> float:
         """The time of a sample that has none: the gateway's, or that of the sensors beside it that do."""
         time = wall
         if now - self._timed_at < LASTING_SECONDS + self._slack:
             time = self._timed + (now - self._timed_at)
-        elif wall < self._inbox.newest - self._slack - HOLD_SECONDS:
+        elif wall < self._buffer.newest - self._slack - HOLD_SECONDS:
             self._rewind(wall, now, wall)
-        inbox = self._inbox
-        if time <= inbox.newest:
-            time, last = inbox.newest, inbox.cadence.last
+        buffer = self._buffer
+        if time <= buffer.newest:
+            time, last = buffer.newest, buffer.cadence.last
             for column in columns or range(self._width):
                 if last[column] == time:
                     time += TICK
                     break
-        if self._index(time) <= inbox.released:
+        if self._index(time) <= buffer.released:
             # Its step went early. An arrival time is only approximate, so it opens the next.
-            return self._grid.phase + (inbox.released + 1.001) * self._grid.period
+            return self._grid.phase + (buffer.released + 1.001) * self._grid.period
         return time
 
     def _admit(self, time: float, columns: Columns, values: Sequence[float], now: float) -> None:
-        if reason := self._inbox.add(time, columns, values, now):
+        if reason := self._buffer.add(time, columns, values, now):
             self._drop(reason, time)
         elif now > self.heard and min(values) < BAD:
             self.heard = now
 
     def _advance(self, time: float, columns: Columns, values: Sequence[float], now: float) -> None:
         self._timed, self._timed_at, self._doubtful = time, now, False
-        self._inbox.allowance = self._inbox.allowance or ALLOWANCE
+        self._buffer.allowance = self._buffer.allowance or ALLOWANCE
         if self._runs:
             self._refute(now)
         self._admit(time, columns, values, now)
 
-    def _leap(self, stray: Stray, wall: float) -> None:
-        if stray.time > wall + self.max_skew:
-            self._hold(FUTURE, stray)
-        elif self._inbox.newest == -math.inf:
-            self._advance(*stray)
-        elif len(self._hold(GAP, stray).times) >= FEW_TIMES:
-            self._adopt(GAP, stray.at, wall)
+    def _leap(self, sample: OutOfOrder, wall: float) -> None:
+        if sample.time > wall + self.max_skew:
+            self._hold(FUTURE, sample)
+        elif self._buffer.newest == -math.inf:
+            self._advance(*sample)
+        elif len(self._hold(GAP, sample).times) >= FEW_TIMES:
+            self._adopt(GAP, sample.at, wall)
 
-    def _hold(self, kind: str, stray: Stray) -> Run:
+    def _hold(self, kind: str, sample: OutOfOrder) -> Run:
         run = self._runs.setdefault(kind, Run())
-        run.held.append(stray)
+        run.held.append(sample)
         if not run.times:
-            run.began = stray.at
-        if stray.time not in run.times:
-            run.lasted = stray.at - run.began
+            run.began = sample.at
+        if sample.time not in run.times:
+            run.lasted = sample.at - run.began
             if len(run.times) < MANY_TIMES:
-                run.times.add(stray.time)
+                run.times.add(sample.time)
         return run
 
     def _behind(self, time: float, columns: Columns) -> bool:
         """Whether a sample that is not the newest is out of line, rather than a little out of order."""
-        inbox = self._inbox
+        buffer = self._buffer
         if BEHIND in self._runs and len(self._runs[BEHIND].times) >= FEW_TIMES:
             return True
-        if self._index(time) <= inbox.released:
-            return not inbox.cadence.repeats(time, columns)
-        return time < inbox.cadence.last[columns[0] if columns else 0] - MANY_TIMES * self._grid.period
+        if self._index(time) <= buffer.released:
+            return not buffer.cadence.repeats(time, columns)
+        return time < buffer.cadence.last[columns[0] if columns else 0] - MANY_TIMES * self._grid.period
 
     def _overtakes(self, time: float, now: float) -> bool:
         """Whether another history that began behind the stream now runs past its end.
@@ -206,17 +206,17 @@ class Timeline:
         return (
             run is not None
             and bool(run.held)
-            and self._inbox.newest < time <= run.held[-1].time + self._slack
+            and self._buffer.newest < time <= run.held[-1].time + self._slack
             and self._convincing(BEHIND, run, now, final=True)
-            and not self._inbox.ended_with(stray[:3] for stray in run.held)
+            and not self._buffer.ended_with(sample[:3] for sample in run.held)
         )
 
     def _refute(self, now: float) -> None:
         """The stream has moved on. Only a sample that ran ahead of it may still come into line."""
-        for stray in self._runs.pop(BEHIND, Run()).held:
-            self._admit(stray.time, stray.columns, stray.values, now)
-        for stray in self._runs.pop(FUTURE, Run()).held:
-            self._drop("future", stray.time)
+        for sample in self._runs.pop(BEHIND, Run()).held:
+            self._admit(sample.time, sample.columns, sample.values, now)
+        for sample in self._runs.pop(FUTURE, Run()).held:
+            self._drop("future", sample.time)
         if GAP in self._runs:
             self._runs[GAP].times.clear()
 
@@ -229,12 +229,12 @@ class Timeline:
             return
         # Taken out meanwhile, so that its own samples do not refute it.
         held, run.held = self._runs.pop(kind).held, []
-        for stray in held:
-            time, columns, values, at = stray
+        for sample in held:
+            time, columns, values, at = sample
             if kind == GAP and time <= self._horizon(now):
                 self.take(time, columns, values, now, wall)
             elif now < at + HOLD_SECONDS and not final:
-                run.held.append(stray)
+                run.held.append(sample)
             elif kind == BEHIND:
                 self._admit(time, columns, values, now)
             elif kind == GAP and run.times and time <= wall:  # a history that ends just after a gap
@@ -250,14 +250,14 @@ class Timeline:
             return False
         if kind == BEHIND and self._doubtful:
             return True
-        pace = min(self._inbox.pace or 0.0, 1.0)
+        pace = min(self._buffer.pace or 0.0, 1.0)
         if now - self._timed_at < 2 * pace * self._grid.period:  # the stream is not even overdue
             return False
         burst = kind == BEHIND and len(run.times) == MANY_TIMES and (final or now >= run.began + HOLD_SECONDS)
         return burst or run.lasted >= LASTING_SECONDS
 
     def _adopt(self, kind: str, now: float, wall: float) -> None:
-        first, *rest = sorted(self._runs.pop(kind).held, key=lambda stray: stray.time)
+        first, *rest = sorted(self._runs.pop(kind).held, key=lambda sample: sample.time)
         if kind == BEHIND:
             self._rewind(first.time, now, wall)
         self._advance(first.time, first.columns, first.values, now)
@@ -266,11 +266,11 @@ class Timeline:
 
     def _rewind(self, time: float, now: float, wall: float) -> None:
         self._release(now, wall, keep=0)
-        steps_back = self._inbox.released - self._index(time)
+        steps_back = self._buffer.released - self._index(time)
         gap = max(steps_back, 1)
         self._shift += (steps_back + gap) * self._grid.period
-        self._inbox = Inbox(self._grid, self._width, released=self._index(time) - gap)
+        self._buffer = ReorderBuffer(self._grid, self._width, released=self._index(time) - gap)
 
     def _release(self, now: float, wall: float, keep: int | None) -> None:
-        if steps := self._inbox.release(now, wall, keep):
+        if steps := self._buffer.release(now, wall, keep):
             self._ready.append((*steps, self._shift))

@@ -1,0 +1,119 @@
+"""An asset's saved state.
+
+A file is MessagePack: [format, CRC-32 of the body, body], where the body is a `SavedAsset`. The classes
+here are the format. They are filled from the running objects by field name, and change only with FORMAT.
+"""
+
+import zlib
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+FORMAT = 2
+FORMAT_1_MEMORY = "format-1"
+
+
+class Cadence(Struct):
+    """For each column: its latest time, when its next sample is due, and its latest interval."""
+
+    last: list[float]
+    due: list[float]
+    gap: list[float]
+    began: float
+
+
+class OpenStep(Struct):
+    rows: dict[float, list[float | bool]]  # by time
+    total: list[float]  # sum and number of the values that are no longer in `rows`
+    count: list[float]
+    holed: bool
+
+
+class Buffer(Struct):
+    released: float  # index of the latest step that was scored
+    newest: float  # time of the latest sample
+    allowance: float
+    cadence: Cadence
+    open: dict[float, OpenStep]  # by index
+    carried: dict[int, tuple[float, float | bool]]  # column → (time, value) for the next step
+
+
+class Stream(Struct):
+    """The samples that are not yet scored, and where their times had got to."""
+
+    buffer: Buffer
+    shift: float
+    silence: float
+
+
+class News(Struct):
+    number: int
+    sensor: str
+    reason: str
+
+
+class SavedAsset(Struct, kw_only=True):
+    name: str
+    model_id: str
+    topics: list[str]  # tells which entry an asset came from, where traffic gave its name
+    wall: float  # when it was saved
+    last_window: float | None
+
+    # These belong to the asset, and hold under any model.
+    alarm: bool
+    sensor: str = ""  # to blame when the latest alarm was raised
+    raised: dict[str, float] = {}  # when each sensor last raised an alarm
+    known: list[str] = []  # the sensors that are known to be wrong in this alarm
+    news: list[News] = []
+
+    # These hold under the same model alone.
+    severity: float = 0.0  # against which the alarm's growth is judged
+    warning: bool = False
+    notices: dict[str, str] = {}  # kind → sensor, which is empty for the whole asset
+    monitor: dict[str, bytes]  # the monitor's memory by part, as little-endian float64
+    stream: Stream
+
+
+def encode_state(saved: SavedAsset) -> bytes:
+    body = msgspec.msgpack.encode(saved)
+    return msgspec.msgpack.encode((FORMAT, zlib.crc32(body), body))
+
+
+def decode_state(content: bytes) -> SavedAsset:
+    """ValueError says why it cannot be used."""
+    try:
+        version, checksum, body = msgspec.msgpack.decode(content, type=tuple[int, int, bytes])
+        if not 1 <= version <= FORMAT:
+            raise ValueError(f"it has format {version}, and this agent reads up to {FORMAT}")
+        if checksum != zlib.crc32(body):
+            raise ValueError("it is damaged")
+        fields = msgspec.msgpack.decode(body)
+        return msgspec.convert(_from_format_1(fields) if version == 1 else fields, SavedAsset)
+    except (msgspec.MsgspecError, KeyError, TypeError):
+        raise ValueError("it is damaged") from None
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    memory, stream = fields["monitor"], fields["timeline"]
+    return fields | {
+        "alarm": _format_1_alarm(memory, len(stream["inbox"]["cadence"]["last"])),
+        "monitor": {FORMAT_1_MEMORY: memory},
+        "stream": stream | {"buffer": stream["inbox"]},
+    }
+
+
+def _format_1_alarm(memory: bytes, columns: int) -> bool:
+    """Format 1 has the alarm inside one vector, at a place that depends on a model which may be gone.
+
+    After at least 16 numbers for each column come ten averages of drift, which are positive and not
+    whole, and then the alarm and four counts.
+    """
+    vector = np.frombuffer(memory, "<f8")
+    whole = vector == np.floor(vector)
+    count, average = whole & (vector >= 0), ~whole & (vector > 0)
+    for at in range(16 * columns + 16, len(vector) - 4):
+        if vector[at] <= 1 and average[at - 10 : at].all() and count[at : at + 5].all():
+            return bool(vector[at])
+    return False

@@ -1,0 +1,61 @@
+"""The levels below the alarm: the warning, which is about the machine, and notices about its monitoring."""
+
+import logging
+
+import numpy as np
+
+from kpcamon_agent.core.scores import NO_NOTICE, NOTICES, WHOLE_ASSET, Scores
+from kpcamon_agent.service.alarms import describe
+from kpcamon_agent.service.journal import Journal
+
+BLIND = ("running_while_off", "frozen")
+_MEANINGS = {
+    "setting_changed": "a setting that was constant in training has moved",
+    "outside_experience": "it runs in conditions that its history lacks, so small faults may go unseen",
+    "running_while_off": "it counts as off but seems to run, so it is not watched; check its off_when tags",
+    "frozen": "the readings have stopped changing, so it is not watched; check the publisher",
+    "feed_differs": "the live data is noisier than the history, so small faults may go unseen",
+}
+
+
+class Advisories:
+    """`notices` maps a kind to its sensor, or to "" for the whole asset. It is replaced, never changed."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.warning = False
+        self.notices: dict[str, str] = {}
+        self._journal = journal
+
+    def follow(self, scores: Scores, stream: int) -> None:
+        warning, notices = scores.warning[:, stream], scores.notices[:, stream]
+        steps = [0]
+        if len(warning) > 1:
+            moved = (warning[1:] != warning[:-1]) | (notices[1:] != notices[:-1]).any(axis=1)
+            steps += (np.flatnonzero(moved) + 1).tolist()
+        for step in steps:
+            if warning[step] != self.warning:
+                self._warn(scores, step, stream)
+            found = {
+                kind: "" if column == WHOLE_ASSET else scores.columns[column][0]
+                for kind, column in zip(NOTICES, notices[step].tolist(), strict=True)
+                if column != NO_NOTICE
+            }
+            if found != self.notices:
+                self._notice(found)
+
+    def _warn(self, scores: Scores, step: int, stream: int) -> None:
+        self.warning = not self.warning
+        if self.warning:
+            line = f"warning: it has moved from its trained baseline: {describe(scores, step, stream)}"
+            self._journal.say("warning", True, line)
+        else:
+            self._journal.say("warning", False, "warning cleared", logging.INFO)
+
+    def _notice(self, found: dict[str, str]) -> None:
+        for kind in NOTICES:
+            if kind in found and found[kind] != self.notices.get(kind):
+                line = f"notice {kind}{found[kind] and f' ({found[kind]})'}: {_MEANINGS[kind]}"
+                self._journal.say(kind, True, line, logging.WARNING if kind in BLIND else logging.INFO)
+            elif kind in self.notices and kind not in found:
+                self._journal.say(kind, False, f"notice {kind} cleared", logging.INFO)
+        self.notices = found

@@ -1,0 +1,121 @@
+"""An asset's alarms as events: when each was raised and by which sensor, and what is news while one stands.
+
+They belong to the asset, so they outlive a restart and a new model.
+"""
+
+import math
+
+import numpy as np
+
+from kpcamon_agent.core.scores import Scores
+from kpcamon_agent.formats.state import News, SavedAsset
+from kpcamon_agent.throttle import log
+
+SHOWN_SECONDS = 86_400.0  # the alert rules look back further than this, or an old alarm would seem new
+SETTLING_WINDOWS = 20  # after an alarm or news, in which the smoothed statistics catch up with the fault
+LASTING_WINDOWS = 5
+GROWTH = 3.0
+LEAST_BLAME = 0.15  # a faulty sensor drags the residuals of sound ones along, but leaves them little blame
+NEWS_SHOWN = 8
+ANOTHER_SENSOR, SEVERITY = "another_sensor", "severity"
+
+
+class Alarms:
+    """`raised` and `news` are replaced and never changed, since reports share them with the scraper."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.standing, self.count, self.sensor = False, 0, ""
+        self.raised: dict[str, float] = {}  # by sensor, on the wall clock
+        self.news: list[News] = []
+        self.known: set[str] = set()
+        self.severity = 0.0  # the most that it reached while settling
+        self._shown_until = math.inf
+        self._settling = self._grown = 0
+        self._suspects: dict[str, int] = {}  # windows in a row for which each has been wrong
+
+    @property
+    def wake(self) -> float:
+        return math.inf if self.standing else self._shown_until
+
+    def forget(self, now: float) -> None:
+        if now >= self.wake:
+            self.raised, self._shown_until = {}, math.inf
+
+    def restore(self, saved: SavedAsset, same_model: bool, now: float, wall: float) -> None:
+        self.standing, self.sensor, self.raised = saved.alarm, saved.sensor, saved.raised
+        self.known, self.news = set(saved.known), saved.news
+        self.severity = saved.severity if same_model else 0.0  # another model has another scale
+        self._settling = 0 if self.severity else SETTLING_WINDOWS
+        if self.raised:
+            self._shown_until = now + SHOWN_SECONDS - max(wall - max(self.raised.values()), 0.0)
+            self.forget(now)
+
+    def follow(self, scores: Scores, stream: int, now: float, wall: float) -> bool:
+        """Whether anything changed that a restart must not lose."""
+        before = self.standing, self.count, self.news, self.sensor
+        wrong: dict[int, set[str]] = {}
+        telling = (scores.blame[:, stream] >= LEAST_BLAME) & (np.abs(scores.residuals[:, stream]) > 1)
+        for step, column in zip(*(axis.tolist() for axis in telling.nonzero()), strict=True):
+            wrong.setdefault(step, set()).add(scores.columns[column][0])
+        steps = (each[:, stream].tolist() for each in (scores.alarm, scores.window, scores.severity))
+        for step, (alarm, window, severity) in enumerate(zip(*steps, strict=True)):
+            if alarm and not self.standing:
+                self._raise(scores, step, stream, now, wall)
+            elif self.standing and not alarm:
+                self.standing, self.news = False, []
+                log.info("%s: alarm cleared", self.name)
+            if alarm and window:
+                if not self.sensor:  # state format 1 did not keep it
+                    self._name(_worst(scores, step, stream), now, wall)
+                if found := self._judge(severity, wrong.get(step, set())):
+                    self._tell(*found, scores, step, stream)
+        return before != (self.standing, self.count, self.news, self.sensor)
+
+    def _raise(self, scores: Scores, step: int, stream: int, now: float, wall: float) -> None:
+        self.standing, self.count, self.known, self.severity = True, self.count + 1, set(), 0.0
+        self._settling, self._grown, self._suspects = SETTLING_WINDOWS, 0, {}
+        self._name(_worst(scores, step, stream), now, wall)
+        log.warning("%s: ALARM: %s", self.name, describe(scores, step, stream))
+
+    def _name(self, sensor: str, now: float, wall: float) -> None:
+        self.sensor, self.raised = sensor, self.raised | {sensor: wall}
+        self.known.add(sensor)
+        self._shown_until = now + SHOWN_SECONDS
+
+    def _judge(self, severity: float, wrong: set[str]) -> tuple[str, str] | None:
+        """The reason and the sensor, if this window makes news."""
+        if self._settling:
+            self._settling -= 1
+            self.severity = max(self.severity, severity, 1.0)
+            if not self.news:  # part of the fault that has just been told
+                self.known |= wrong
+        self._suspects = {sensor: self._suspects.get(sensor, 0) + 1 for sensor in wrong - self.known}
+        self._grown = self._grown + 1 if severity >= GROWTH * self.severity else 0
+        if lasting := [sensor for sensor, windows in self._suspects.items() if windows >= LASTING_WINDOWS]:
+            return ANOTHER_SENSOR, min(lasting)
+        return (SEVERITY, "") if self._grown >= LASTING_WINDOWS else None
+
+    def _tell(self, reason: str, sensor: str, scores: Scores, step: int, stream: int) -> None:
+        what = f"{sensor} has gone wrong too" if sensor else f"severity has grown from {self.severity:.3g}"
+        log.warning("%s: ALARM worsens: %s: %s", self.name, what, describe(scores, step, stream))
+        sensor = sensor or _worst(scores, step, stream)
+        number = self.news[-1].number + 1 if self.news else 1
+        self.news = [*self.news, News(number, sensor, reason)][-NEWS_SHOWN:]
+        self.known.add(sensor)
+        self._settling, self._grown = SETTLING_WINDOWS, 0
+
+
+def _worst(scores: Scores, step: int, stream: int) -> str:
+    return scores.columns[int(scores.blame[step, stream].argmax())][0]
+
+
+def describe(scores: Scores, step: int, stream: int) -> str:
+    """Only the first sensor's expected value is given: those of the rest were worked out from its reading."""
+    parts = [
+        f"{blame.column} ({blame.ratio:.0%})"
+        if place
+        else f"{blame.column} reads {blame.value:.5g}, expected {blame.expected:.5g} ({blame.ratio:.0%})"
+        for place, blame in enumerate(scores.blamed(step, stream))
+    ]
+    return "; ".join([*parts, f"severity {scores.severity[step, stream]:.3g}"])
