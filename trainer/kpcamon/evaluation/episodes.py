@@ -1,0 +1,183 @@
+"""Scores → episodes: what the monitor said of a history, from when to when, and of which sensors."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from kpcamon.evaluation.culprits import Culprits, Evidence, Turn, Weigher
+from kpcamon.history.reader import Chunk
+from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.model import Model
+from kpcamon_agent.core.scores import NO_NOTICE, NOTICES, SCORING, STALE, STATES, WHOLE_ASSET, Scores
+from kpcamon_agent.core.sensors import first_columns
+
+ALARM, WARNING, DEAD, GAP = "alarm", "warning", "dead", "gap"
+_STATES = (*STATES, GAP)
+UNSCORED = tuple(state for state in _STATES if state != STATES[SCORING])
+
+
+class Episode(NamedTuple):
+    """It holds from `start` until just before `end`, both in the history's own seconds. Its `kind` is one of
+
+    ALARM      it stands through gaps and stops for as long as the scores say so
+    WARNING    a warning with no alarm, so that a machine is at one level at a time
+    NOTICES    one episode for each sensor that the notice names in turn
+    DEAD       a sensor that had to be estimated for longer than the longest gap, or up to the run's end
+    UNSCORED   warming_up, stale, off, or a GAP with no data. These never overlap, and the rest was watched
+    """
+
+    kind: str
+    run: int
+    start: float
+    end: float
+    standing: bool  # at the end of its run
+    turns: tuple[Turn, ...] = ()  # the sensors at fault, in time order
+    severity: float = math.nan  # its greatest
+    mode: str = ""  # the one named most
+    shares: tuple[tuple[str, float], ...] = ()  # the sensors with most of its blame, most first
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    @property
+    def culprit(self) -> Turn | None:
+        """The sensor to look at: the one at fault now or, once it is over, the one that was most so."""
+        if self.standing and self.turns:
+            return self.turns[-1]
+        return max(self.turns, key=lambda turn: turn.share, default=None)
+
+
+def find_episodes(model: Model, stream: Iterable[tuple[Chunk, Scores]]) -> list[Episode]:
+    """Of a stream such as `replay.scored` gives. They are in the order of their runs, then their starts."""
+    finder = EpisodeFinder(model)
+    for chunk, scores in stream:
+        finder.add(chunk, scores)
+    return finder.finish()
+
+
+class EpisodeFinder:
+    """For a caller with other uses for the stream. How the steps are cut into parts makes no difference."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._found = model, list[Episode]()
+        self._run: _Run | None = None
+
+    def add(self, chunk: Chunk, scores: Scores) -> None:
+        if self._run and self._run.number != chunk.run:
+            self._end_run()
+        self._run = self._run or _Run(self._model, chunk.run, chunk.times[0])
+        self._run.add(chunk, scores)
+
+    def finish(self) -> list[Episode]:
+        self._end_run()
+        return self._found
+
+    def _end_run(self) -> None:
+        if self._run:
+            self._found += self._run.finish()
+        self._run = None
+
+
+class _Run:
+    def __init__(self, model: Model, number: int, start: float) -> None:
+        self.number, self._model, self._last = number, model, start
+        self._first_columns, self._weigher = first_columns(model.sensors), Weigher(model)
+        self._states, self._notices, self._silences = map(_Spans, (1, len(NOTICES), len(model.sensors)))
+        self._open: dict[str, Culprits] = {}
+        self._found: list[Episode] = []
+
+    def add(self, chunk: Chunk, scores: Scores) -> None:
+        times, state, estimated = chunk.times, scores.state[:, 0], scores.estimated[:, 0]
+        scoring, previous = state == SCORING, np.append(self._last, times[:-1])
+        self._last = times[-1]
+        # A gap has no steps, so it is given one. Rows with nothing in them are a gap too.
+        gaps = np.flatnonzero(times - previous > max(self._model.patience, self._model.grid.period))
+        codes = np.where((state == STALE) & estimated.all(axis=1), _STATES.index(GAP), state)
+        codes = np.insert(np.where(scoring, NO_NOTICE, codes), gaps, _STATES.index(GAP))
+        self._add_states(np.insert(times, gaps, previous[gaps] + self._model.grid.period), codes[:, None])
+        self._add_notices(times, scores.notices[:, 0])
+        silent = ~np.isfinite(chunk.values[:, self._first_columns])
+        self._add_silences(times, np.where(silent, 0, NO_NOTICE), estimated & scoring[:, None])
+
+        evidence, alarm = self._weigher.weigh(chunk, scores), scores.alarm[:, 0]
+        # The steps in which an alarm waits to clear say nothing of its cause.
+        self._add_level(ALARM, alarm, scoring & (evidence.severity >= 1), evidence)
+        self._add_level(WARNING, scores.warning[:, 0] & ~alarm, scoring, evidence)
+
+    def finish(self) -> list[Episode]:
+        end = self._last + self._model.grid.period
+        for kind in [*self._open]:
+            self._close(kind, end, standing=True)
+        ends, nothing = np.array([end]), np.array([[NO_NOTICE]])
+        self._add_states(ends, nothing, standing=True)
+        self._add_notices(ends, nothing, standing=True)
+        self._add_silences(ends, nothing, np.array([[False]]), standing=True)
+        return sorted(self._found, key=lambda episode: (episode.start, episode.kind, episode.turns[:1]))
+
+    def _add_states(self, times: Floats, codes: Ints, standing: bool = False) -> None:
+        for _, code, start, end in self._states.advance(times, codes):
+            self._found.append(Episode(_STATES[code], self.number, start, end, standing))
+
+    def _add_notices(self, times: Floats, notices: Ints, standing: bool = False) -> None:
+        for kind, column, start, end in self._notices.advance(times, notices):
+            self._add_about(NOTICES[kind], column, start, end, standing)
+
+    def _add_silences(self, times: Floats, codes: Ints, estimated: Bools, standing: bool = False) -> None:
+        """A sensor that reports by exception is silent too, but its value holds and is not estimated."""
+        least = 0 if standing else self._model.patience / self._model.grid.period
+        for sensor, _, start, end in self._silences.advance(times, codes, estimated, least):
+            self._add_about(DEAD, int(self._first_columns[sensor]), start, end, standing)
+
+    def _add_about(self, kind: str, column: int, start: float, end: float, standing: bool) -> None:
+        turns = () if column == WHOLE_ASSET else (Turn(self._model.columns[column][0], column, start, end),)
+        self._found.append(Episode(kind, self.number, start, end, standing, turns))
+
+    def _add_level(self, kind: str, holds: Bools, telling: Bools, evidence: Evidence) -> None:
+        times = evidence.times
+        if kind in self._open and not holds[0]:
+            self._close(kind, times[0])
+        for start, stop in (
+            np.flatnonzero(np.diff(holds, prepend=False, append=False)).reshape(-1, 2).tolist()
+        ):
+            if kind not in self._open:
+                self._open[kind] = Culprits(self._model, self._first_columns, float(times[start]))
+            self._open[kind].add(evidence, slice(start, stop), telling)
+            if stop < len(holds):
+                self._close(kind, times[stop])
+
+    def _close(self, kind: str, end: float, standing: bool = False) -> None:
+        one, end = self._open.pop(kind), float(end)
+        turns, shares = one.judged(end)
+        self._found.append(
+            Episode(kind, self.number, one.start, end, standing, turns, one.severity, one.mode, shares)
+        )
+
+
+class _Spans:
+    """The spans of time in which each of several lanes keeps one code, other than NO_NOTICE."""
+
+    def __init__(self, lanes: int) -> None:
+        self._codes = np.full(lanes, NO_NOTICE)
+        self._starts, self._counts = np.zeros((2, lanes))  # of the open spans
+
+    def advance(
+        self, times: Floats, codes: Ints, counted: Bools | bool = True, least: float = 0
+    ) -> Iterable[tuple[int, int, float, float]]:
+        """The lane, code, start and end of each span that ends here with over `least` counted steps."""
+        shape = len(times), len(self._codes)
+        codes = np.concatenate([self._codes[None], np.broadcast_to(codes, shape)])
+        if (codes == NO_NOTICE).all():
+            return []
+        totals = np.concatenate([self._counts[None], np.broadcast_to(counted, shape)]).cumsum(axis=0)
+        lane, step = (codes[1:] != codes[:-1]).T.nonzero()
+        first, last = np.diff(lane, prepend=-1) != 0, np.diff(lane, append=-1) != 0
+        code, end, total = codes[step, lane], times[step], totals[step, lane]
+        start = np.where(first, self._starts[lane], np.roll(end, 1))
+        kept = (code != NO_NOTICE) & (total - np.where(first, 0, np.roll(total, 1)) > least)
+        self._codes, self._counts = codes[-1], totals[-1]
+        self._starts[lane[last]] = end[last]
+        self._counts[lane[last]] -= total[last]
+        return zip(*(each[kept].tolist() for each in (lane, code, start, end)), strict=True)
