@@ -13,6 +13,7 @@ from benchmarks.publishers import protobuf
 from kpcamon_agent.config.schema import Asset, Limits
 from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import BAD, Sensor
+from kpcamon_agent.payloads.router import Router
 from kpcamon_agent.payloads.sparkplug import device, host
 from tests.payloads.wiretap import NOW, T, Wiretap
 
@@ -311,10 +312,10 @@ def test_a_metric_time_that_never_changes_gives_way_to_the_payloads(born, names)
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_reading_by_columns_gives_what_reading_one_by_one_gives(seed, monkeypatch):
+def test_the_shortcut_and_reading_by_columns_give_what_reading_one_by_one_gives(seed, monkeypatch):
     chance, names = random.Random(seed), [f"s{at}" for at in range(12)]
     spellings = {
-        DOUBLE: lambda: metric(double=chance.choice([chance.random(), 1e35, math.nan])),
+        DOUBLE: lambda: metric(double=chance.choice([chance.random()] * 5 + [1e35, math.nan, math.inf])),
         FLOAT: lambda: bytes([12 << 3 | 5]) + struct.pack("<f", chance.random()),
         INT16: lambda: metric(int=chance.randrange(2**16)),
         UINT32: lambda: metric(long=chance.randrange(2**32)),
@@ -334,11 +335,12 @@ def test_reading_by_columns_gives_what_reading_one_by_one_gives(seed, monkeypatc
             one += b"" if chance.random() < 0.01 else spellings[types[at]]()
             metrics.append(one + (chance.choice(oddities) if chance.random() < 0.03 else b""))
         messages.append(writer.write("DDATA", *metrics))
-    sweep, swept = device.Device._sweep, []
-    monkeypatch.setattr(device.Device, "_sweep", lambda *given: swept.append(sweep(*given)) or swept[-1])
-    quick = Node(names)
-    by_columns = [quick.send(*message) for message in messages]
-    monkeypatch.setattr(device.Device, "_sweep", lambda *_: None)
-    general = Node(names)
-    assert by_columns == [general.send(*message) for message in messages]
-    assert sum(map(bool, swept)) > 100
+    sensors = [Sensor(name, missing=(1.0,)) for name in names[1:]]
+    by_columns, general = Node(sensors), Node(sensors)
+    by_columns.router._learn_shortcut = general.router._learn_shortcut = lambda *_: None
+    quick, read = Node(sensors), []
+    quick.router.read = lambda *given: read.append(1) or Router.read(quick.router, *given)
+    results = [[node.send(*message) for message in messages] for node in (quick, by_columns)]
+    monkeypatch.setattr(device.Device, "sweep", lambda *_: None)
+    assert results == [[general.send(*message) for message in messages]] * 2
+    assert len(read) < len(messages) - 20  # so the shortcut took its share

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -140,31 +140,32 @@ class Feed:
         """Readings by sensor → columns (None for all, in order) and their numbers."""
         assert self.sensors is not None
         if self.all_numbers:
-            numbers = self._numbers(values, self.sensors)
-            if list(values) == self._names:
-                return None, numbers
-            columns = tuple(map(self.first_column.__getitem__, values))
-        else:
-            numbers = []
-            spans: list[int] = []
-            for name, value in values.items():
-                part = self.sensors[name].encode(value)
-                numbers += part
-                spans += range(self.first_column[name], self.first_column[name] + len(part))
-            columns = tuple(spans)
-        return None if columns == self._in_order else columns, numbers
+            names = list(values)
+            return self.columns(names), self.numbers(names, values.values())
+        numbers: list[float] = []
+        spans: list[int] = []
+        for name, value in values.items():
+            part = self.sensors[name].encode(value)
+            numbers += part
+            spans += range(self.first_column[name], self.first_column[name] + len(part))
+        return None if tuple(spans) == self._in_order else tuple(spans), numbers
 
-    def _numbers(self, values: dict[str, Any], sensors: dict[str, Sensor]) -> list[float]:
+    def columns(self, names: list[str]) -> tuple[int, ...] | None:
+        """Where these sensors are, in a model of numbers alone."""
+        return None if names == self._names else tuple(map(self.first_column.__getitem__, names))
+
+    def numbers(self, names: list[str], values: Collection[Any]) -> list[float]:
         """`Sensor.number` of each, in one sweep where all are ordinary numbers."""
+        assert self.sensors is not None
         try:
-            numbers = list(map(float, values.values()))
+            numbers = list(map(float, values))
         except (TypeError, ValueError, OverflowError):
             numbers = [math.nan]
         if not math.hypot(*numbers) <= LARGEST:
-            return [sensors[name].number(value) for name, value in values.items()]
-        for at, name in enumerate(values if self._plain else ()):
+            return [self.sensors[name].number(value) for name, value in zip(names, values, strict=True)]
+        for at, name in enumerate(names if self._plain else ()):
             if (plain := self._plain.get(name)) and not plain[0] <= numbers[at] <= plain[1]:
-                numbers[at] = sensors[name].number(numbers[at])
+                numbers[at] = self.sensors[name].number(numbers[at])
         return numbers
 
 

@@ -1,7 +1,7 @@
 """What every decoder gives, and the reasons for which a message gives nothing."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 REASONS = (
     "malformed",
@@ -26,6 +26,9 @@ REASONS = (
 MAX_RECORDS = 10_000  # in one message
 MAX_LABEL = 256  # characters that count of a name which many values share, so that none multiplies the work
 BARE = ""  # the name of a value that comes with none
+
+# entry, asset, time (None: on arrival), columns (None: all, in order), values
+Sample: TypeAlias = tuple[int, str, float | None, tuple[int, ...] | None, Sequence[float]]
 
 
 class Unusable(Exception):

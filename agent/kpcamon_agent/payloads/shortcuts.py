@@ -1,12 +1,12 @@
-"""Quick ways through the commonest messages, for a topic that has already given a value.
+"""Quick ways through the commonest JSON messages, for a topic that has already given a value.
 
 A shortcut gives exactly what the general path would, or None to leave the message to that path. It is the
 same parser, told the keys beforehand, and takes a fifth of the time: see `benchmarks/decoders.py`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET
@@ -16,13 +16,10 @@ from kpcamon_agent.config.presets import PRESETS
 from kpcamon_agent.core.sensors import to_number
 from kpcamon_agent.payloads.extractor import JsonDecoder
 from kpcamon_agent.payloads.feed import plain_range
-from kpcamon_agent.payloads.frames import BARE
+from kpcamon_agent.payloads.frames import BARE, Sample
 from kpcamon_agent.payloads.roster import Machine
 from kpcamon_agent.payloads.subscription import Subscription, Tap
 from kpcamon_agent.times import read_time
-
-# entry, asset, time (None: on arrival), columns (None: all, in order), values
-Sample: TypeAlias = tuple[int, str, float | None, tuple[int, ...] | None, Sequence[float]]
 
 _Reading = str | int | float | bool | list[Any]
 

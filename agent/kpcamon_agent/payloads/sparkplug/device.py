@@ -1,7 +1,9 @@
 """What is known of one Sparkplug device, and how the metrics of its messages become frames."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from kpcamon_agent.core.sensors import BAD
@@ -12,6 +14,7 @@ MAX_REMEMBERED = 32 << 20  # bytes, roughly, for all nodes, devices and metrics
 OVERHEAD = 300  # bytes for each, besides its name
 _MAX_NAME = 512
 _MANY_METRICS = 4
+_NO_LAYOUT: Any = None, [], [], []
 
 
 class Memory:
@@ -34,6 +37,7 @@ class Metrics:
     names: list[str] = field(default_factory=list)
     values: list[Any] = field(default_factory=list)
     stamps: list[int] = field(default_factory=list)  # each one's own time, or 0
+    flagged: set[str] = field(default_factory=set)  # as null or of bad quality
     historical: bool = False
     unknown_alias: bool = False
     untyped: list[str] = field(default_factory=list)  # integers whose sign is in doubt, given as BAD
@@ -44,6 +48,10 @@ class Metrics:
         self.names.append(name)
         self.values.append(BAD if value is None else value)
         self.stamps.append(stamp)
+
+    def add_bad(self, name: str, stamp: int) -> None:
+        self.flagged.add(name)
+        self.add(name, BAD, stamp)
 
 
 class Device:
@@ -57,25 +65,37 @@ class Device:
         self._members: dict[str, list[str]] = {}  # of each instance of a template
         self._fields: dict[str, str] = {}  # in which each metric's latest value came
         self._stamps: dict[str, int] = {}  # the time that each metric's latest good value came with
+        self._latest: tuple[list[str], list[int]] = [], []  # names and times that are yet to go in there
         self._newest = 0  # the greatest of those
-        self._layout: tuple[list[Any], list[str], list[str], list[str]] = [], [], [], []
+        # Of the latest sweep: each metric's key, name and field, and the fields in use.
+        self._layout: tuple[object, list[str], list[str], list[str]] = _NO_LAYOUT
 
     def no_values(self, time: float | None) -> Frame:
         return Frame(time, dict.fromkeys(self._types, BAD))
 
     def read(self, message: Any, payload: bytes, birth: bool) -> tuple[list[Frame], Metrics]:
-        count, sent = len(message.metrics), message.timestamp
-        metrics = None if birth or count < _MANY_METRICS else self._sweep(wire.columns(payload), count)
-        if metrics:
-            good: Iterable[tuple[str, int]] = zip(metrics.names, metrics.stamps)  # noqa: B905 (it is slow)
-        else:
-            metrics = Metrics()
-            self._walk(message.metrics, metrics, "", birth, False, 0, set())
-            rows = zip(metrics.names, metrics.stamps, metrics.values, strict=True)
-            good = ((name, stamp) for name, stamp, value in rows if value != BAD)
-        frames = self._frames(metrics, sent, birth) if metrics.names else []
-        self._stamps.update(good)
+        table = None if birth or len(message.metrics) < _MANY_METRICS else wire.table(payload)
+        metrics = None if table is None else self.sweep(table.metrics)
+        if metrics is None:
+            self._walk(message.metrics, metrics := Metrics(), "", birth, False, 0, set())
+        frames = self._frames(metrics, message.timestamp, birth)
+        names, stamps = metrics.names, metrics.stamps
+        if metrics.flagged:  # Tahu dates a null truly, and the value after it by its start again
+            good = [name not in metrics.flagged for name in names]
+            names, stamps = list(compress(names, good)), list(compress(stamps, good))
+        self.remember_stamps(names, stamps, max(stamps, default=0))
         return frames, metrics
+
+    def one_new_stamp(self, metrics: Metrics) -> int | None:
+        """The time that all these metrics have, if none has had it before; 0 if none has a time."""
+        stamp = metrics.stamps[0]
+        is_new = stamp > self._newest or not stamp
+        return stamp if is_new and metrics.stamps.count(stamp) == len(metrics.stamps) else None
+
+    def remember_stamps(self, names: list[str], stamps: list[int], newest: int) -> None:
+        if names is not self._latest[0]:  # or else these replace them all
+            self._stamps.update(zip(*self._latest, strict=True))
+        self._latest, self._newest = (names, stamps), max(self._newest, newest)
 
     def _frames(self, metrics: Metrics, sent: int, birth: bool) -> list[Frame]:
         """A metric's own time is that of its last change, so it dates a value only if it is a new time.
@@ -83,58 +103,56 @@ class Device:
         Otherwise the message says what stands as it is sent: so does a birth, and so does Eclipse Tahu's
         Python client, which gives every metric the time at which its program started.
         """
-        names, stamps = metrics.names, metrics.stamps
-        alike = stamps.count(stamps[0]) == len(stamps)
-        oldest, newest = (stamps[0], stamps[0]) if alike else (min(stamps), max(stamps))
-        if birth and sent:
-            stamps, alike = [sent], True
-        elif sent and newest and oldest <= self._newest:
-            before = map(self._stamps.get, names)
-            stamps = [sent if own == old else own for own, old in zip(stamps, before, strict=True)]
-            alike = stamps.count(stamps[0]) == len(stamps)
-        self._newest = max(self._newest, newest)
-        if alike:
-            return [Frame(wire.seconds(stamps[0] or sent), dict(zip(names, metrics.values)))]  # noqa: B905
-        by_time: dict[int, dict[str, Any]] = {}
-        for name, value, stamp in zip(names, metrics.values, stamps, strict=True):
-            by_time.setdefault(stamp or sent, {})[name] = value
+        if not metrics.names:
+            return []
+        stamp = sent if birth and sent else self.one_new_stamp(metrics)
+        if stamp is not None:
+            return [Frame(wire.seconds(stamp or sent), dict(zip(metrics.names, metrics.values, strict=True)))]
+        self.remember_stamps([], [], 0)
+        by_time: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+        for name, value, own in zip(metrics.names, metrics.values, metrics.stamps, strict=True):
+            by_time[sent if not own or (sent and own == self._stamps.get(name)) else own][name] = value
         return [Frame(wire.seconds(stamp), fields) for stamp, fields in by_time.items()]
 
-    def _sweep(self, columns: Any, count: int) -> Metrics | None:
-        """What `_walk` would give for known, live and good metrics, in a fifth of the time; else None.
+    def sweep(self, columns: Any) -> Metrics | None:
+        """What `_walk` would give for known, live and good metrics, in a tenth of the time; else None.
 
         A column skips the metrics that lack its field. Its values are theirs whose last value came in that
         field, provided that there are as many of the one as of the other.
         """
-        if columns is None or any(columns.is_historical[:]) or any(columns.is_null[:]):
+        if any(columns.is_historical[:]) or any(columns.is_null[:]) or columns.HasField("template_value"):
             return None
-        keys, stamps = columns.name[:] or columns.alias[:], columns.timestamp[:] or [0] * count
-        if not len(keys) == len(stamps) == count:
+        keys = columns.name[:], columns.alias[:]
+        count = len(keys[0] or keys[1])
+        stamps = columns.timestamp[:] or [0] * count
+        if not 0 < count <= wire.MAX_METRICS or len(stamps) != count:
             return None
-        if not all(map(wire.has_good_quality, set(columns.properties[:]))):
+        if (properties := columns.properties[:]) and not all(map(wire.has_good_quality, set(properties))):
             return None
         if keys != self._layout[0]:
             try:
-                names = list(map(self._names.__getitem__, keys))
-                fields = list(map(self._fields.__getitem__, names))
+                by_name, by_alias = (list(map(self._names.__getitem__, each)) for each in keys)
+                fields = list(map(self._fields.__getitem__, names := by_name or by_alias))
             except KeyError:
+                return None
+            if by_alias and by_alias != names:  # some have only a name, and others only an alias
                 return None
             self._layout = keys, names, fields, list(set(fields))
         _, names, fields, used = self._layout
-        parts = {each: getattr(columns, each)[:] for each in used}
         if len(used) == 1:
-            values = parts[used[0]]
-        elif all(len(part) == fields.count(each) for each, part in parts.items()):
-            values = list(map(next, map({each: iter(parts[each]) for each in used}.__getitem__, fields)))
+            values = getattr(columns, used[0])[:]
         else:
-            return None
+            parts = {each: getattr(columns, each)[:] for each in used}
+            if any(len(part) != fields.count(each) for each, part in parts.items()):
+                return None
+            values = list(map(next, map({each: iter(parts[each]) for each in used}.__getitem__, fields)))
         if len(values) != count:
             return None
         if not wire.READY_FIELDS.issuperset(used):
             for at, each in enumerate(fields):
                 if each not in wire.READY_FIELDS:
                     value = values[at] = wire.convert(values[at], each, self._types[names[at]])
-                    if value is None or value == BAD:
+                    if value is None:
                         return None
         return Metrics(names, values, stamps)
 
@@ -172,16 +190,18 @@ class Device:
                         metric.template_value.metrics, found, f"{name}/", birth, is_bad, own_stamp, ended
                     )
                 for member in self._all_members(name, ended) if is_bad else ():  # also those not sent now
-                    found.add(member, BAD, own_stamp)
+                    found.add_bad(member, own_stamp)
+            elif is_bad:
+                found.add_bad(name, own_stamp)
             else:
-                found.add(name, BAD if is_bad else self._value(name, metric), own_stamp)
+                found.add(name, self._value(name, metric), own_stamp)
 
     def _value(self, name: str, metric: Any) -> Any:
         where = wire.value_field(metric)
         if where is None:
             return BAD
         if self._fields.get(name) != where:
-            self._fields[name], self._layout = where, ([], [], [], [])
+            self._fields[name], self._layout = where, _NO_LAYOUT
         return wire.convert(getattr(metric, where), where, self._types[name])
 
     def _all_members(self, name: str, ended: set[str]) -> Iterator[str]:

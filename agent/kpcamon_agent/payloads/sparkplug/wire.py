@@ -46,8 +46,14 @@ _CLASSES = message_classes(
         "Template": {"metrics": (2, "repeated Metric"), "is_definition": (5, "bool")},
         # Protobuf merges the occurrences of a message that is not declared repeated. Under this second view
         # of the same bytes, the parser itself thus gathers each field of all the metrics into one list.
-        "Table": {"metrics": (2, "Columns")},
-        "Columns": {name: (number, f"repeated {kind}") for name, (number, kind) in _METRIC.items()},
+        "Table": {
+            "timestamp": (1, "uint64"),
+            "metrics": (2, "Columns"),
+            "seq": (3, "uint64"),
+            "uuid": (4, "bytes"),
+        },
+        "Columns": {name: (number, f"repeated {kind}") for name, (number, kind) in _METRIC.items()}
+        | {"template_value": (18, "bytes")},
     },
 )
 _Payload, _Table, _PropertySet = _CLASSES["Payload"], _CLASSES["Table"], _CLASSES["PropertySet"]
@@ -57,6 +63,7 @@ _SIGNED_BITS = {1: 8, 2: 16, 3: 32, 4: 64}
 _ARRAYS = dict(enumerate(["<i1", "<i2", "<i4", "<i8", "<u1", "<u2", "<u4", "<u8", "<f4", "<f8"], start=22))
 _VALUE_FIELDS = "double_value float_value boolean_value int_value long_value string_value bytes_value".split()  # noqa: SIM905
 READY_FIELDS = frozenset(_VALUE_FIELDS[:3])  # whose values need no `convert`
+_COMPRESSED = b"SPBV1.0_COMPRESSED"
 _ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 
 
@@ -64,7 +71,7 @@ def parse(payload: bytes, max_bytes: int) -> tuple[Any, bytes]:
     """The message and its bytes, both taken out of the envelope if it is compressed."""
     try:
         message = _Payload.FromString(payload)
-        if message.uuid == b"SPBV1.0_COMPRESSED":
+        if message.uuid == _COMPRESSED:
             payload = _expanded(message.body, max_bytes)
             message.ClearField("metrics")  # they name the algorithm, as the body's header also does
             message.MergeFromString(payload)
@@ -84,12 +91,13 @@ def _expanded(body: bytes, max_bytes: int) -> bytes:
     return payload
 
 
-def columns(payload: bytes) -> Any:
-    """For each field of a metric, its values in those metrics that have it. None if they cannot be had."""
+def table(payload: bytes) -> Any:
+    """The message with its metrics as columns, each from the metrics that have that field; or None."""
     try:
-        return _Table.FromString(payload).metrics
+        message = _Table.FromString(payload)
     except DecodeError:
         return None
+    return None if message.uuid == _COMPRESSED else message
 
 
 def seconds(stamp: int) -> float | None:
