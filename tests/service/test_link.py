@@ -289,3 +289,34 @@ def test_unsafe_settings_are_warned_of(caplog, settings, words):
     Link(settings)  # which dials only when polled
     assert [words in record.message for record in caplog.records] == ([True] if words else [])
     assert "s3cret" not in caplog.text
+
+
+def test_messages_show_a_broker_alive_when_its_answer_to_a_ping_is_stuck_behind_them():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+
+        def talk():
+            with server.accept()[0] as peer:
+                peer.sendall(b"\x20\x02\x00\x00")
+                for _ in range(30):
+                    peer.sendall(b"\x30\x04\x00\x01a1")
+                    time.sleep(0.1)
+
+        threading.Thread(target=talk, daemon=True).start()
+        with Link(Mqtt(f"mqtt://127.0.0.1:{server.getsockname()[1]}", keepalive=1)) as link:
+            poll_until(link, lambda got: len(got) == 28)
+            assert link.connects == 1
+
+
+def test_a_renewed_link_keeps_its_connection_and_dials_with_the_new_certificates(tmp_path, certs):
+    port = free_port()
+    url = f"mqtts://127.0.0.1:{port}"
+    with (
+        Broker(tmp_path, tls_listener(certs, port)) as broker,
+        Link(Mqtt(url, **identity(certs)), ["a"]) as link,
+    ):
+        link.wait_until_connected(10)
+        link.renew(Link(Mqtt(url, **identity(certs, "other-ca")), ["a"]))
+        broker.publish([("a", b"1")])
+        assert poll_until(link, bool) == [("a", b"1", False)] and link.connects == 1
+        broker.restart()
+        poll_until(link, lambda _: "unknown CA" in (link.problem or ""))

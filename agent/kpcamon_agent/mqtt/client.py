@@ -1,16 +1,19 @@
 """A paho client made from the `mqtt` settings, which reads in blocks and bounds what one packet can cost."""
 
 import io
+import os
 import socket
 import ssl
+from typing import Any
 from urllib.parse import urlsplit
 
 from paho.mqtt import client as paho
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
+from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from kpcamon_agent.config.schema import Mqtt
+from kpcamon_agent.mqtt.packets import Packets
 from kpcamon_agent.mqtt.tls import client_context
 
 SECURE = ("mqtts:", "wss:")
@@ -18,12 +21,15 @@ BLOCK_BYTES = 65_536
 # A topic is at most 64 KiB; the rest is room for MQTT 5 properties.
 HEADER_BYTES = 2 * 65_536
 SESSION_SECONDS = 7 * 86_400
+_PING_ANSWER, _VOUCH_SECONDS = b"\xd0\x00", 0.5
 
 
 class Client(paho.Client):
-    """paho asks its socket for each packet in three pieces, and keeps a packet of any size, up to 256 MB.
+    """paho keeps the connection and the session, and `Packets` reads the messages.
 
-    `_sock_recv` is the one place where it reads, so both are mended there.
+    Speed needs two of paho's private methods. It would spend more on a message than the scoring does, and
+    keep one of up to 256 MB, so `_sock_recv`, the one place where it reads, is overridden to give it only the
+    other packets. `_packet_queue` is called to send a block's acknowledgements in one write, not one each.
     """
 
     def __init__(
@@ -39,11 +45,12 @@ class Client(paho.Client):
             reconnect_on_failure=False,  # or it would dial again by itself, and block the loop
         )
         self.read_error: OSError | None = None  # paho reports every cause as "connection lost"
-        self._longest = max_payload + HEADER_BYTES
-        self._block = io.BytesIO()
-        self._allowance = 0
-        self._dry = False
+        self.packets = Packets(five, max_payload + HEADER_BYTES)
+        self._in_records = url.scheme != "mqtt"
+        self._for_paho = io.BytesIO()
+        self._ended, self._vouch_at = False, 0.0
 
+        self.on_socket_open = _send_at_once
         self.ws_set_options(url.path or "/mqtt")
         if settings.username is not None:
             self.username_pw_set(settings.username, settings.password.text if settings.password else None)
@@ -57,46 +64,57 @@ class Client(paho.Client):
 
     def dial(self) -> None:
         """Open the connection. DNS, TCP and the TLS and WebSocket handshakes all block."""
-        self.read_error, self._block = None, io.BytesIO()
+        self.read_error, self._ended, self._for_paho = None, False, io.BytesIO()
+        self.packets = Packets(self.packets.has_properties, self.packets.longest)
         self.reconnect()
 
-    def renew(self, fresh: "Client") -> None:
-        self._ssl_context, self._longest = fresh._ssl_context, fresh._longest
+    @property
+    def stream(self) -> Any:
+        """The socket while it is of use, or else None."""
+        return None if self._ended else self.socket()
 
     def hang_up(self) -> None:
-        self._sock_close()
+        if stream := self.socket():
+            stream.close()
+        self._ended = True
 
-    def read_block(self) -> None:
-        """Handle the packets that have come, up to about one block of them."""
-        self._allowance, self._dry = BLOCK_BYTES, False
-        while not self._dry and self.loop_read() == MQTTErrorCode.MQTT_ERR_SUCCESS:
+    def read_block(self, now: float) -> None:
+        """Take in up to about one block of what has come. Its messages are then in `packets.messages`."""
+        packets, allowance = self.packets, BLOCK_BYTES
+        try:
+            while allowance > 0 and not self._ended:
+                block = super()._sock_recv(BLOCK_BYTES)
+                packets.feed(block)
+                # TLS and WebSockets give a record at a time, and plain TCP all that there is.
+                allowance, self._ended = allowance - len(block) if self._in_records else 0, not block
+        except BlockingIOError:
             pass
-
-    def _create_socket_connection(self) -> socket.socket:
-        stream = super()._create_socket_connection()
-        # A broker sends only a few QoS 1 messages ahead of their acknowledgements, so these must not wait.
-        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return stream
+        except OSError as error:
+            self.read_error, self._ended = error if isinstance(error, ssl.SSLError) else None, True
+        if packets.messages and now > self._vouch_at:
+            # paho sees no message, and the answer to its ping may be far back in the queue behind them.
+            packets.others += _PING_ANSWER
+            self._vouch_at = now + _VOUCH_SECONDS
+        if packets.others or self._ended:
+            self._for_paho, size = io.BytesIO(packets.others), len(packets.others)
+            packets.others.clear()
+            while (self._for_paho.tell() < size or self._ended) and not self.loop_read():
+                pass
+        if packets.receipts and self.stream:
+            self._packet_queue(paho.PUBACK, bytes(packets.receipts), 0, 1)
+            packets.receipts.clear()
 
     def _sock_recv(self, bufsize: int) -> bytes:
-        return self._block.read(bufsize) or self._next_block().read(bufsize)
+        data = self._for_paho.read(bufsize)
+        if not data and not self._ended:
+            raise BlockingIOError
+        return data
 
-    def _next_block(self) -> io.BytesIO:
-        # What is left of a packet that is cut here is still over the payload limit, and is refused as such.
-        del self._in_packet["packet"][self._longest :]
-        try:
-            if self._allowance <= 0:
-                raise BlockingIOError
-            data = super()._sock_recv(BLOCK_BYTES)
-        except BlockingIOError:
-            self._dry = True
-            raise
-        except ssl.SSLError as error:
-            self.read_error = error
-            raise
-        self._allowance -= len(data)
-        self._block = io.BytesIO(data)
-        return self._block
+
+def _send_at_once(_client: object, _data: object, stream: Any) -> None:
+    """A broker sends only a few QoS 1 messages ahead of their acknowledgements, so these must not wait."""
+    with socket.socket(fileno=os.dup(stream.fileno())) as raw:
+        raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def _session(persistent: bool) -> Properties:

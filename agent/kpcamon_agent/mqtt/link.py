@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Self
 
-from paho.mqtt.client import ConnectFlags, MQTTMessage
+from paho.mqtt.client import ConnectFlags
 from paho.mqtt.enums import MQTTProtocolVersion
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
@@ -22,9 +22,10 @@ from kpcamon_agent.config.schema import Mqtt
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.mqtt import terms, tls
 from kpcamon_agent.mqtt.client import SECURE, SESSION_SECONDS, Client
+from kpcamon_agent.mqtt.packets import Message
 from kpcamon_agent.throttle import Throttle, log
 
-Message = tuple[str, bytes, bool]  # topic, payload, retained
+__all__ = ["Link", "Message"]
 
 # The wait between attempts is a share of the outage so far, so that a short outage ends soon after its cause.
 RETRY_SHARE, RETRY_SOONEST, RETRY_FLAPPING, RETRY_LATEST = 0.05, 0.5, 2.0, 30.0
@@ -32,6 +33,7 @@ STEADY_SECONDS = 10.0  # a connection that ends sooner is a flap
 FLAPS_TO_NAME = 3
 RESUBSCRIBE_SECONDS = 10.0
 CLOSE_SECONDS = 2.0
+CHORE_SECONDS = 0.05  # pings and timeouts are seen to this often, rather than at every message
 GREETING_SECONDS = 3.0  # for an answer, while there is another protocol to try
 # Some brokers limit the filters in one SUBSCRIBE packet, to as few as 8.
 FILTERS_PER_PACKET = 8
@@ -64,20 +66,15 @@ class Link:
         self._id = session_id
         client_id = session_id or f"kpcamon{secrets.token_hex(8)}"  # 23 characters, which every broker takes
         self._persistent = persistent = bool(session_id) and settings.persistent_session
-        self._clients = [
-            Client(settings, protocol, client_id, persistent, max_payload) for protocol in settings.protocols
-        ]
-        for client in self._clients:
-            client.on_connect = self._on_connect
-            client.on_subscribe = self._on_subscribe
-            client.on_message = self._on_message
-            client.on_publish = self._on_publish
-            client.on_disconnect = self._on_disconnect
-        self._client = self._next_client = self._clients[0]
+        self._adopt(
+            [Client(settings, each, client_id, persistent, max_payload) for each in settings.protocols]
+        )
+        self._client, self._falling_back = self._clients[0], False
         self._filters = set(filters)
         self._asked: dict[int | None, list[str]] = {}
         self._unsent: set[int] = set()
         self._messages: list[Message] = []
+        self._chores_at = 0.0
         self._dialler: threading.Thread | None = None  # owns the client for as long as it runs
         self._dial_error: Exception | None = None
         self._accepted_at: float | None = None
@@ -145,8 +142,8 @@ class Link:
 
     def renew(self, fresh: "Link") -> None:
         """Keep the connection, and take certificates and limits from a link with the same settings."""
-        for client, other in zip(self._clients, fresh._clients, strict=True):
-            client.renew(other)
+        self._adopt(fresh._clients)  # for the next connection
+        self._client.packets.longest = self._clients[0].packets.longest
         self.listen_to(fresh._filters)
 
     def close(self) -> None:
@@ -157,20 +154,29 @@ class Link:
             self._client.on_socket_close = lambda _client, _data, stream: _linger(stream)
             self._client.disconnect()
 
+    def _adopt(self, clients: list[Client]) -> None:
+        """One client for each protocol to try."""
+        self._clients = clients
+        for client in clients:
+            client.on_connect = self._on_connect
+            client.on_subscribe = self._on_subscribe
+            client.on_publish = self._on_publish
+            client.on_disconnect = self._on_disconnect
+
     @property
     def _may_fall_back(self) -> bool:
         greeting = self._accepted_at is None and self._retry_at <= self._dialled_at
-        return greeting and self._client is not self._clients[-1]
+        return greeting and self._client.protocol != self._clients[-1].protocol
 
     def _turn(self, timeout: float) -> None:
         if self._dialler:
             self._await_dialler(self._dialler, timeout)
-        elif stream := self._client.socket():
+        elif stream := self._client.stream:
             self._exchange(stream, timeout)
         elif (wait := self._retry_at - time.monotonic()) > 0:
             time.sleep(min(wait, timeout))
         else:
-            self._client, self._next_client = self._next_client, self._clients[0]
+            self._client, self._falling_back = self._clients[-1 if self._falling_back else 0], False
             self._dialler = threading.Thread(target=self._dial, name="dial", daemon=True)
             self._dialler.start()
 
@@ -191,21 +197,30 @@ class Link:
     def _exchange(self, stream: Any, timeout: float) -> None:
         # TLS may hold bytes that it has already taken from the socket, where select cannot see them.
         buffered = hasattr(stream, "pending") and stream.pending()
-        writers = [stream] if self._client.want_write() else []
+        client = self._client
+        writers = [stream] if client.want_write() else []
         readable, writable, _ = select.select([stream], writers, [], 0 if buffered else timeout)
+        now = time.monotonic()
         try:
             if readable or buffered:
-                self._client.read_block()
-            if writable or self._client.want_write():
-                self._client.loop_write()
-            self._client.loop_misc()
+                client.read_block(now)
+            if writable or client.want_write():
+                client.loop_write()
         except Exception as error:  # paho trusts the packets that it parses
-            self._client.hang_up()
+            client.hang_up()
             self._ended(f"the broker sent something that is not MQTT ({type(error).__name__})")
-        if self._may_fall_back and time.monotonic() > self._dialled_at + GREETING_SECONDS:
+        self._messages += client.packets.messages
+        client.packets.messages.clear()
+        if now >= self._chores_at and client.stream:
+            self._do_chores(now)
+
+    def _do_chores(self, now: float) -> None:
+        self._chores_at = now + CHORE_SECONDS
+        self._client.loop_misc()
+        if self._may_fall_back and now > self._dialled_at + GREETING_SECONDS:
             self._client.hang_up()
             self._ended("the broker did not answer")
-        if self.refused and self._accepted_at is not None and time.monotonic() > self._resubscribe_at:
+        if self.refused and self._accepted_at is not None and now > self._resubscribe_at:
             self._subscribe(self.refused)
 
     def _subscribe(self, filters: set[str]) -> None:
@@ -253,13 +268,6 @@ class Link:
                 self.refused.remove(topic_filter)
                 log.info("the broker now allows the subscription to %s", topic_filter)
 
-    def _on_message(self, _client: object, _data: object, message: MQTTMessage) -> None:
-        try:
-            topic = message.topic
-        except UnicodeDecodeError:  # a broker should not let it through; it will match no asset
-            topic = "\N{REPLACEMENT CHARACTER}"
-        self._messages.append((topic, bytes(message.payload), message.retain))
-
     def _on_publish(self, _client: object, _data: object, packet: int, *_: object) -> None:
         self._unsent.discard(packet)
 
@@ -283,7 +291,7 @@ class Link:
     def _ended(self, problem: str) -> None:
         """Old brokers turn down MQTT 5 in every way there is, so any failed greeting tries the next."""
         if self._may_fall_back:
-            self._next_client, self._retry_at = self._clients[-1], time.monotonic() + RETRY_SOONEST
+            self._falling_back, self._retry_at = True, time.monotonic() + RETRY_SOONEST
         else:
             self._failed(problem)
 

@@ -1,0 +1,74 @@
+"""A broker's bytes → its messages, their acknowledgements, and all other packets (MQTT 5, 2.1 and 3.3)."""
+
+Message = tuple[str, bytes, bool]  # topic, payload, retained
+
+_PUBLISH = 3
+# By a PUBLISH packet's QoS bits: the start of a PUBACK, or of a PUBREC.
+_RECEIPTS = {0b010: b"\x40\x02", 0b100: b"\x50\x02"}
+
+
+class Packets:
+    """Feed it one connection's bytes in blocks of any size, and empty its three results now and then."""
+
+    def __init__(self, has_properties: bool, longest: int) -> None:
+        self.messages: list[Message] = []
+        self.receipts = bytearray()
+        self.others = bytearray()
+        self.longest = longest  # a longer message is cut here, and the rest of it is never kept
+        self.has_properties = has_properties
+        self._begun: list[bytes] = []  # of a packet that is not whole yet
+        self._lacking = self._to_skip = 0
+
+    def feed(self, block: bytes) -> None:
+        """Raises ValueError or LookupError for what is not MQTT."""
+        if self._begun:
+            self._begun.append(block)
+            self._lacking -= len(block)
+            if self._lacking > 0:
+                return
+            block, self._begun = b"".join(self._begun), []
+        at, size, keep = self._to_skip, len(block), self.messages.append
+        while at < size:
+            try:
+                length, start = _variable_integer(block, at + 1)
+            except IndexError:
+                length, start = 0, size + 1
+            end = start + (length if length < self.longest else self.longest)
+            if end > size:
+                self._begun, self._lacking, self._to_skip = [block[at:]], end - size, 0
+                return
+            first = block[at]
+            if first >> 4 == _PUBLISH:
+                body = start + 2 + (block[start] << 8 | block[start + 1])
+                topic = block[start + 2 : body].decode("utf-8", "replace")
+                if qos := first & 0b110:
+                    receipt = _RECEIPTS[qos] + block[body : body + 2]
+                    body += 2
+                if self.has_properties:
+                    body = sum(_variable_integer(block, body)) if block[body] else body + 1
+                if body > end:
+                    raise ValueError("a header that is longer than its packet")
+                keep((topic, block[body:end], first & 1 == 1))
+                if qos:
+                    self.receipts += receipt
+            elif length > self.longest:
+                raise ValueError("a control packet of enormous size")
+            else:
+                self.others += block[at:end]
+            at = start + length
+        self._to_skip = at - size
+
+
+def _variable_integer(block: bytes, at: int) -> tuple[int, int]:
+    """Its value, and where it ends. Two bytes are enough for all but the largest messages."""
+    low = block[at]
+    if low < 128:
+        return low, at + 1
+    value = low - 128 + (block[at + 1] << 7)
+    if value < 1 << 14:
+        return value, at + 2
+    for count in (2, 3):
+        value += (block[at + count] - 1) << 7 * count  # less the bit that said that more would follow
+        if block[at + count] < 128:
+            return value, at + count + 1
+    raise ValueError("a length of more than four bytes")
