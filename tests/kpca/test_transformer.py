@@ -141,3 +141,22 @@ def test_the_moons_example(capsys):
 def test_the_spiral_example(capsys):
     linear, kernel = run_example("spiral.py", capsys)
     assert linear < 0.5 and kernel > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("n_components", [0, 0.0, 1.5, 2.0, "all"]),
+        ("kernel", ["cosine", None, np.ones(2)]),
+        ("gamma", [0, -1.0, np.inf, np.nan, "scale"]),
+        ("method", ["dense"]),
+        ("n_anchors", [0, 1.5, None]),
+        ("degree", [0, 2.5]),
+        ("coef0", [np.nan, None]),
+        ("linear_components", ["all", 0, 1.5]),
+    ],
+)
+def test_a_wrong_parameter_is_named(name, values):
+    for value in values:
+        with pytest.raises(ValueError, match=f"'{name}' parameter"):
+            KernelPCA(**{name: value}).fit(bent(10))

@@ -1,14 +1,14 @@
 """Kernel PCA as a scikit-learn transformer."""
 
 import math
+from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.decomposition import PCA
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kpcamon.training.kpca.fit import approximation_error, fit_projection
@@ -25,8 +25,35 @@ WIDE_COMPONENTS, WIDE_SHARE = 256, 0.99
 # Components are kept down to rounding, as scikit-learn keeps them.
 FLOOR = 1e-14
 
-_COUNT = Interval(Integral, 1, None, closed="left")
-_SHARE = Interval(RealNotInt, 0, 1, closed="right")
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and int(value) >= 1
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
+
+
+def _is_amount(value: Any) -> bool:
+    return value is None or _is_count(value) or (_is_finite(value) and 0 < value <= 1)
+
+
+def _is_word(value: Any, *words: str) -> bool:
+    return isinstance(value, str) and value in words
+
+
+_AMOUNT = "a count from 1, a share above 0 and up to 1.0, or None"
+_KERNELS, _METHODS = ("rbf", "linear", "poly", "polynomial", "sigmoid"), ("auto", *get_args(Method))
+_ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "n_components": (_is_amount, _AMOUNT),
+    "kernel": (lambda value: _is_word(value, *_KERNELS), f"one of {_KERNELS}"),
+    "gamma": (lambda value: value is None or (_is_finite(value) and value > 0), "above 0, or None"),
+    "method": (lambda value: _is_word(value, *_METHODS), f"one of {_METHODS}"),
+    "n_anchors": (_is_count, "a count from 1"),
+    "degree": (_is_count, "a count from 1"),
+    "coef0": (_is_finite, "a finite number"),
+    "linear_components": (lambda value: _is_word(value, "auto") or _is_amount(value), f"'auto', {_AMOUNT}"),
+}
 
 
 class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -63,18 +90,6 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     linear_mean_: Any
     linear_axes_: Floats | None
 
-    _parameter_constraints: ClassVar[dict[str, list[object]]] = {
-        "n_components": [_COUNT, _SHARE, None],
-        "kernel": [StrOptions({"rbf", "linear", "poly", "polynomial", "sigmoid"})],
-        "gamma": [Interval(Real, 0, None, closed="neither"), None],
-        "method": [StrOptions({"auto", "exact", "nystroem", "random_features"})],
-        "n_anchors": [_COUNT],
-        "degree": [_COUNT],
-        "coef0": [Interval(Real, None, None, closed="neither")],
-        "linear_components": [StrOptions({"auto"}), _COUNT, _SHARE, None],
-        "random_state": ["random_state"],
-    }
-
     def __init__(
         self,
         n_components: int | float | None = None,
@@ -100,7 +115,11 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the components of X (n_samples, n_features)."""
-        self._validate_params()
+        for name, (allows, wanted) in _ALLOWED.items():
+            if not allows(value := getattr(self, name)):
+                raise ValueError(
+                    f"The {name!r} parameter of KernelPCA must be {wanted}. Got {value!r} instead."
+                )
         if self.method == "random_features" and self.kernel != "rbf":
             raise ValueError(f"method='random_features' needs kernel='rbf', not {self.kernel!r}")
         x = validate_data(self, X, dtype=np.float64)
