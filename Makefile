@@ -2,14 +2,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+QUICK := tests/config tests/payloads tests/core/test_monitor.py \
+  $(addprefix tests/service/test_,fleet.py link.py metrics.py packets.py state.py) \
+  $(addprefix --ignore=tests/payloads/test_,live.py probe.py record.py) -k 'not damaged'
 
-.PHONY: demo test lint bench configs clean
+.PHONY: demo test test-lowest lint bench configs clean
 
 demo: $(VENV)/has-train
 	$(BIN)/kpcamon demo $(ARGS)
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+# The agent's quick tests, with the oldest libraries that pyproject.toml allows it put in front of the others.
+test-lowest: $(VENV)/has-test $(VENV)/lowest
+	PYTHONPATH=$(abspath $(VENV))/lowest $(BIN)/python -m pytest -n auto --maxprocesses 4 $(QUICK) $(ARGS)
 
 lint: $(VENV)/has-lint $(VENV)/has-test
 	$(BIN)/ruff check .
@@ -31,6 +38,13 @@ clean:
 $(VENV)/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@
+
+# The tests train their models, and a later onnx would not load with the oldest protobuf.
+$(VENV)/lowest: pyproject.toml | $(BIN)/pip
+	rm -rf $@
+	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("$<", "rb"))["project"]["dependencies"], sep="\n")' \
+	  | sed 's/>=/==/' > $@.txt
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --target $@ -r $@.txt 'onnx==1.17'
 
 # Debian and Ubuntu keep ensurepip in a package of its own.
 $(BIN)/pip:

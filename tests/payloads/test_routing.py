@@ -101,6 +101,7 @@ def test_endless_new_topics_take_bounded_memory():
 
     tracemalloc.start()
     try:
+        flood(0)  # until the caches and Python's free lists are full
         assert -flood(10_000) + flood(20_000) < 100_000
     finally:
         tracemalloc.stop()
