@@ -41,7 +41,7 @@ def _objects(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
     for name, recording in (("healthy", Recording("d00_te")), ("in alarm", Recording("d01_te", 200))):
 
         def packets(first: int, count: int, recording: Recording = recording) -> list[bytes]:
-            return [recording.as_object("plant/tep", step) for step in range(first, first + count)]
+            return [recording.as_published("plant/tep", step) for step in range(first, first + count)]
 
         with Broker(folder, traffic.UNLIMITED_QUEUE) as broker:
             assets = [{"name": "tep", "model": model, "topic": "plant/tep"}]
@@ -55,7 +55,7 @@ def _objects(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
                 rival = _rate(broker, pid, port, packets, count // 20, "windows_total")
                 rival_memory = psutil.Process(pid).memory_info().rss / 2**20
         yield Row(
-            f"MQTT to metrics, 52-field JSON, {name}",
+            f"MQTT to metrics, 52-field JSON with ISO times, published at QoS 1, {name}",
             f"{ours:,.0f} windows per CPU-second ({ours / rival:.0f}×), peak {memory:.0f} MiB "
             f"({memory / rival_memory:.0%})",
             f"paho + json + scikit-learn: {rival:,.0f}, {rival_memory:.0f} MiB",

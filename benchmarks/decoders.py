@@ -12,16 +12,20 @@ from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.payloads.router import Router
 
 START = 1_767_225_600.0
+WITH_SHORTCUT = ("json", "bare", "sparkplug")
 
 
 def _refuse(reason: str, detail: str) -> None:
     raise AssertionError(f"a message was dropped as {reason}: {detail}")
 
 
-def _per_message(asset: Asset, sensors: list[Sensor], messages: Messages, rounds: int) -> float:
-    route = Router(
-        Config(assets=[asset]), [sensors], lambda *why: why[0] == "protocol" or _refuse(*why)
-    ).route
+def _per_message(
+    asset: Asset, sensors: list[Sensor], messages: Messages, rounds: int, shortcuts: bool = True
+) -> float:
+    router = Router(Config(assets=[asset]), [sensors], lambda *why: why[0] == "protocol" or _refuse(*why))
+    if not shortcuts:
+        router._learn_shortcut = lambda *_: None
+    route = router.route
 
     def work() -> None:
         for _ in range(rounds):
@@ -56,6 +60,9 @@ def rows(quick: bool) -> Iterator[Row]:
             taken = _per_message(asset, [Sensor(tag) for tag in tags], messages, rounds=1 if quick else 3)
             work = f"Decode {name}, {'one value' if per_topic else f'{width:,} values'} a message"
             yield Row(work, f"{taken * 1e6:,.1f} µs", _plain_parse(messages))
+            if width == 52 and name in WITH_SHORTCUT:
+                taken = _per_message(asset, [Sensor(tag) for tag in tags], messages, 1, shortcuts=False)
+                yield Row(f"{work}, without the shortcut", f"{taken * 1e6:,.1f} µs")
     for length in [2048] if quick else [2048, 65_536]:
         burst = {"time": START, "shaft": [round(chance.gauss(0, 1), 4) for _ in range(length)]}
         messages = [("plant/fan", json.dumps(burst).encode())] * 10

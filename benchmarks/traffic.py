@@ -5,6 +5,7 @@ import socket
 import struct
 import time
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
@@ -32,17 +33,24 @@ class Recording:
         fields = self._fields[step % len(self._fields)]
         return packet(topic, f'{{"time": {start + step * PERIOD}, {fields}')
 
+    def as_published(self, topic: str, step: int) -> bytes:
+        """As gateways commonly send it: with an ISO time, at QoS 1."""
+        moment = datetime.fromtimestamp(START + step * PERIOD, UTC).isoformat(timespec="milliseconds")
+        payload = f'{{"time": "{moment.replace("+00:00", "Z")}", {self._fields[step % len(self._fields)]}'
+        return packet(topic, payload, number=step % 65_535 + 1)
+
     def as_values(self, prefix: str, step: int, timed: bool) -> bytes:
         form = f'{{{{"time": {START + step * PERIOD}, "value": {{}}}}}}' if timed else "{}"
         row = self._rows[step % len(self._rows)]
         return b"".join(packet(f"{prefix}/{name}", form.format(value)) for name, value in row.items())
 
 
-def packet(topic: str, payload: str) -> bytes:
-    """An MQTT 3.1.1 PUBLISH at QoS 0, under 16 KiB."""
-    body = struct.pack("!H", len(topic)) + topic.encode() + payload.encode()
+def packet(topic: str, payload: str, number: int = 0) -> bytes:
+    """An MQTT 3.1.1 PUBLISH under 16 KiB: at QoS 1 if it has a number, and else at QoS 0."""
+    body = struct.pack("!H", len(topic)) + topic.encode()
+    body += (struct.pack("!H", number) if number else b"") + payload.encode()
     length = [len(body)] if len(body) < 128 else [len(body) % 128 + 128, len(body) // 128]
-    return bytes([0x30, *length]) + body
+    return bytes([0x32 if number else 0x30, *length]) + body
 
 
 def publisher(port: int) -> socket.socket:
@@ -58,7 +66,9 @@ def publisher(port: int) -> socket.socket:
 def send(port: int, packets: Iterable[bytes]) -> None:
     with publisher(port) as stream:
         stream.sendall(b"".join(packets) + b"\xc0\x00")  # then a ping, whose answer says that all were read
-        stream.recv(2)
+        with stream.makefile("rb") as answers:
+            while answers.read(2) == b"\x40\x02":  # an acknowledgement, with its number to follow
+                answers.read(2)
 
 
 def cpu_seconds(pid: int) -> float:

@@ -1,7 +1,7 @@
 """Quick ways through the commonest JSON messages, for a topic that has already given a value.
 
 A shortcut gives exactly what the general path would, or None to leave the message to that path. It is the
-same parser, told the keys beforehand, and takes a fifth of the time: see `benchmarks/decoders.py`.
+same parser, told the keys beforehand, and takes an eighth of the time or less: see `benchmarks/decoders.py`.
 """
 
 from collections.abc import Callable
