@@ -45,7 +45,7 @@ FILES = {
     "unquoted decimal commas": ("Flow\n1,5\n2,5\n", "more cells"),
     "open quote": (CLEAN.replace("1.5", '"1.5'), "quote is out of place.*10:01"),
     "one name twice": ("a,A\n1,2\n", "'a' stands twice"),
-    "two tables": (CLEAN + "time,Mode,Flow\n2026-03-15 10:00:00,auto,1\n", "second table"),
+    "two tables with no time": ("a,b\n1,2\nb,a\n3,4\n", "second table"),
     "long with no time": ("tag,value\na,1\nb,2\n", "--time"),
     "long with tags left out": ("time,tag,value\n1,a,1\n2,,2\n", "row 2 of the data has no tag"),
     "picture": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\x01\x02" + bytes(range(256)), "not a table"),
@@ -75,6 +75,8 @@ def test_limits_of_size(read, monkeypatch):
         read(TWO_SHEETS)
     with pytest.raises(InputError, match="a row is longer"):
         read(CLEAN + "1" * 3000)
+    with pytest.raises(InputError, match="a row is longer"):
+        read(CLEAN + "1" * 1001 + "\n" + CLEAN)
 
 
 def test_choosing_a_sheet(read):

@@ -79,7 +79,8 @@ def test_machines_are_never_averaged(read, machines):
         with pytest.raises(InputError, match="--run 'pump'"):
             read(text)
         assert len(read(text, run="pump").history.runs) == 2
-        assert read(text, ignore=["pump"]).history.rows == 5
+        with pytest.raises(InputError, match="--run 'pump'"):
+            read(text, ignore=["pump"])
     assert read(long, tag=["pump", "tag"]).names == [f"{machine}.a" for machine in machines]
 
 
@@ -125,7 +126,7 @@ def test_long_equals_wide_in_any_order(read, seed):
 @pytest.mark.parametrize("order", ["rising", "falling", "shuffled"])
 def test_parquet_is_read_a_stretch_at_a_time(tmp_path, monkeypatch, order):
     monkeypatch.setattr(frames, "WINDOW_CELLS", 4000)
-    monkeypatch.setattr("kpcamon.history.reader.TALLY_ROWS", 500)
+    monkeypatch.setattr("kpcamon.history.reader.CENSUS_ROWS", 500)
     values = np.random.default_rng(0).normal(size=(10_000, 3))
     frame = pl.DataFrame(values, schema=list("abc")).with_columns(time=np.arange(10_000) + 1.8e9)
     frame = {"rising": frame, "falling": frame.reverse(), "shuffled": frame.sample(fraction=1, shuffle=True)}[

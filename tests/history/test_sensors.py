@@ -217,5 +217,8 @@ def test_the_summary(read):
         "Status 'Bad', read as missing: 1 in a",
         "Dropped b: it is empty",
         "Time is 'time' (s since 1970)",
+        "Row 1 as read: 2027-01-15 08:00:00 UTC, a = 0",
+        "Row 2 as read: 2027-01-15 08:00:01 UTC, a = 1",
+        "Row 3 as read: 2027-01-15 08:00:02 UTC, a = 2",
     ]
     assert msgspec.json.decode(msgspec.json.encode(quality), type=Quality) == quality

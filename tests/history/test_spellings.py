@@ -183,12 +183,10 @@ def test_any_code_page_can_be_named(read):
 
 def test_a_sensor_is_not_lost_to_another_encoding(read):
     sensors = read(CLEAN).history.sensors
-    with pytest.raises(
-        InputError, match="is the model's 'Oil °C' in another encoding; give --encoding cp1252 "
-    ):
+    with pytest.raises(InputError, match=r"the model's 'Oil °C' in another encoding.*--encoding"):
         read(CLEAN.encode("cp1252"), sensors=sensors, encoding="gb18030")
     garbled = read(CLEAN.encode("cp1252"), encoding="gb18030").history.sensors
-    with pytest.raises(InputError, match="train again with --encoding cp1252"):
+    with pytest.raises(InputError, match="--encoding"):
         read(CLEAN, sensors=garbled)
 
 

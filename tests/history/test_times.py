@@ -183,9 +183,10 @@ def test_a_repeated_hour_needs_its_zone_when_sorted_too(read):
         read("time,a\n" + "".join(sorted(autumn(10)[1])))
 
 
-def test_other_repeats_are_merged(read):
+def test_other_repeats_are_no_summer_time(read):
     rows = autumn(10)[1]
     on_another_night = "".join(rows).replace("-10-", "-08-")
-    assert read("time,a\n" + on_another_night).quality.duplicates == 6
+    with pytest.raises(InputError, match="a clock was set back"):
+        read("time,a\n" + on_another_night)
     once = [f"2026-10-25 {hour:02}:00:00,{hour}\n" for hour in range(6)]
     assert read("time,a\n" + "".join(once * 2)).column("a") == list(range(6))

@@ -26,8 +26,9 @@ _PARTS = 32  # in one table
 
 
 def open_for(model: Model, sources: Sequence[Any], layout: Layout) -> History:
-    """The history with the model's sensors. Rows with no times are one step apart."""
-    history = open_history(sources, replace(layout, period=model.grid.period), model.sensors)
+    """The history with the model's sensors and time unit. Rows with no times are one step apart."""
+    unit = layout.time_unit or model.summary.get("quality", {}).get("time_unit")
+    history = open_history(sources, replace(layout, period=model.grid.period, time_unit=unit), model.sensors)
     if len(history.absent) > most_lost(len(model.sensors)):
         raise InputError(
             f"{name_of(sources)} lacks too many of the model's sensors ({listed(history.absent)}): "

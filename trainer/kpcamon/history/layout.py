@@ -1,12 +1,14 @@
 """What the user can say about history files, where the files do not say it themselves."""
 
 import argparse
+import math
 from typing import Literal
 
 import msgspec
 
 from kpcamon_agent.config.yamlfile import Duration
 from kpcamon_agent.core.diagnosis.waveform import Waveform
+from kpcamon_agent.core.sensors import to_number, to_state
 
 
 class Layout(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -20,6 +22,8 @@ class Layout(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     timezone: str = "UTC"
     date_order: Literal["day-first", "month-first"] | None = None
     period: Duration | None = None  # between the rows of a file with no time column; 1 s if not given
+    time_unit: float | None = None  # seconds for each 1 in a time column of bare numbers
+    missing: list[float | str] | float | str = []  # codes for no reading
     waveforms: dict[str, Waveform] = {}
     decimal: Literal["point", "comma"] | None = None
     encoding: str | None = None
@@ -27,6 +31,12 @@ class Layout(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     tag: list[str] = []
     value: str | None = None
     quality: str | None = None
+
+    @property
+    def codes(self) -> tuple[float | str, ...]:
+        """`missing`, as a `Sensor` keeps it."""
+        given = self.missing if isinstance(self.missing, list) else [self.missing]
+        return tuple(to_number(code) if math.isfinite(to_number(code)) else to_state(code) for code in given)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--time", metavar="COL", help="the time column (default: found by its name and its values)")
     add("--ignore", metavar="COL", action="append", help="a column or tag that is no sensor; repeatable")
     add("--run", metavar="COL", help="a column that separates independent runs or units")
+    add("--missing", metavar="CODE", action="append", help="a code for no reading, such as -9999; repeatable")
     add("--timezone", metavar="ZONE", help="of times that name none, such as Europe/Berlin (default: UTC)")
     add("--date-order", choices=["day-first", "month-first"], help="settles dates such as 01/02/2026")
     add("--decimal", choices=["point", "comma"], help="settles numbers such as 1,234")
@@ -45,4 +56,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sheet", metavar="NAME", help="the sheet to read in a workbook")
     add("--tag", metavar="COL", action="append", help="long files: the column of sensor names; repeatable")
     add("--value", metavar="COL", help="long files: the column of readings")
-    add("--quality", metavar="COL", help="long files: the column that says whether a reading is good")
+    add("--quality", metavar="COL", help="the column that says whether a reading is good")

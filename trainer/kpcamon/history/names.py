@@ -9,14 +9,24 @@ from collections.abc import Iterable
 from kpcamon.text.wording import listed
 from kpcamon_agent.errors import InputError
 
+MAX_COLUMNS = 20_000
 # `record`, like many exporters, puts an apostrophe before text that a spreadsheet would run as a formula.
 APOSTROPHE = r"^'([-=+@])"
 _TIME_WORD = (
     "time|date|stamp|epoch|elapsed|zeit|datum|tijd|tid|heure|temps|horodatage|fecha|hora|czas|дата|время"
-    "|时间|日時|時刻"
+    "|时间|時間|日期|日時|日付|時刻|시간|x_value"
 )
-_BESIDE_IT = "t|unix|utc|local|iso|sample|source|uhr|stempel|s|sec|seconds|ms|us|ns|min|h"
+_BESIDE_IT = "t|unix|utc|local|iso|sample|source|uhr|stempel|s|sec|seconds|ms|us|ns|min|h|string|gmt"
 _TIME_NAME = re.compile(rf"(?=.*(?:{_TIME_WORD}))(?:[\W_]*(?:{_TIME_WORD}|{_BESIDE_IT}))+[\W_]*")
+_REMARK = re.compile(r" ?[(\[].*[)\]]$")  # a unit, as a rule
+_VALUE = r"value|val|reading|wert|valeur|valor|valore|waarde|значение|数值|值|値"
+_VALUE_NAME = re.compile(rf"(?:present|var|raw|mess|avg|min|max)?[\W_]*(?:{_VALUE})s?|avg|average|min|max")
+# A quality is nearly always that of a reading. A status is as often that of a machine.
+_QUALITY = (
+    r"qualit[yäéà]t?|qual|calidad|качество|质量|品[质質]|validity|valid|is_?good|integrity|questionable"
+)
+_FLAG = rf"(?:(?P<sure>{_QUALITY})|status|flag|状态|(?<![a-z])(?:qc?|sts)(?![a-z]))(?:.?code|.?flag)?"
+_FLAG_NAMES = [rf"(?P<stem>.*?)[\W_]*{_FLAG}\W*(?:[._]\d+)?", rf"{_FLAG}[\W_]+(?P<stem>.+?)[)\]]?"]
 
 
 def tidy(name: str) -> str:
@@ -31,8 +41,29 @@ def key(name: str) -> str:
 
 
 def names_time(name: str) -> bool:
-    """True for `Date/Time`, `timestamp_ms` or `Time (s)`, and not for `Cycle time`."""
-    return len(name) < 32 and bool(_TIME_NAME.fullmatch(key(name)))
+    """True for `Date/Time`, `timestamp_ms` or `Time (CET)`, and not for `Cycle time`."""
+    words = (
+        re.sub(r"(?<=utc|gmt)[-+\d: ]+|\(([a-z]{2,3}t|\w+/\w+)\)", "", key(name)) if len(name) < 48 else ""
+    )
+    return len(words) < 32 and bool(_TIME_NAME.fullmatch(words))
+
+
+def names_value(name: str) -> bool:
+    """True for `Value` or `Reading (°C)`, which do not say what was measured."""
+    return len(name) < 48 and bool(_VALUE_NAME.fullmatch(_REMARK.sub("", key(name))))
+
+
+def names_flag(name: str) -> tuple[str, bool] | None:
+    """For `Flow Quality` or `Status`: the `stem` of the column that it names, and whether it says quality."""
+    for pattern in _FLAG_NAMES if len(name) < 200 and re.search(_FLAG, key(name)) else ():
+        if match := re.fullmatch(pattern, key(name)):
+            return stem(match["stem"]), bool(match["sure"])
+    return None
+
+
+def stem(name: str) -> str:
+    """`flow` for `Flow (m³/h)` or `Flow.Value`."""
+    return re.sub(rf"[\W_](?:{_VALUE}|pv)$", "", _REMARK.sub("", key(name)))
 
 
 def suggestion(wanted: Iterable[str], known: Iterable[str]) -> str:
@@ -58,3 +89,10 @@ def no_such_column(where: str, option: str, name: str, known: Iterable[str]) -> 
     error = NoSuchColumn(f"{where}: {option} names {name!r}, which is no column; {suggestion([name], known)}")
     error.option = option
     return error
+
+
+def check_width(where: str, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise InputError(
+            f"{where}: {width:,} columns or tags, and the limit is {MAX_COLUMNS:,}; export one machine's"
+        )

@@ -25,6 +25,8 @@ class Quality(msgspec.Struct, kw_only=True):
     status_words: dict[str, dict[str, int]] = {}  # sensor → word → cells
     dropped: list[Dropped] = []
     notes: list[str] = []
+    first_rows: list[str] = []  # as they were understood
+    time_unit: float | None = None  # seconds for each 1, where the times were a count or Excel's days
 
     def add_run(self, times: Floats) -> None:
         """A gap is five times a long step: the 90th percentile, so that irregular data is not all gaps."""
@@ -60,4 +62,4 @@ def describe(quality: Quality) -> list[str]:
     for dropped in quality.dropped:
         reasons.setdefault(dropped.reason, []).append(dropped.name)
     lines += [f"Dropped {listed(names)}: {reason}" for reason, names in reasons.items()]
-    return lines + quality.notes
+    return lines + quality.notes + [f"Row {i} as read: {row}" for i, row in enumerate(quality.first_rows, 1)]

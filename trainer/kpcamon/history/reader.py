@@ -1,37 +1,40 @@
-"""Open history files and data frames.
+"""Open history files and data frames. Each stage has a folder, and imports only those before it.
 
-source → Table (cells) → Series (columns with a role and a clock) → Strands (sorted, by run) → Chunks
+`text` (rows of text) → `cells` (tables) → `times` and `roles` (series) → `series` (sensors, runs and chunks)
 """
 
 import itertools
+import re
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from kpcamon.history import names
 from kpcamon.history.cells.sources import read_source
-from kpcamon.history.cells.table import Table
+from kpcamon.history.cells.table import CellTable
 from kpcamon.history.layout import Layout
 from kpcamon.history.quality import Dropped, Quality
 from kpcamon.history.roles.series import Series
-from kpcamon.history.roles.split import holds_names, split_table
+from kpcamon.history.roles.split import split_table
 from kpcamon.history.series import runs
 from kpcamon.history.series.chunks import Chunk, History, Plan, Run
-from kpcamon.history.series.discovery import Tally, discover
+from kpcamon.history.series.codes import find_codes
+from kpcamon.history.series.conflicts import refuse_blends
+from kpcamon.history.series.discovery import Census, discover
 from kpcamon.history.series.values import Encoder
-from kpcamon.history.text.decoding import refuse_garbled
 from kpcamon.history.times import zones
 from kpcamon.history.times.dates import AmbiguousDates
-from kpcamon.text.wording import name_of
+from kpcamon.text.wording import listed, moment, name_of
 from kpcamon_agent.core import units
 from kpcamon_agent.core.sensors import Sensor, first_columns
 from kpcamon_agent.errors import InputError
 
 __all__ = ["Chunk", "History", "Run", "open_history"]
 
-TALLY_ROWS = 65536
+CENSUS_ROWS = 65536
+ROWS_SHOWN, SENSORS_SHOWN = 3, 5
 
 
 def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Sensor] | None = None) -> History:
@@ -39,46 +42,60 @@ def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Senso
     if not sources:
         raise InputError("no history was given; name at least one file")
     zones.fixed_offset(layout.timezone)  # a misspelt zone is refused before the files are read
-    tables = [read_source(source, i, layout, holds_names(layout)) for i, source in enumerate(sources)]
+    files = [read_source(source, i, layout) for i, source in enumerate(sources)]
+    tables = [table for file in files for table in file]
     if len(tables) == 1:
         tables[0].release = lambda: None  # no other file needs the room
-    where = name_of(sources)
-    quality = Quality()
+    where, quality = name_of(sources), Quality()
     by_table = _split(tables, layout, quality.dropped)
-    bundles = runs.join([runs.bundle(series, layout) for series in by_table])
-    series = [one for some in by_table for one in some]
+    by_file = ([one for table in file for one in by_table[table]] for file in files)
+    bundles = runs.join([bundle for some in by_file for bundle in runs.bundle(some, layout)], quality.dropped)
+    series = [one for table in tables for one in by_table[table]]
     timed = _all_or_none_timed(series)
 
     spelling = {names.key(name): name for one in reversed(series) for name in one.columns}
     _check_names(where, layout, spelling, tables)
+    roles = {names.key(name) for name in (*layout.ignore, layout.target, layout.label) if name}
+    found = [Run(bundle.name(len(files) > 1), bundle.times()) for bundle in bundles]
     if sensors is None:
-        roles = {names.key(name) for name in (*layout.ignore, layout.target, layout.label) if name}
         keys = [key for one in series for key in map(names.key, one.columns) if key not in roles]
-        tallies = _tally(series, keys)
-        sensors = _discover(where, {spelling[key]: tally for key, tally in tallies.items()}, layout, quality)
+        counts = _count(series, dict.fromkeys(keys, layout.codes))
+        known = _discover(where, {spelling[key]: counts[key] for key in counts}, found, layout, quality)
     else:
-        tallies = _tally(series, [names.key(sensor.name) for sensor in sensors])
+        known = {names.key(sensor.name): sensor for sensor in sensors}
+        counts = _count(series, {key: (*sensor.missing, *layout.codes) for key, sensor in known.items()})
         quality.dropped.clear()
-    absent = _absent(where, sensors, spelling, layout)
+    absent = _absent(where, known, spelling, layout)
 
-    for sensor in sensors:
-        _review(where, sensor, tallies[names.key(sensor.name)], quality)
-    found = [Run(bundle.name(len(tables) > 1), bundle.times()) for bundle in bundles]
     for run, bundle in zip(found, bundles, strict=True):
+        refuse_blends(bundle, {key: sensor for key, sensor in known.items() if key not in roles}, roles)
         quality.add_run(run.times)
-        quality.duplicates += sum(
-            int(np.sum(np.diff(s.times) == 0)) for s in bundle.strands if s.series.counted
-        )
+        quality.duplicates += sum(strand.repeats for strand in bundle.strands if strand.series.counted)
+
+    def assembled() -> History:
+        coded = tuple(replace(sensor, missing=counts[key].codes) for key, sensor in known.items())
+        plans = _plans(series, coded, absent, layout)
+        return History(coded, timed, found, absent, quality, [bundle.strands for bundle in bundles], plans)
+
+    history = assembled()
+    quality.notes = _notes(list(by_table.values()), layout)
+    if sensors is None and (codes := find_codes(history, [counts[key] for key in known])):
+        counts |= _count(series, {key: (*layout.codes, *more) for key, more in codes.items()})
+        history = assembled()
+        some = listed([f"{code:.12g} in {known[key].name}" for key in codes for code in codes[key]])
+        quality.notes.append(f"Taken for no reading, since it is exact and far from all the others: {some}")
+    for key, sensor in known.items():
+        _review(where, sensor, counts[key], quality)
     quality.dropped = list(dict.fromkeys(quality.dropped))
-    quality.notes[:0] = _notes(by_table, layout)
-    plans = _plans(series, sensors, absent, layout)
-    return History(tuple(sensors), timed, found, absent, quality, [b.strands for b in bundles], plans)
+    quality.time_unit = next((one.clock.unit for one in series if one.clock and one.clock.unit), None)
+    quality.first_rows = _first_rows(history)
+    return history
 
 
-def _split(tables: list[Table], layout: Layout, dropped: list[Dropped]) -> list[list[Series]]:
+def _split(tables: list[CellTable], layout: Layout, dropped: list[Dropped]) -> dict[CellTable, list[Series]]:
     """Files of one history write dates one way, so the file for the 13th settles that for the 12th."""
-    series: dict[Table, list[Series]] = {}
-    unsettled: dict[Table, AmbiguousDates] = {}
+    series: dict[CellTable, list[Series]] = {}
+    unsettled: dict[CellTable, AmbiguousDates] = {}
     for table in tables:
         try:
             series[table] = split_table(table, layout, dropped)
@@ -89,8 +106,8 @@ def _split(tables: list[Table], layout: Layout, dropped: list[Dropped]) -> list[
     for table, refusal in unsettled.items():
         if len(orders) != 1:
             raise refusal
-        series[table] = split_table(table, msgspec.structs.replace(layout, date_order=min(orders)), dropped)
-    return [series[table] for table in tables]
+        series[table] = split_table(table, replace(layout, date_order=min(orders)), dropped)
+    return series
 
 
 def _all_or_none_timed(series: list[Series]) -> bool:
@@ -100,7 +117,7 @@ def _all_or_none_timed(series: list[Series]) -> bool:
     return True in example
 
 
-def _check_names(where: str, layout: Layout, spelling: dict[str, str], tables: list[Table]) -> None:
+def _check_names(where: str, layout: Layout, spelling: dict[str, str], tables: list[CellTable]) -> None:
     """These options may name a column or a tag, and one that only some of the files have."""
     known = spelling | {names.key(column.name): column.name for table in tables for column in table.columns}
     asked = [("--target", layout.target), ("--label", layout.label)]
@@ -113,62 +130,93 @@ def _check_names(where: str, layout: Layout, spelling: dict[str, str], tables: l
 
 
 def _absent(
-    where: str, sensors: Sequence[Sensor], spelling: dict[str, str], layout: Layout
+    where: str, sensors: dict[str, Sensor], spelling: dict[str, str], layout: Layout
 ) -> tuple[str, ...]:
     """The sensors that no file has, or that are to be ignored."""
-    wanted = {names.key(sensor.name): sensor.name for sensor in sensors}
     ignored = set(map(names.key, layout.ignore))
-    absent = tuple(name for key, name in wanted.items() if key not in spelling or key in ignored)
-    spare = [name for key, name in spelling.items() if key not in wanted and key not in ignored]
-    refuse_garbled(where, absent, spare)
+    absent = tuple(sensor.name for key, sensor in sensors.items() if key not in spelling or key in ignored)
+    spare = {
+        _ascii_part(name): name for key, name in spelling.items() if key not in sensors and key not in ignored
+    }
+    for name in absent:
+        if (column := spare.get(_ascii_part(name))) and re.search("[A-Za-z]{2}", name):
+            raise InputError(
+                f"{where}: column {column!r} looks like the model's {name!r} in another encoding; give the "
+                f"right --encoding, here and in training, or --ignore {column!r} if it is another sensor"
+            )
     if len(absent) == len(sensors):
         close = names.suggestion(absent[:20], spelling.values())
         raise InputError(f"{where}: it has none of the model's sensors ({names.listing(absent, 4)}); {close}")
     return absent
 
 
-def _tally(series: list[Series], keys: list[str]) -> dict[str, Tally]:
-    tallies = {key: Tally() for key in keys}
+def _ascii_part(name: str) -> str:
+    return re.sub(r"[^ -~]+[A-Za-z]?", "\0", name)  # a code page of two bytes swallows the next letter
+
+
+def _count(series: list[Series], codes: dict[str, tuple[float | str, ...]]) -> dict[str, Census]:
+    """`codes` has the key of each sensor to count, with its codes for no reading."""
+    counts = {key: Census(tuple(dict.fromkeys(some))) for key, some in codes.items()}
     for table, of_table in itertools.groupby(series, lambda one: one.table):
         for one in of_table:
-            columns = [(tallies.get(names.key(name)), column) for name, column in one.columns.items()]
-            for start in range(0, one.height, TALLY_ROWS):
-                rows = one.timed_rows(start, start + TALLY_ROWS)
-                for tally, column in columns:
-                    if tally:
-                        tally.add(column, rows)
+            columns = [(counts.get(names.key(name)), column) for name, column in one.columns.items()]
+            for start in range(0, one.height, CENSUS_ROWS):
+                rows = one.timed_rows(start, start + CENSUS_ROWS)
+                for census, column in columns:
+                    if census:
+                        census.add(column, rows)
         table.release()
-    return tallies
+    return counts
 
 
-def _discover(where: str, tallies: dict[str, Tally], layout: Layout, quality: Quality) -> list[Sensor]:
+def _discover(
+    where: str, counts: dict[str, Census], runs: list[Run], layout: Layout, quality: Quality
+) -> dict[str, Sensor]:
     waveforms = {names.key(name): waveform for name, waveform in layout.waveforms.items()}
-    sensors = []
-    for name, tally in tallies.items():
-        found = discover(name, tally, waveforms.get(names.key(name)))
-        if isinstance(found, Sensor):
-            sensors.append(found)
-        else:
-            quality.dropped.append(Dropped(name, found))
+    found = {name: discover(name, census, waveforms.get(names.key(name))) for name, census in counts.items()}
+    for name, sensor in found.items() if sum(len(run.times) for run in runs) > 10 * len(runs) else ():
+        if isinstance(sensor, Sensor) and 1 < counts[name].filled(sensor) <= len(runs):
+            found[name] = "it has no more readings than there are runs"
+    quality.dropped += [Dropped(name, reason) for name, reason in found.items() if isinstance(reason, str)]
+    sensors = {names.key(name): sensor for name, sensor in found.items() if isinstance(sensor, Sensor)}
     if not sensors:
         why = "".join(f"; {dropped.name!r}: {dropped.reason}" for dropped in quality.dropped[:3])
         raise InputError(f"{where}: no column holds a sensor's readings{why}")
     return sensors
 
 
-def _review(where: str, sensor: Sensor, tally: Tally, quality: Quality) -> None:
-    written = sorted({*map(units.spelling, tally.units)})
+def _first_rows(history: History) -> list[str]:
+    chunk = next(history.chunks(ROWS_SHOWN))
+    shown = list(zip(history.sensors[:SENSORS_SHOWN], first_columns(history.sensors), strict=False))
+    return [
+        f"{moment(time)} UTC, " * history.timed
+        + ", ".join(f"{s.name} = {_cell(s, row[first : first + len(s.columns)])}" for s, first in shown)
+        + ", …" * (len(history.sensors) > SENSORS_SHOWN)
+        for time, row in zip(chunk.times, chunk.values, strict=True)
+    ]
+
+
+def _cell(sensor: Sensor, values: np.ndarray) -> str:
+    if not np.isfinite(values[0]):
+        return "(empty)" if np.isnan(values[0]) else "(bad)"
+    if sensor.states:
+        return (*sensor.states, "(unseen)")[values.argmax()]
+    return "(a waveform)" if sensor.waveform else f"{values[0]:.8g} {sensor.unit}".strip()
+
+
+def _review(where: str, sensor: Sensor, census: Census, quality: Quality) -> None:
+    written = sorted({*map(units.spelling, census.units)})
     if written and len(sensor.columns) == 1:
-        if tally.bare or (len(written) > 1 and not sensor.unit):
-            plain = " and with no unit" * bool(tally.bare)
+        if census.bare or (len(written) > 1 and not sensor.unit):
+            plain = " and with no unit" * census.bare
             raise InputError(
                 f"{where}: {sensor.name!r} has readings in {', '.join(written)}{plain}, and the unit to "
                 "use is not clear; export it as plain numbers"
             )
         quality.notes.append(f"{sensor.name} is read in {sensor.unit or written[0]}")
-    if share := 1 - tally.filled(sensor) / max(tally.cells, 1):
+    if share := 1 - census.filled(sensor) / max(census.cells, 1):
         quality.missing[sensor.name] = share
-    if words := tally.status_words(sensor):
+    if words := census.status_words(sensor):
         quality.status_words[sensor.name] = words
 
 
@@ -177,7 +225,7 @@ def _notes(by_table: list[list[Series]], layout: Layout) -> list[str]:
     notes = []
     for series in filter(None, by_table):
         if clock := series[0].clock:
-            zone = f"in {layout.timezone}" * bool(clock.on_wall.any())
+            zone = f"in {clock.zone}" * bool(clock.on_wall.any())
             how = ", ".join(filter(None, [clock.meaning, clock.order, zone]))
             notes.append(f"time is {names.listing(c.name for c in clock.columns)}" + f" ({how})" * bool(how))
         else:

@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -21,35 +21,41 @@ _OTHER = {"point": "comma", "comma": "point"}
 _ASK = "say which is the decimal mark with --decimal point or --decimal comma"
 
 
-def read_columns(
-    header: Sequence[str],
-    blocks: Iterable[pl.DataFrame],
-    verbatim: Callable[[str], bool],
-    decimal: str | None,
-    usual_mark: str | None,
-    plain: dict[int, str] | None = None,
-) -> list[Column]:
-    """Read blocks of text cells. Columns whose name is `verbatim` hold names, even if they look like numbers.
+class TableReader:
+    """Reads blocks of text cells. A column whose name is `verbatim` holds names, even ones like 007.
 
     A column's decimal mark is `decimal` if given, else the one that its own cells prove, else the one
     that most other columns prove, else the `usual_mark` of the format.
-
-    `plain` is kept up to date with the position and mark of each column that has held only plain numbers.
-    Whoever makes the blocks may then send those as numbers, which is quicker.
     """
-    readers = [_Reader(name, verbatim(name), decimal) for name in header]
-    for block in blocks:
-        for reader, cells in zip(readers, block, strict=True):
+
+    def __init__(
+        self,
+        header: Sequence[str],
+        verbatim: Callable[[str], bool],
+        decimal: str | None,
+        usual_mark: str | None,
+    ) -> None:
+        self.names, self.usual_mark, self.height = header, usual_mark, 0
+        self.readers = [_ColumnReader(name, verbatim(name), decimal) for name in header]
+
+    @property
+    def plain(self) -> dict[int, str]:
+        """The mark of each column that has held only plain numbers. Its cells may be added as numbers."""
+        return {i: r.mark for i, r in enumerate(self.readers) if r.mark and r.plain and self.height}
+
+    def add(self, block: pl.DataFrame) -> None:
+        pairs = list(zip(self.readers, block, strict=True))
+        for reader, cells in pairs:
             if not reader.mark and not reader.verbatim:
                 reader.mark = _proven_mark(cells)
-        votes = Counter(reader.mark for reader in readers if reader.mark)
-        for reader, cells in zip(readers, block, strict=True):
+        votes = Counter(reader.mark for reader in self.readers if reader.mark)
+        for reader, cells in pairs:
             reader.mark = reader.mark or max(votes, key=votes.__getitem__, default=None)
-            reader.add(cells, usual_mark)
-        if plain is not None:
-            plain.clear()
-            plain.update((i, r.mark) for i, r in enumerate(readers) if r.mark and r.plain)
-    return [reader.column(position) for position, reader in enumerate(readers)]
+            reader.add(cells, self.usual_mark)
+        self.height += len(block)
+
+    def columns(self) -> list[Column]:
+        return [reader.column(position) for position, reader in enumerate(self.readers)]
 
 
 def _proven_mark(cells: pl.Series) -> str | None:
@@ -88,7 +94,7 @@ def _is_unit(suffix: str, numbers: int, all_whole: bool) -> bool:
     return not suffix or (units.is_unit(suffix) and not (letter and all_whole and numbers < 5))
 
 
-class _Reader:
+class _ColumnReader:
     def __init__(self, name: str, verbatim: bool, mark: str | None) -> None:
         self.name, self.verbatim, self.mark = name, verbatim, mark
         self.doubt: str | None = None

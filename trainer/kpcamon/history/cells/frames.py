@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from kpcamon.history.cells.columns import read_columns
-from kpcamon.history.cells.table import Column, Rows, Table, check_width, column_name
+from kpcamon.history.cells.columns import TableReader
+from kpcamon.history.cells.table import CellTable, Column, Rows, column_name
+from kpcamon.history.names import check_width
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.errors import InputError
 
@@ -16,7 +17,7 @@ WINDOW_CELLS = 16_000_000
 FEW_COLUMNS = 3  # a long table's, in which every tag's rows span the file
 
 
-class _Window:
+class _Stretch:
     """The stretch of a frame's numeric columns that was last asked for, so that a file can exceed memory.
 
     Rows asked for in rising or falling order are read once. Shuffled rows span the file, and load all of it.
@@ -57,7 +58,7 @@ class _Window:
 
 
 class _Stored:
-    def __init__(self, window: _Window, name: str) -> None:
+    def __init__(self, window: _Stretch, name: str) -> None:
         self.window, self.name = window, name
 
     def __getitem__(self, rows: Rows) -> Floats:
@@ -84,7 +85,7 @@ def collect(where: str, frame: pl.LazyFrame) -> pl.DataFrame:
 
 def read_frame(
     where: str, frame: pl.LazyFrame, verbatim: Callable[[str], bool], decimal: str | None
-) -> Table:
+) -> CellTable:
     schema = collect(where, frame.head(0)).schema
     check_width(where, len(schema))
     height = collect(where, frame.select(pl.len())).item()
@@ -93,8 +94,8 @@ def read_frame(
     numeric = [
         str(i) for i, (name, kind) in enumerate(schema.items()) if kind.is_numeric() and not verbatim(name)
     ]
-    window = _Window(where, frame, numeric, height)
-    table = Table(where, height, [], release=window.release)
+    window = _Stretch(where, frame, numeric, height)
+    table = CellTable(where, height, [], release=window.release)
     for position, (title, kind) in enumerate(schema.items()):
         name, named = column_name(title, position)
         one = frame.select(str(position))
@@ -108,8 +109,10 @@ def read_frame(
             table.notes.append(f"column {name!r} is of type {kind.base_type()}, which is not read")
             continue
         else:
-            text = collect(where, one.cast(pl.String))
-            (column,) = read_columns([title], text.iter_slices(1_000_000), verbatim, decimal, "point")
+            reader = TableReader([title], verbatim, decimal, "point")
+            for block in collect(where, one.cast(pl.String)).iter_slices(1_000_000):
+                reader.add(block)
+            (column,) = reader.columns()
         column.name, column.named = name, named
         table.columns.append(column)
     return table

@@ -1,21 +1,23 @@
-"""A path or a data frame → a Table. A file's format is told by its first bytes, not by its name."""
+"""A path or a data frame → tables. A file's format is told by its first bytes, not by its name."""
 
 import gzip
 import io
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from kpcamon.history.cells.columns import read_columns
+from kpcamon.history import names
+from kpcamon.history.cells.columns import TableReader
 from kpcamon.history.cells.frames import from_pandas, read_frame
-from kpcamon.history.cells.table import Table
+from kpcamon.history.cells.sections import read_sections
+from kpcamon.history.cells.table import CellTable
 from kpcamon.history.layout import Layout
-from kpcamon.history.text.delimited import read_delimited
-from kpcamon.history.text.header import Header, data_rows
+from kpcamon.history.text.delimited import parse_block, read_delimited
 from kpcamon_agent.errors import InputError
 
 BLOCK_BYTES = 8 << 20
@@ -23,10 +25,17 @@ BLOCK_BYTES = 8 << 20
 MAX_GZIP_RATIO = 500
 
 
-def read_source(source: Any, position: int, layout: Layout, verbatim: Callable[[str], bool]) -> Table:
+def read_source(source: Any, position: int, layout: Layout, as_text: bool = False) -> list[CellTable]:
+    """One table, as a rule. `as_text` leaves every cell as it was written, for `Column.spelled`."""
+    keys = {names.key(name) for name in (layout.run, layout.label, *layout.tag) if name}
+
+    def verbatim(name: str) -> bool:
+        """Tells the columns in which 007 is not 7."""
+        return (as_text and not names.names_time(name)) or names.key(name) in keys
+
     if isinstance(source, str | os.PathLike):
         try:
-            table = _read_file(Path(source), layout, verbatim)
+            tables = _read_file(Path(source), layout, verbatim)
         except (EOFError, zlib.error, gzip.BadGzipFile):
             raise InputError(f"{source}: the gzip data is damaged or cut short; copy it again") from None
         except OSError as error:
@@ -39,35 +48,30 @@ def read_source(source: Any, position: int, layout: Layout, verbatim: Callable[[
             raise InputError(
                 f"history is a path or a pandas or polars data frame, not {type(source).__name__}"
             )
-        table = read_frame(where, source.lazy(), verbatim, layout.decimal)
-    if not table.height:
-        raise InputError(f"{table.name}: it has no rows of data; export a period that has some")
-    return table
+        tables = [read_frame(where, source.lazy(), verbatim, layout.decimal)]
+    if not any(table.height for table in tables):
+        raise InputError(f"{tables[0].name}: it has no rows of data; export a period that has some")
+    return [table for table in tables if table.height]
 
 
-def _read_file(path: Path, layout: Layout, verbatim: Callable[[str], bool]) -> Table:
+def _read_file(path: Path, layout: Layout, verbatim: Callable[[str], bool]) -> list[CellTable]:
     where = str(path)
-    plain: dict[int, str] = {}
-
-    def text_table(header: Header, blocks: Iterable[pl.DataFrame], usual_mark: str | None) -> Table:
-        rows = data_rows(where, header.names, blocks)
-        columns = read_columns(header.names, rows, verbatim, layout.decimal, usual_mark, plain)
-        return Table(where, len(columns[0].numbers[:]), columns, header.notes)
-
+    reader = partial(TableReader, verbatim=verbatim, decimal=layout.decimal, usual_mark="point")
     with path.open("rb") as file:
         magic = file.peek(4)[:4]
         if magic == b"PAR1":
-            return read_frame(where, pl.scan_parquet(path.absolute(), glob=False), verbatim, layout.decimal)
+            return [read_frame(where, pl.scan_parquet(path.absolute(), glob=False), verbatim, layout.decimal)]
         if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
             from kpcamon.history.text.workbook import read_workbook
 
             header, cells = read_workbook(where, file.read(), layout.sheet)
-            return text_table(header, [cells], "point")
+            return read_sections(where, header, [cells], lambda cells, _width, _plain: cells, reader)
         raw = (
             _unpacked(where, file) if magic[:2] == b"\x1f\x8b" else iter(lambda: file.read(BLOCK_BYTES), b"")
         )
-        header, blocks, separator = read_delimited(where, raw, layout.encoding, plain)
-        return text_table(header, blocks, {",": "point", ";": "comma"}.get(separator))
+        header, blocks, separator = read_delimited(where, raw, layout.encoding)
+        reader = partial(reader, usual_mark={",": "point", ";": "comma"}.get(separator))
+        return read_sections(where, header, blocks, partial(parse_block, where, separator), reader)
 
 
 def _unpacked(where: str, file: io.BufferedReader) -> Iterator[bytes]:

@@ -1,7 +1,7 @@
-"""One file or frame in memory, whatever its format, before any column has a role."""
+"""One table of a file, or a frame, in memory, whatever its format, before any column has a role."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from kpcamon.history import names
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.errors import InputError
-
-MAX_COLUMNS = 20_000
 
 Rows: TypeAlias = Ints | slice
 
@@ -39,7 +37,6 @@ class Column:
     bursts: pl.LazyFrame | None = None  # a column of lists
     clock: Literal["wall", "utc"] | None = None  # a column typed as times: `numbers` are seconds since 1970
     named: bool = True
-    flagged: bool = False  # a quality column has been applied to it
     doubt: str | None = None  # why `numbers` cannot be trusted; an error only if they are used
 
     def trusted(self, where: str) -> Numbers:
@@ -50,6 +47,15 @@ class Column:
     def filled(self, rows: Rows = slice(None)) -> Bools:
         numbers = ~np.isnan(self.numbers[rows])
         return numbers if self.codes is None else numbers | (self.codes[rows] > 0)
+
+    def mostly_numbers(self) -> bool:
+        return self.codes is None or bool(2 * np.isfinite(self.numbers[:]).sum() > self.filled().sum())
+
+    def numbers_rows(self) -> bool:
+        numbers = self.numbers[:]
+        return bool(
+            2 * np.count_nonzero(np.diff(numbers) == 1) >= len(numbers) and not (numbers % 1 > 0).any()
+        )
 
     def spelled(self, rows: Rows) -> tuple[list[str], Ints]:
         """Cells as names (of runs, tags or labels): the distinct texts, and the index of each row's."""
@@ -69,11 +75,12 @@ class Column:
 
 
 @dataclass(eq=False)
-class Table:
+class CellTable:
     name: str
     height: int
     columns: list[Column]
     notes: list[str] = field(default_factory=list)
+    above: Sequence[Sequence[str]] = ()  # the rows of a text file that stand above the data
     release: Callable[[], None] = lambda: None  # lets go of whatever can be read again
 
     def find(self, *wanted: str) -> Column | None:
@@ -100,10 +107,3 @@ def column_name(name: str, position: int) -> tuple[str, bool]:
     if not name or name.startswith(("Unnamed: ", "__index_level_")):  # what pandas calls a nameless one
         return f"column_{position + 1}", False
     return name, True
-
-
-def check_width(where: str, width: int) -> None:
-    if width > MAX_COLUMNS:
-        raise InputError(
-            f"{where}: {width:,} columns or tags, and the limit is {MAX_COLUMNS:,}; export one machine's"
-        )

@@ -4,18 +4,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kpcamon.history.cells.table import Column, Rows, Table
+from kpcamon.history.cells.table import CellTable, Column, Rows
 from kpcamon.history.times.clock import Clock
 from kpcamon_agent.core.arrays import Ints
 
 
 @dataclass(eq=False)
 class Series:
-    table: Table
+    table: CellTable
     rows: Ints | None  # of the table; None for all
     clock: Clock | None
     columns: dict[str, Column]  # by the name of the sensor, target or label
     others: list[Column] = field(default_factory=list)  # a long table's columns that have no role
+    tags: list[str] = field(default_factory=list)  # and the names of those that gave the tag
     counted: bool = True  # False where the rows are those of other series over again
 
     @property

@@ -5,61 +5,74 @@ import re
 import numpy as np
 
 from kpcamon.history import names
-from kpcamon.history.cells.table import Column, Table
-from kpcamon.history.layout import Layout
+from kpcamon.history.cells.table import CellTable, Column
 from kpcamon.history.quality import Dropped
 from kpcamon.history.roles import flags
-from kpcamon.history.times.clock import FOOTER_ROWS, Clock
+from kpcamon.history.times.clock import FOOTER_ROWS
 from kpcamon_agent.core.arrays import Ints
 
 _TOTAL = r"(?i)^(grand )?(totals?|sum|summe|gesamt|average|mean)\b"
+_ROW_NUMBER = re.compile(r"index|level_0|#|n[or°]\.?|id|row|record")
 
 
 def sensor_columns(
-    table: Table, free: list[Column], layout: Layout, dropped: list[Dropped]
+    table: CellTable, free: list[Column], quality: str | None, dropped: list[Dropped]
 ) -> dict[str, Column]:
     has_header = any(column.named for column in table.columns)
-    columns: dict[str, Column] = {}
+    kept = []
     for column in free:
-        key = names.key(column.name)
         if has_header and not column.named:
-            if column.filled().any():
-                dropped.append(Dropped(column.name, "it has no name in the header"))
-        elif key in ("index", "level_0") and _numbers_rows(column):
+            dropped += [Dropped(column.name, "it has no name in the header")] * bool(column.filled().any())
+        elif _ROW_NUMBER.fullmatch(names.key(column.name)) and column.numbers_rows():
             dropped.append(Dropped(column.name, "it numbers the rows"))
-        elif (key == "_measurement" and table.find("_time")) or _applied_flag(column, columns, layout):
-            continue
-        elif (earlier := columns.setdefault(key, column)) is not column and not _same(earlier, column):
-            earlier.doubt = "stands twice in the header, with different values; rename one, or --ignore both"
-    if layout.quality:
-        table.require("--quality", layout.quality)
+        elif column.name != "_measurement" or not table.find("_time"):
+            kept.append(column)
+    values = [column for column in kept if names.names_value(column.name)]
+    beside = [column for column in kept if column not in values]
+    if values and all(names.names_flag(c.name) or not c.mostly_numbers() for c in beside):
+        values = flags.apply_all(table.name, values, beside, quality)
+        kept = [*beside, *values]
+    else:
+        kept = _under_flags(table.name, kept, quality)
+    columns: dict[str, Column] = {}
+    for column in kept:
+        earlier = columns.setdefault(names.key(column.name), column)
+        if earlier is not column and not _same(earlier, column):
+            earlier.doubt = "stands twice in the header, with different values; give each a name of its own"
     return {column.name: column for column in columns.values()}
 
 
-def _numbers_rows(column: Column) -> bool:
-    numbers = column.numbers[:]
-    return bool(2 * np.count_nonzero(numbers[1:] == numbers[:-1] + 1) >= len(numbers))
+def _under_flags(where: str, columns: list[Column], given: str | None) -> list[Column]:
+    """`Flow Quality` speaks of `Flow`, and a bare `Quality` of the columns since the one before it.
 
-
-def _applied_flag(column: Column, earlier: dict[str, Column], layout: Layout) -> bool:
-    """`Flow Quality` speaks of `Flow`, and a bare `Quality` of the columns since the one before it."""
-    key = names.key(column.name)
-    given = key == names.key(layout.quality or "")
-    stem = re.fullmatch(r"(.*?)[\W_]*quality\W*", key)
-    if not earlier or not (given or stem):
-        return False
-    last = next(reversed(earlier))
-    own = bool(stem and stem[1] and last.startswith(stem[1]))
-    if not (given or own or key == "quality"):
-        return False
-    opc = bool(np.isin(column.numbers[:], 192).mean() > 0.5)  # else "quality" may be that of the product
-    bad = flags.bad_rows(column, codes_too=given or opc)
-    if bad is None:
-        return False
-    for name in [last] if own else [name for name, other in earlier.items() if not other.flagged]:
-        earlier[name] = flags.spoil(earlier[name], bad)
-        earlier[name].flagged = True
-    return True
+    But `Quality` may be that of the product and `Status` that of the machine, and those are sensors.
+    """
+    named = {
+        c: flag for c in columns if (flag := names.names_flag(c.name) or (c.name == given and ("", True)))
+    }
+    kept = {column: column for column in columns}
+    stems = {names.stem(c.name): c for c in columns if c not in named} if named else {}
+    one_each, start = len(named) >= max(len(columns) / 2, 2), 0
+    for column, (stem, sure) in named.items():
+        place = columns.index(column)
+        owners = [c for c in columns[start:place] or columns[place:] if c not in named]
+        if stem in stems:
+            owners = [stems[stem]]
+        elif stem and (sure or column.name != given):
+            owners = [c for c in owners[-1:] if sure and names.key(c.name).startswith(stem)]
+        if not owners:
+            continue
+        cells = flags.Flags(column)
+        usual, known = cells.shares.max() >= 0.8, cells.few and (cells.good or len(cells.texts) == 1)
+        beside = (bool(stem) or one_each) and (cells.good or (cells.coded and (sure or one_each) and usual))
+        if column.name == given or cells.unmistakable or beside or (sure and known):
+            bad = cells.bad_rows(where, owners[-1])
+            kept |= {owner: flags.spoil(kept[owner], bad) for owner in owners}
+            del kept[column]
+            start = place + 1
+        elif sure and len(cells.texts) < 5 and (usual or stem):
+            raise cells.unclear(where)
+    return list(kept.values())
 
 
 def _same(one: Column, other: Column) -> bool:
@@ -67,14 +80,13 @@ def _same(one: Column, other: Column) -> bool:
     return texts == other_texts and np.array_equal(index, other_index)
 
 
-def without_footer(table: Table, clock: Clock | None) -> Ints | None:
+def without_footer(table: CellTable) -> Ints | None:
     """With no times to tell it by, a footer is known by a first word such as Total, or by having no other."""
-    first = table.columns[0]
-    if clock or first.codes is None:
+    first, *others = table.columns
+    if first.codes is None:
         return None
     totals = np.flatnonzero(first.words.str.contains(_TOTAL).to_numpy()[first.codes])
     end = totals[0] if len(totals) and totals[0] >= max(table.height - FOOTER_ROWS, 1) else table.height
-    others = table.columns[1:]
     while others and end > max(table.height - FOOTER_ROWS, 1) and first.codes[end - 1]:
         if any(column.bursts is not None or column.filled(slice(end - 1, end))[0] for column in others):
             break

@@ -66,7 +66,7 @@ class History:
                 labels = np.full(len(times), "", object) if labelled else None
                 chunk = Chunk(number, times, np.full((len(times), width), np.nan), target, labels)
                 for strand in strands:
-                    _fill(chunk, strand, self._plans[strand.series])
+                    _fill(chunk, strand, self._plans[strand.series], len(strands) == 1)
                 yield chunk
             following = {s.series.table for later in self._strands[number + 1 : number + 2] for s in later}
             for table in {strand.series.table for strand in strands} - following:
@@ -92,11 +92,11 @@ def _within(chunk: Chunk, strand: Strand) -> tuple[Floats, Rows]:
     return strand.times[start:stop], strand.select(start, stop)
 
 
-def _fill(chunk: Chunk, strand: Strand, plan: Plan) -> None:
+def _fill(chunk: Chunk, strand: Strand, plan: Plan, alone: bool) -> None:
     times, rows = _within(chunk, strand)
     if not len(times):
         return
-    aligned = np.array_equal(times, chunk.times)
+    aligned = alone and len(times) == len(chunk.times)
     if plan.encoders:
         columns = [first + i for first, encoder in plan.encoders for i in range(encoder.width)]
         pieces = [encoder(rows) for _, encoder in plan.encoders]
@@ -104,7 +104,8 @@ def _fill(chunk: Chunk, strand: Strand, plan: Plan) -> None:
             _side_by_side(pieces, chunk.values)
         else:
             at, values = merge_equal_times(times, _side_by_side(pieces, np.empty((len(times), len(columns)))))
-            chunk.values[np.searchsorted(chunk.times, at)[:, None], columns] = values
+            cells = np.searchsorted(chunk.times, at)[:, None], columns
+            chunk.values[cells] = np.where(np.isnan(values), chunk.values[cells], values)
     if plan.target and chunk.target is not None:
         at, values = merge_equal_times(times, plan.target(rows))
         known = np.isfinite(values[:, 0])

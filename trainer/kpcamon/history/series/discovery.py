@@ -8,8 +8,9 @@ import numpy as np
 
 from kpcamon.history.cells.table import Column, Rows
 from kpcamon_agent.core import units
+from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.diagnosis.waveform import Waveform
-from kpcamon_agent.core.sensors import LARGEST, SWITCH_WORDS, Sensor, to_state
+from kpcamon_agent.core.sensors import CODE_TOLERANCE, LARGEST, SWITCH_WORDS, Sensor, to_state
 
 MAX_STATES = 32
 MAX_WORDS = 1000  # that are counted for a column
@@ -23,44 +24,60 @@ _REMARKS = re.compile(r"(comment|remark|note|annotation|description|kommentar|be
 
 
 @dataclass
-class Tally:
+class Census:
     """Counts over all the cells of one sensor."""
 
+    codes: tuple[float | str, ...] = ()  # for no reading
     cells: int = 0
     numbers: int = 0
-    bare: int = 0  # numbers other than 0 with no unit
+    bare: bool = False  # there are numbers other than 0 with no unit
     bursts: int = 0
     huge: int = 0  # a device's marker for "no value"
     few: set[float] = field(default_factory=set)  # distinct numbers, until there are too many for states
     words: Counter[str] = field(default_factory=Counter)
     units: Counter[str] = field(default_factory=Counter)
     flagged: int = 0
+    coded: Counter[str] = field(default_factory=Counter)
+    sample: list[np.ndarray] = field(default_factory=list)  # of the numbers, with the least and the greatest
 
     def add(self, column: Column, rows: Rows) -> None:
-        numbers = column.numbers[rows]
-        good = np.abs(numbers) <= LARGEST
-        count = int(np.count_nonzero(good))
+        numbers = sound = column.numbers[rows]
         self.cells += len(numbers)
-        self.numbers += count
         self.bursts += len(numbers) * (column.bursts is not None)
-        for some in (numbers[:100], numbers):
+        if column.codes is not None or self.codes or not _all_sound(numbers):
+            sound = self._add_odd_cells(column, rows, numbers)
+        elif not self.bare:
+            self.bare = bool(numbers.any())
+        self.numbers += len(sound)
+        if len(sound):
+            self.sample.append(np.append(sound[:: 1 + len(sound) // 128], (sound.min(), sound.max())))
+        for some in (sound[:100], sound):
             if len(self.few) <= MAX_STATES:
-                self.few.update(np.unique(some[np.abs(some) <= LARGEST])[: MAX_STATES + 1].tolist())
+                self.few.update(np.unique(some)[: MAX_STATES + 1].tolist())
+
+    def _add_odd_cells(self, column: Column, rows: Rows, numbers: Floats) -> Floats:
+        """Count words, units and codes, and give back the numbers that are readings."""
+        good = np.abs(numbers) <= LARGEST
         codes = np.zeros(len(numbers), np.uint8) if column.codes is None else column.codes[rows]
-        plain = codes == 0
-        self.bare += int(np.count_nonzero(good & plain & (numbers != 0)))
-        if count < len(numbers):
-            huge = ~good & ~np.isnan(numbers)
-            self.huge += int(np.count_nonzero(huge & plain))
-            self.flagged += int(np.count_nonzero(huge & ~plain))
+        plain, huge = codes == 0, ~good & ~np.isnan(numbers)
+        self.huge += int(np.count_nonzero(huge & plain))
+        self.flagged += int(np.count_nonzero(huge & ~plain))
+        for code in (code for code in self.codes if not isinstance(code, str)):
+            hits = np.abs(numbers - code) <= CODE_TOLERANCE * abs(code)
+            self.coded[f"{code:.12g}"] += int(np.count_nonzero(hits))
+            good &= ~hits
+        self.bare |= bool((good & plain & (numbers != 0)).any())
         if not plain.all():
             for unit, times in _count(column, codes[good & ~plain]):
                 self.units[unit] += times
             for word, times in _count(column, codes[np.isnan(numbers) & ~plain]):
                 if word.startswith("[") and word.endswith("]") and "," in word:
                     self.bursts += times
+                elif self.codes and to_state(word) in self.codes:
+                    self.coded[word] += times
                 else:
                     self.words[word if len(self.words) < MAX_WORDS or word in self.words else "…"] += times
+        return numbers[good]
 
     def states(self) -> Counter[str]:
         states: Counter[str] = Counter()
@@ -76,7 +93,7 @@ class Tally:
         for word, count in () if sensor.states else self.words.most_common():
             if to_state(word) not in (*SWITCH_WORDS, "nan"):
                 counts[spellings.setdefault(to_state(word), word[:40])] += count
-        counts.update({"bad quality": self.flagged, "beyond 1e30": self.huge})
+        counts.update({"bad quality": self.flagged, "beyond 1e30": self.huge, **self.coded})
         return dict((+counts).most_common(20))
 
     def filled(self, sensor: Sensor) -> int:
@@ -86,32 +103,36 @@ class Tally:
         return self.numbers + sum(words[word] for word in words if sensor.states or word in SWITCH_WORDS)
 
 
+def _all_sound(numbers: Floats) -> bool:
+    return bool(numbers.min(initial=0) >= -LARGEST and numbers.max(initial=0) <= LARGEST)  # so, no NaN
+
+
 def _count(column: Column, codes: np.ndarray) -> list[tuple[str, int]]:
     distinct, counts = np.unique(codes, return_counts=True)
     return list(zip(column.words.gather(distinct).to_list(), counts.tolist(), strict=True))
 
 
-def discover(name: str, tally: Tally, waveform: Waveform | None) -> Sensor | str:
+def discover(name: str, census: Census, waveform: Waveform | None) -> Sensor | str:
     """The sensor, or the reason why the column is none."""
-    if tally.bursts > tally.numbers:
+    if census.bursts > census.numbers:
         return Sensor(name, waveform=waveform or Waveform())
-    words = tally.states()
+    words = census.states()
     switches = sum(words[word] for word in SWITCH_WORDS)
     states = [word for word in words if word not in SWITCH_WORDS and not _STATUS.fullmatch(word)]
     in_states = sum(words[word] for word in states)
     # Gears N, R, 1 and 2 are states. Many or fractional numbers are readings, however rare among words.
-    countable = len(tally.few) <= min(len(states), MAX_STATES) and all(n.is_integer() for n in tally.few)
-    if not states and not tally.numbers and not switches:
-        return f"it has no values, only {', '.join(list(tally.words)[:3])}" if words else "it is empty"
-    if len(states) > MAX_STATES and len(states) > len(tally.few) and in_states > tally.numbers:
+    countable = len(census.few) <= min(len(states), MAX_STATES) and all(n.is_integer() for n in census.few)
+    if not states and not census.numbers and not switches:
+        return f"it has no values, only {', '.join(list(census.words)[:3])}" if words else "it is empty"
+    if len(states) > MAX_STATES and len(states) > len(census.few) and in_states > census.numbers:
         return f"free text: it has over {MAX_STATES} different words"
-    if not states or not countable or in_states <= tally.numbers:
-        written = [*map(units.spelling, tally.units)]
+    if not states or not countable or in_states <= census.numbers:
+        written = [*map(units.spelling, census.units)]
         return Sensor(name, unit=units.plainest(written) if written else "")
-    if tally.units:
-        return f"it mixes words with numbers such as {min(tally.few):g}{next(iter(tally.units))}"
+    if census.units:
+        return f"it mixes words with numbers such as {min(census.few):g}{next(iter(census.units))}"
     if _REMARKS.fullmatch(name):
         return "free text, to judge by its name"
     if len(states) > 4 and 2 * len(states) > in_states:
         return "free text: its words hardly repeat"
-    return Sensor(name, states=tuple(sorted({*words, *map(to_state, tally.few)})))
+    return Sensor(name, states=tuple(sorted({*words, *map(to_state, census.few)})))

@@ -11,23 +11,22 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from kpcamon.history.cells.table import check_width
+from kpcamon.history.names import check_width
 from kpcamon.history.text.decoding import as_utf8
 from kpcamon.history.text.header import HEAD_ROWS, Header, find_header, is_number, is_time
 from kpcamon_agent.errors import InputError
 
 MAX_ROW_BYTES = 64 << 20
+SPARE_COLUMNS = 32  # how much wider than the one before it a table in the same file can be
 SEPARATORS = "\t;|, "
 
 
 def read_delimited(
-    where: str, raw: Iterator[bytes], encoding: str | None, plain: dict[int, str]
-) -> tuple[Header, Iterator[pl.DataFrame], str]:
-    """The header, the rows below it (with one spare column, to catch long rows), and the separator.
-
-    Cells are text, but those of columns that are by then in `plain` (see `read_columns`) may be numbers.
-    """
-    blocks = _whole_rows(where, as_utf8(where, raw, encoding))
+    where: str, raw: Iterator[bytes], encoding: str | None
+) -> tuple[Header, Iterator[bytes], str]:
+    """The header, blocks of whole rows below it, and the separator."""
+    notes: list[str] = []
+    blocks = _whole_rows(where, as_utf8(where, raw, encoding, notes))
     first = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
     if first.count(0, 0, 4096) > min(len(first), 4096) // 4 or re.search(rb"[\x01-\x08]", first[:4096]):
         raise InputError(f"{where}: not a table; save it as CSV, Parquet or xlsx")
@@ -39,19 +38,22 @@ def read_delimited(
     check_width(where, max(map(len, rows), default=0))
     header = find_header(where, rows)
     # The head goes first, by itself, so that the plain columns are known for all the rest.
-    body = [b"\n".join(lines[ends[header.above] : HEAD_ROWS]) + b"\n", *lines[HEAD_ROWS:]]
+    body = [b"\n".join(lines[ends[len(header.above)] : HEAD_ROWS]) + b"\n", *lines[HEAD_ROWS:]]
     if body[0].count(b'"') % 2:
         body = [b"".join(body)]
-    width = len(header.names) + 1
-    cells = (_parse(where, block, separator, width, plain) for block in itertools.chain(body, blocks))
-    return header, cells, separator
+    notes += header.notes
+    return header._replace(notes=notes), itertools.chain(body, blocks), separator
 
 
 def _whole_rows(where: str, blocks: Iterator[bytes]) -> Iterator[bytes]:
     """Cut at line ends, but not at one inside quotes."""
     held = b""
     for block, following in itertools.pairwise(itertools.chain(blocks, [None])):
-        held += block or b""
+        assert block is not None
+        if len(held) + (block.find(b"\n") + 1 or len(block)) > MAX_ROW_BYTES:
+            limit = f"{MAX_ROW_BYTES >> 20} MiB"
+            raise InputError(f"{where}: a row is longer than {limit}; look for a quote that is never closed")
+        held += block
         end = held.rfind(b"\n") + 1 if following is not None else len(held)
         if following is not None and _is_quoted(held):
             odd = held.count(b'"', 0, end) % 2
@@ -61,9 +63,6 @@ def _whole_rows(where: str, blocks: Iterator[bytes]) -> Iterator[bytes]:
         if end:
             yield held[:end]
             held = held[end:]
-        if len(held) > MAX_ROW_BYTES:
-            limit = f"{MAX_ROW_BYTES >> 20} MiB"
-            raise InputError(f"{where}: a row is longer than {limit}; look for a quote that is never closed")
 
 
 def _is_quoted(block: bytes) -> bool:
@@ -102,6 +101,14 @@ def _values(where: str, head: list[str], separator: str) -> float:
     if separator == " ":
         return 0.45 * values
     return values + 0.5 * all(len(row) > 1 for row in rows) + 0.5 * (separator in "".join(lines[:1]))
+
+
+def parse_block(where: str, separator: str, block: bytes, width: int, plain: dict[int, str]) -> pl.DataFrame:
+    """Cells as text, or perhaps as numbers in `plain` columns. Spare columns catch rows that are too long."""
+    cells = _parse(where, block, separator, width + 1, plain)
+    if cells.to_series(width).null_count() < len(cells):
+        return _parse(where, block, separator, width + SPARE_COLUMNS, plain)
+    return cells
 
 
 def _parse(where: str, block: bytes, separator: str, width: int, plain: dict[int, str]) -> pl.DataFrame:

@@ -1,27 +1,33 @@
-"""Where the table is in a sheet of text: below titles, under a header and a units row, above footers."""
+"""Where the data starts in a sheet of text, and what the rows above it call each column."""
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
-
-import polars as pl
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 from kpcamon.history import names
 from kpcamon_agent.core import units
 from kpcamon_agent.errors import InputError
 
 HEAD_ROWS = 200
+ANNOTATION = r"^#(\s|group$|datatype$|default$)"  # comments, and InfluxDB's rows about its columns
 
 _NUMBER = re.compile(r"[-+−(]?(\d+|\d{1,3}([,.'\s]\d{3})+)?([.,]\d+|\.)?(?<=[\d.])([eE][-+]?\d+)?\)?")
-_TIME = re.compile(r"([^\W\d]{3,9},? ){0,2}\d+([-/.:, T]+(\d+|[^\W\d]{3,9})){1,7}\s?[-+\w:.]{0,9}")
-_SURELY_TIME = re.compile(r"\d:\d\d|\d([-/.])\d\d?\1\d|\d\d \d\d \d{4}$|[^\W\d]{3}\W+\d\d|\d{8}[T ]\d{6}")
-_ANNOTATION = r"^#(\s|$|group$|datatype$|default$)"  # comments, and InfluxDB's rows about its columns
+_WORD = r"[^\W\d]{1,9}"
+_TIME = re.compile(rf"({_WORD},? ?){{0,2}}\d+(?>[-/.:, ]*(?:\d++|{_WORD})){{2,16}}\.?\s?[-+\w:.]{{0,9}}")
+_SURELY_TIME = re.compile(
+    r"\d:\d\d|\d([-/.])\d\d?\1\d|\d\d \d\d \d{4}$|\d{8}[T ]\d{6}|\d[年년]"
+    r"|^\d\d?\W+[^\W\d]{3,}\W+\d\d|^[^\W\d]{3,}\W+\d\d?,? \d{4}"
+)
+
+Row: TypeAlias = Sequence[str]  # its cells are stripped of blanks
 
 
 class Header(NamedTuple):
     names: list[str]  # blank where there is none
-    above: int  # rows above the first one of data
+    written: Row  # the row that most of them come from, which may stand again further down
+    above: Sequence[Row]  # every row above the data
     notes: list[str]
 
 
@@ -30,50 +36,80 @@ def is_number(cell: str) -> bool:
 
 
 def is_time(cell: str) -> bool:
-    looks = len(cell) < 60 and _TIME.fullmatch(cell) and not is_number(cell)
-    return bool(looks and _SURELY_TIME.search(cell))
+    return bool(
+        len(cell) < 60 and _SURELY_TIME.search(cell) and _TIME.fullmatch(cell) and not is_number(cell)
+    )
 
 
-def find_header(where: str, rows: Sequence[Sequence[str]]) -> Header:
-    """Choose the header among the first rows, whose cells are stripped of blanks."""
-    body = [row for row in rows if any(is_number(cell) or is_time(cell) for cell in row[:50])]
+def has_values(row: Row) -> bool:
+    return any(is_number(cell) or is_time(cell) for cell in row[:50])
+
+
+def find_header(where: str, rows: Sequence[Row]) -> Header:
+    """Find the block of data first, and then its names in the rows above it."""
+    titled = [index for index, row in enumerate(rows) if _names_time(row)]
+    ends = (end for start, end in itertools.pairwise(titled) if sum(map(has_values, rows[start:end])) > 2)
+    rows = rows[: next(ends, None)]  # a second table may have another shape
+    body = [row for row in rows if has_values(row)]
     if not body:
         first = next((i for i, row in enumerate(rows) if any(row)), None)
         if first is None:
             raise InputError(f"{where}: the file is empty; export it again")
-        return Header(list(rows[first]), first + 1, [])
+        return Header(list(rows[first]), rows[first], rows[: first + 1], [])
+    timed = [row for row in body if any(map(is_time, row[:12]))]
+    body = timed if len(timed) > max(len(body) / 5, 2) and timed[-1] in body[-12:] else body
     sample = body[len(body) // 2 :][:20]
     width = max(map(len, sample))
-    filled = min(sum(map(bool, row)) for row in sample)
-    anchors, timed = _anchors(sample)
-
-    heads: list[int] = []
-    for index, row in enumerate(rows):
-        if _is_data(row, anchors, timed):
-            if sum(map(bool, row)) >= min(filled, 3):  # fewer is a line such as "Exported,2026-01-01"
-                break
-        elif any(row) and not re.match(_ANNOTATION, row[0]):
-            heads.append(index)
+    heads, first_data = _headings(rows, sample)
     if not heads:
         note = f"no header, so the columns are named column_1 to column_{width}"
-        return Header([""] * width, 0, [note])
+        return Header([""] * width, [], [], [note])
+
+    clocks = {i for row in (first_data, sample[0]) for i, cell in enumerate(row) if is_time(cell)}
+    moved = {index: _over_values(rows[index], clocks, width) for index in heads}
 
     def merit(index: int) -> tuple[float, int, int]:
-        blanks_above = sum(not any(row) for row in rows[: list(rows).index(rows[index])])
-        return _merit(rows[index], width), blanks_above, -index
+        return _merit(moved[index], clocks, width), sum(not any(row) for row in rows[:index]), -index
 
-    best = max(heads, key=merit)
-    if len(rows[best]) < width and any(any(row[len(rows[best]) :]) for row in sample):
-        raise InputError(_too_long(where, rows[best], max(sample, key=len)))
-    last = best
+    top = last = best = max(heads, key=merit)
     while last + 1 in heads:
         last += 1
-    skipped = [" ".join(filter(None, rows[index])) for index in heads if index != best and index <= last]
+    while top - 1 in heads:
+        top -= 1
+    found, used = _names({index: moved[index] for index in range(top, last + 1)}, best, clocks)
+    skipped = [" ".join(filter(None, rows[index])) for index in heads if index not in used and index <= last]
     notes = [f"skipped around the header: {names.listing(skipped, 3)}"] if skipped else []
-    return Header(list(rows[best]), last + 1, notes)
+    return Header(found, rows[best], rows[: last + 1], notes)
 
 
-def _anchors(sample: Sequence[Sequence[str]]) -> tuple[list[int], bool]:
+def _headings(rows: Sequence[Row], sample: Sequence[Row]) -> tuple[list[int], Row]:
+    """The rows above the block of data that could name its columns, and the block's first row."""
+    anchors, timed = _anchors(sample)
+    filled = min(3, *(sum(map(bool, row)) for row in sample))  # fewer is a line like "Exported,2026-01-01"
+    heads: list[int] = []
+    data: list[Row] = []
+    for index, row in enumerate(rows):
+        lead = "".join(row[anchors[0] : anchors[0] + 1])
+        if _is_data(row, anchors, timed) and not names.names_time(lead):
+            if sum(map(bool, row)) >= filled and (timed or not lead[:1].isalpha()):
+                data.append(row)
+        elif data and _names_time(row):  # so the rows like data were details of the export
+            heads.append(index)
+            data = []
+        elif not data and any(row) and not re.match(ANNOTATION, row[0]):
+            heads.append(index)
+        if len(data) > 2 or (data and any(_names_time(rows[head]) for head in heads)):
+            break
+    return heads, [*data, sample[0]][0]
+
+
+def _names_time(row: Row) -> bool:
+    return (
+        sum(map(bool, row)) > 1 and any(map(names.names_time, row[:50])) and not any(map(is_time, row[:50]))
+    )
+
+
+def _anchors(sample: Sequence[Row]) -> tuple[list[int], bool]:
     """The columns that tell data from headings: one of times, else those of numbers."""
     for test in (is_time, is_number):
         counts = Counter(i for row in sample for i, cell in enumerate(row[:200]) if test(cell))
@@ -85,13 +121,12 @@ def _anchors(sample: Sequence[Sequence[str]]) -> tuple[list[int], bool]:
     return [0], True
 
 
-def _is_data(row: Sequence[str], anchors: list[int], timed: bool) -> bool:
+def _is_data(row: Row, anchors: list[int], timed: bool) -> bool:
     cells = [row[i] for i in anchors if i < len(row) and row[i]]
     if timed:
         return any(is_time(cell) or is_number(cell) for cell in cells)
     numbers = [cell for cell in row if is_number(cell)]
-    counted = numbers == [str(i) for i in range(len(numbers))]  # pandas names columns 0, 1, 2, ...
-    if counted and len(numbers) > 1:
+    if len(numbers) > 1 and numbers == [str(i) for i in range(len(numbers))]:  # pandas's 0, 1, 2, ...
         return False
     return 2 * sum(is_number(cell) or _is_measure(cell) for cell in cells) > len(cells)
 
@@ -102,55 +137,59 @@ def _is_measure(cell: str) -> bool:
     return cell == "[]" or bool(match and units.is_unit(match[1]))
 
 
-def _merit(row: Sequence[str], width: int) -> float:
-    """A header fills its row with distinct names, which titles, groups and units do not."""
-    cells = [cell for cell in row[:width] if cell]
-    unit_like = sum(cell[0] in "[(-" or units.is_unit(cell) for cell in cells)
-    beyond = sum(map(bool, row[width:]))
-    return len(cells) + len(set(cells)) - unit_like - beyond + 3 * any(map(names.names_time, cells))
+def _is_unit(cell: str) -> bool:
+    return cell.startswith(("[", "(", "-")) or units.is_unit(cell)
 
 
-def _too_long(where: str, header: Sequence[str], row: Sequence[str | None]) -> str:
-    cells = names.listing((cell or "" for cell in row), 4)
-    return (
-        f"{where}: the row that starts {cells} has more cells than the header's {len(header)}; "
-        "name every column, and put quotes around a cell that holds the separator"
-    )
+def _over_values(row: Row, clocks: set[int], width: int) -> list[str]:
+    """A tag's name often stands over its times, with nothing over its values."""
+    cells = [*row, *[""] * (len(row) == width - 1 and len(row) - 1 in clocks)]
+    for i in clocks:
+        if i + 1 < len(cells) and i + 1 not in clocks and not cells[i + 1] and not names.names_time(cells[i]):
+            cells[i : i + 2] = "", cells[i]
+    return cells
 
 
-def data_rows(where: str, header: Sequence[str], blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Blocks without empty rows, comments and repeats of the header. No row may outrun the header."""
-    marker = next((i for i, name in enumerate(header) if name and not is_number(name)), None)
-    for block in blocks:
-        for beyond in block.get_columns()[len(header) :]:
-            if beyond.null_count() < len(block) and (full := beyond.str.strip_chars() != "").any():
-                raise InputError(_too_long(where, header, block.filter(full).cast(pl.String).row(0)))
-        block = block[:, : len(header)]
-        first = block.to_series()
-        skip = _is_blank(first)
-        for cells in block if skip.any() else ():
-            skip &= _is_blank(cells)
-            if not skip.any():
-                break
-        if first.dtype == pl.String and first.str.starts_with("#").any():
-            skip |= first.str.contains(_ANNOTATION).fill_null(False)
-        if marker is not None and (cells := block.to_series(marker)).dtype == pl.String:
-            again = cells.str.contains(header[marker], literal=True).fill_null(False)
-            if again.any():
-                again &= cells.str.strip_chars(" \ufeff") == header[marker]
-                _check_repeats(where, header, block.filter(again & ~skip).cast(pl.String))
-                skip |= again
-        yield block.filter(~skip) if skip.any() else block
+def _merit(row: Row, clocks: set[int], width: int) -> float:
+    """A header gives the values distinct names, which titles, groups, counts and units do not."""
+    cells = [cell for i, cell in enumerate(row[:width]) if cell and i not in clocks]
+    words = [cell for cell in cells if not is_number(cell) and not is_time(cell)]
+    naming = len(words) + len(set(words)) + 0.6 * (len(cells) - len(words)) - sum(map(_is_unit, words))
+    return naming - sum(map(bool, row[width:])) + 3 * _names_time(row)
 
 
-def _is_blank(cells: pl.Series) -> pl.Series:
-    return ~cells.str.contains(r"\S").fill_null(False) if cells.dtype == pl.String else cells.is_null()
+def _names(block: dict[int, list[str]], best: int, clocks: set[int]) -> tuple[list[str], list[int]]:
+    """The best row's names, completed from the rows around it, and the rows that were used.
+
+    If names repeat, they are joined with the rows that tell them apart, where a cell spans blanks after it.
+    """
+    found, used = list(block[best]), [best]
+    rows = {index: [*row, *[""] * len(found)] for index, row in block.items()}
+    for i, name in enumerate(found):
+        if i in clocks and not names.names_time(name):
+            found[i] = next((row[i] for row in rows.values() if names.names_time(row[i])), name)
+        elif not name and i and best - 1 in rows and not _is_unit(rows[best - 1][i]):
+            found[i] = rows[best - 1][i]
+    values = [i for i, name in enumerate(found) if name and i not in clocks and not names.names_time(name)]
+    values = [i for i in values if not names.names_flag(found[i])]
+    if len({found[i] for i in values}) == len(values):
+        return found, used
+    spans = {index: list(itertools.accumulate(row, _spanning)) for index, row in rows.items()}
+
+    def joined(indexes: list[int]) -> list[str]:
+        parts = ([spans[index][i] for index in sorted(indexes) if spans[index][i]] for i in values)
+        own = (([p for p in some if not names.names_value(p)], some) for some in parts)
+        return [" ".join(some if all(map(is_number, kept)) else kept).strip() for kept, some in own]
+
+    def gain(index: int) -> tuple[int, bool]:
+        return len(set(joined([*used, index]))), not has_values(rows[index])
+
+    while gain(other := max(rows, key=gain))[0] > len(set(joined(used))):
+        used.append(other)
+    for i, name in zip(values, joined(used), strict=True):
+        found[i] = name
+    return found, used
 
 
-def _check_repeats(where: str, header: Sequence[str], repeats: pl.DataFrame) -> None:
-    for row in repeats.unique().iter_rows():
-        if [(cell or "").strip(" \ufeff") for cell in row] != list(header):
-            raise InputError(
-                f"{where}: a second table starts with other columns ({names.listing(filter(None, row))}); "
-                "save each table as a file of its own"
-            )
+def _spanning(left: str, cell: str) -> str:
+    return cell or left

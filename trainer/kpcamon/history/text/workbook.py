@@ -27,7 +27,7 @@ def read_workbook(where: str, data: bytes, sheet: str | None) -> tuple[Header, p
         ) from None
     head = [[(cell or "").strip() for cell in row] for row in cells.head(HEAD_ROWS).iter_rows()]
     header = find_header(where, head)
-    return header, cells.slice(header.above)
+    return header, cells.slice(len(header.above))
 
 
 def _check_size(where: str, data: bytes) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from kpcamon.history import names
-from kpcamon.history.cells.table import Column, Table
+from kpcamon.history.cells.table import CellTable, Column
 from kpcamon.history.layout import Layout
-from kpcamon.history.times import dates
+from kpcamon.history.times import dates, zones
 from kpcamon.history.times.dates import DAY
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.errors import InputError
@@ -18,6 +18,7 @@ EXCEL_1970 = 25_569
 EXCEL_DAYS = (30_000, 60_000)  # 1982 to 2064
 LAST_TIME = 1e10  # the year 2286
 FOOTER_ROWS = 10
+_MILLISECONDS = re.compile("millitm|millis|millisec(ond)?s?|msecs?")
 _SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "seconds": 1, "min": 60, "h": 3600}
 
 
@@ -27,6 +28,8 @@ class Clock(NamedTuple):
     on_wall: Bools  # the time named no zone, and is not yet UTC
     meaning: str = ""
     order: str | None = None  # of day and month, where the dates proved it
+    zone: str = "UTC"  # of the times that are `on_wall`
+    unit: float | None = None  # seconds for each 1, where the numbers alone do not say it
 
 
 def kind_of(column: Column) -> str | None:
@@ -47,39 +50,44 @@ def kind_of(column: Column) -> str | None:
     return "stamp" if clocked and not sample.str.contains(r" 00:00:00$").all() else "date"
 
 
-def find_clocks(table: Table, free: list[Column], kinds: dict[Column, str], layout: Layout) -> list[Clock]:
-    """None for a table with no times, one as a rule, and several where each tag has a time column."""
-    if not layout.time and len(kinds) > 1 and list(kinds) == free[::2] and len(free) == 2 * len(kinds):
-        alike = len({names.key(column.name) for column in kinds}) == 1
-        if set(kinds.values()) == {"stamp"} and (
-            alike or len(kinds) > 2 or not any(map(is_named_time, kinds))
-        ):
-            return [_read(table, [column], kinds, layout) for column in kinds]
-    chosen = table.require("--time", layout.time) if layout.time else _choose(table, free, kinds)
-    if chosen is None:
-        return []
-    clock = _read(table, _with_partner(chosen, free, kinds), kinds, layout)
-    _check_untimed_rows(table, chosen, clock.times)
-    return [clock]
+def find_clock(
+    table: CellTable, free: list[Column], kinds: dict[Column, str], layout: Layout
+) -> Clock | None:
+    """Of the columns that could be the time, the likeliest one that has any. `kinds` are by `kind_of`."""
+
+    def merit(column: Column) -> tuple[bool, ...]:
+        named = is_named_time(column) or (column is table.columns[0] and not column.named)
+        return names.key(column.name) == "_time", named, kinds.get(column) == "stamp", column in kinds
+
+    if layout.time:
+        given = table.require("--time", layout.time)
+        candidates = [CellTable(table.name, table.height, free).find(layout.time) or given]
+    else:
+        candidates = [column for column in free if column in kinds or _counts_time(column, column is free[0])]
+        candidates = candidates or [c for c in free if is_named_time(c) and c.codes is not None]
+    clocks = []
+    for column in sorted(candidates, key=merit, reverse=True):
+        clocks.append(_read(table, _with_partners(column, free, kinds), kinds, layout))
+        if np.isfinite(clocks[-1].times).any():
+            clocks.reverse()
+            break
+    if clocks:
+        _check_untimed_rows(table, clocks[0], free)
+    return next(iter(clocks), None)
+
+
+def read_times(table: CellTable, column: Column, layout: Layout) -> Floats:
+    """Any one column as seconds since 1970 UTC, such as the start or the end of an event. NaN where empty."""
+    clock = _read(table, [column], {column: kind} if (kind := kind_of(column)) else {}, layout)
+    timed = np.isfinite(clock.times)
+    if len(misspelt := np.flatnonzero(~timed & column.filled())):
+        raise _no_time(table, column, column.spelled(misspelt)[0][0])
+    clock.times[timed] = zones.to_utc(table.name, clock.times[timed], clock.on_wall[timed], clock.zone)
+    return clock.times
 
 
 def is_named_time(column: Column) -> bool:
     return names.names_time(column.name)
-
-
-def _choose(table: Table, free: list[Column], kinds: dict[Column, str]) -> Column | None:
-    def merit(column: Column) -> tuple[bool, ...]:
-        first = column is table.columns[0] and not column.named
-        full = kinds.get(column) == "stamp"
-        return names.key(column.name) == "_time", is_named_time(column) or first, full, column in kinds
-
-    candidates = [column for column in free if column in kinds or _counts_time(column, column is free[0])]
-    if not candidates:
-        for column in free:
-            if is_named_time(column) and column.codes is not None and column.codes.any():
-                word = column.words[int(column.codes[column.codes.astype(bool).argmax()])]
-                raise InputError(_no_time(table, column, word))
-    return max(candidates, key=merit, default=None)
 
 
 def _counts_time(column: Column, first: bool) -> bool:
@@ -99,8 +107,8 @@ def _counts_time(column: Column, first: bool) -> bool:
     return bool(one_way and steps.any() and (epoch or (first and column.name == "t")))
 
 
-def _with_partner(chosen: Column, free: list[Column], kinds: dict[Column, str]) -> list[Column]:
-    """A date and a time of day in two columns are one time."""
+def _with_partners(chosen: Column, free: list[Column], kinds: dict[Column, str]) -> list[Column]:
+    """A date and a time of day in two columns are one time, and so are its milliseconds in a third."""
 
     def kind(column: Column) -> str | None:
         if column in kinds or not is_named_time(column):
@@ -115,74 +123,88 @@ def _with_partner(chosen: Column, free: list[Column], kinds: dict[Column, str]) 
     place = free.index(chosen) if chosen in free else 0
     near = [column for i, column in enumerate(free) if abs(i - place) <= 1 or is_named_time(column)]
     partner = next((column for column in near if wanted and kind(column) == wanted), None)
-    if partner is None:
-        return [chosen]
-    return [chosen, partner] if wanted == "clock" else [partner, chosen]
+    both = [chosen] if partner is None else [chosen, partner] if wanted == "clock" else [partner, chosen]
+    return both + [c for c in free[place + 1 : place + 3] if _MILLISECONDS.fullmatch(names.key(c.name))][:1]
 
 
-def _read(table: Table, columns: list[Column], kinds: dict[Column, str], layout: Layout) -> Clock:
+def _read(table: CellTable, columns: list[Column], kinds: dict[Column, str], layout: Layout) -> Clock:
     main = columns[0]
+    zone, unit = (
+        zones.zone_of(table.name, " ".join(c.name for c in columns), table.above, layout.timezone),
+        None,
+    )
     if main not in kinds:
-        times, wall, meaning = _from_numbers(table, main, layout)
+        times, wall, meaning, unit = _from_numbers(table, main, layout)
         offset, order = np.broadcast_to(np.nan if wall else 0.0, times.shape), None
     else:
-        day, clock, offset, order = _stamps(table, main, layout)
+        day, clock, offset, order = _stamps(table, main, layout, zone)
         times, meaning = day + np.nan_to_num(clock), ""
         if kinds[main] == "clock":
             times, offset, meaning = clock.copy(), np.zeros(len(clock)), "a time of day with no date"
             times[np.isfinite(clock)] = np.unwrap(clock[np.isfinite(clock)], period=DAY)
     for column in columns[1:]:
         if column in kinds:
-            _, clock, offset, _ = _stamps(table, column, layout)
+            _, clock, offset, _ = _stamps(table, column, layout, zone)
+        elif _MILLISECONDS.fullmatch(names.key(column.name)):
+            clock = np.nan_to_num(column.numbers[:]) / 1000
         else:
             clock = _from_days(column.numbers[:])
         times = times + clock
     # To the microsecond, so that one time is one number however it was written.
     times = np.round((times - np.nan_to_num(offset)) * 1e6) / 1e6
     times[~(np.abs(times) < LAST_TIME)] = np.nan
-    return Clock(columns, times, np.isnan(offset), meaning, order)
+    return Clock(columns, times, np.isnan(offset), meaning, order, zone, unit)
 
 
-def _stamps(table: Table, column: Column, layout: Layout) -> dates.Stamps:
+def _stamps(table: CellTable, column: Column, layout: Layout, zone: str) -> dates.Stamps:
     if column.codes is None:
         times = column.numbers[:]
         offset = np.broadcast_to(0.0 if column.clock == "utc" else np.nan, times.shape)
         return dates.Stamps(times, np.broadcast_to(0.0, times.shape), offset)
     where = f"{table.name}: column {column.name!r}"
-    day, clock, offset, order = dates.parse(where, column.words, layout.date_order, layout.timezone != "UTC")
+    day, clock, offset, order = dates.parse(where, column.words, layout.date_order, zone != "UTC")
     return dates.Stamps(day[column.codes], clock[column.codes], offset[column.codes], order)
 
 
-def _from_numbers(table: Table, column: Column, layout: Layout) -> tuple[Floats, bool, str]:
-    """Times, whether they are on a wall clock, and how they were read. Their size tells their unit."""
+def _from_numbers(table: CellTable, column: Column, layout: Layout) -> tuple[Floats, bool, str, float | None]:
+    """Times, whether they are on a wall clock, how they were read, and the unit if a model should keep it."""
     numbers = column.trusted(table.name)[:]
     finite = numbers[np.isfinite(numbers)]
     if not len(finite):
-        return np.full(len(numbers), np.nan), False, ""
-    low, high = finite.min(), finite.max()
-    unit = next((word for word in re.findall("[a-z]+", names.key(column.name)) if word in _SECONDS_IN), None)
-    if any(19_900_101 <= low / scale <= high / scale < 21e6 for scale in (1, 1e4, 1e6)):
-        text = pl.Series(numbers, nan_to_null=True).cast(pl.Int64, strict=False).cast(pl.String).fill_null("")
-        day, clock, _, _ = dates.parse(table.name, text, None, True)
-        if np.isfinite(day).sum() == len(finite):
-            return day + np.nan_to_num(clock), True, "digits of year, month and day"
-    scale = _epoch_scale(finite)
-    if np.median(finite) / scale >= 3e8:
-        unit = {1: "s", 1e3: "ms", 1e6: "µs", 1e9: "ns"}[scale]
-        return numbers / scale, False, f"{unit} since 1970"
+        return np.full(len(numbers), np.nan), False, "", None
+    low, high, scale = finite.min(), finite.max(), _epoch_scale(finite)
+    words = re.findall("[a-z]+", names.key(column.name))
+    unit = next((_SECONDS_IN[word] for word in words if word in _SECONDS_IN), layout.time_unit)
+    in_excel = EXCEL_DAYS[0] <= low <= high < EXCEL_DAYS[1]
+    if not _counts_in(unit, finite, layout.period):
+        if any(19_900_101 <= low / size <= high / size < 21e6 for size in (1, 1e4, 1e6)):
+            text = pl.Series(numbers, nan_to_null=True).cast(pl.Int64, strict=False).cast(pl.String)
+            day, clock, _, _ = dates.parse(table.name, text.fill_null(""), None, True)
+            if np.isfinite(day).sum() == len(finite):
+                return day + np.nan_to_num(clock), True, "digits of year, month and day", None
+        if np.median(finite) / scale >= 3e8:
+            name = {1: "s", 1e3: "ms", 1e6: "µs", 1e9: "ns"}[scale]
+            return numbers / scale, False, f"{name} since 1970", None
     # Whole numbers of that size could as well count the steps of a shorter period.
     counts_steps = layout.period and layout.period < DAY and not (finite % 1).any()
-    if not unit and not counts_steps and EXCEL_DAYS[0] <= low <= high < EXCEL_DAYS[1]:
-        return _from_days(numbers - EXCEL_1970), True, "Excel's count of days"
-    seconds = _SECONDS_IN[unit] if unit else _seconds_in_count(finite, layout.period)
-    return numbers * seconds, False, f"a count in which 1 is {seconds:g} s"
+    if in_excel and (unit == DAY if unit else not counts_steps):
+        return _from_days(numbers - EXCEL_1970), True, "Excel's count of days", DAY
+    unit = unit or _seconds_in_count(finite, layout.period)
+    return numbers * unit, False, f"a count in which 1 is {unit:g} s", unit
+
+
+def _counts_in(unit: float | None, numbers: Floats, period: float | None) -> bool:
+    """A count in a known unit stays one when it grows to the size of a date, if its steps bear that out."""
+    if not unit or not period or len(steps := np.diff(np.unique(numbers))) < 1:
+        return False
+    as_count, as_epoch = np.abs(
+        np.log(np.median(steps) / period * np.array([unit, 1 / _epoch_scale(numbers)]))
+    )
+    return bool(as_count < as_epoch - 1)
 
 
 def _seconds_in_count(counts: Floats, period: float | None) -> float:
-    """A regular count moves by one period a step, and any other counts seconds.
-
-    A replay's period is the model's, so it must give back the times from which that period was found.
-    """
+    """A regular count moves by one period a step, and any other counts seconds."""
     if not period:
         return 1.0
     steps, often = np.unique(np.diff(np.unique(counts)).round(6), return_counts=True)
@@ -204,25 +226,26 @@ def _from_days(days: Floats) -> Floats:
     return np.round(seconds, 0 if whole else 3)
 
 
-def _check_untimed_rows(table: Table, column: Column, times: Floats) -> None:
+def _check_untimed_rows(table: CellTable, clock: Clock, beside: list[Column]) -> None:
     """A footer has no time, and nor has a last line that was cut short. Anywhere else, data would be lost."""
-    timed = np.flatnonzero(np.isfinite(times))
-    lost = np.flatnonzero(np.isnan(times[: timed[-1] if len(timed) else None]))
-    footer = table.height - len(timed) - len(lost)
-    if footer > FOOTER_ROWS + table.height // 100:
-        lost = np.flatnonzero(np.isnan(times))
+    column, timed = clock.columns[0], np.isfinite(clock.times)
+    lost = np.flatnonzero(~timed)
+    if len(lost) and timed.any():
+        numbers = [np.isfinite(c.numbers[lost]) for c in beside if c not in clock.columns]
+        lost = lost[np.any(numbers, axis=0)] if numbers else lost
     if len(lost):
-        texts, _ = column.spelled(lost)
-        misspelt = [text for text in texts if text[:1].isdigit()]
-        if misspelt or not len(timed) or len(lost) > FOOTER_ROWS + table.height // 100:
-            raise InputError(_no_time(table, column, (misspelt or texts)[0]))
-    if len(timed) < table.height:
-        table.notes.append(f"rows with no time, such as totals, were skipped: {table.height - len(timed):,}")
+        end = np.flatnonzero(timed).max(initial=-1)
+        many = max(np.sum(lost < end), np.sum(lost > end)) > FOOTER_ROWS + table.height // 100 or end < 0
+        suspects = lost if many else lost[lost < end]
+        texts = column.spelled(suspects)[0] if len(suspects) else []
+        if (misspelt := [text for text in texts if text[:1].isdigit()]) or many:
+            raise _no_time(table, column, (misspelt or texts)[0])
+        table.notes.append(f"rows with no time, such as totals, were skipped: {len(lost):,}")
 
 
-def _no_time(table: Table, column: Column, text: str) -> str:
+def _no_time(table: CellTable, column: Column, text: str) -> InputError:
     found = f"{text[:60]!r}, which is no time" if text else "empty cells"
-    return (
+    return InputError(
         f"{table.name}: column {column.name!r} has {found}; write times like 2026-01-31 23:59:00, "
         "or name another column with --time"
     )

@@ -1,5 +1,7 @@
 """Dates and clock times as people write them → seconds."""
 
+import functools
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -25,23 +27,28 @@ _MONTHS = (
     "dec|dez|déc|dic",
 )
 # Abbreviations that mean one offset everywhere, in hours. CST, IST and BST do not.
-_ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
-_ZONES |= {"mez": 1, "mesz": 2, "jst": 9, "est": -5, "edt": -4, "mdt": -6, "pdt": -7}
+ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
+ZONES |= {"mez": 1, "mesz": 2, "jst": 9, "est": -5, "edt": -4, "mdt": -6, "pdt": -7}
 
 _PART = rf"[0-9]{{1,4}}|(?:{'|'.join(_MONTHS)})[a-zäéû]{{0,7}}"
-_DATE = rf"(?<a>{_PART})[-/., 年]+(?<b>{_PART})[-/., 月]+(?<c>[0-9]{{1,4}})[.日]?"
+_DATE = rf"(?<a>{_PART})[-/., ]+(?<b>{_PART})[-/., ]+(?<c>[0-9]{{1,4}})\.?"
 _CLOCK = (
     r"(?<hour>[0-9]{1,5})[-:.](?<minute>[0-5][0-9])(?:[-:.](?<second>[0-5][0-9]|60)(?:[.,:](?<fraction>[0-9]+))?)?"
-    r" ?(?:(?<half>[ap])\.?m\.?)? ?(?<zone>[a-z]{1,5})?"
+    r" ?(?:(?<half>[ap])\.? ?m\.?)? ?(?<zone>[a-z]{1,5})?"
     r" ?(?:(?<sign>[-+])(?<hours>[01]?[0-9]):?(?<minutes>[0-5][0-9])?)?(?: utc| ?\[.*\]| \(.*\))?"
 )
 _STAMP = rf"^(?:{_DATE}(?:[t _.,-]+|$))?(?:{_CLOCK})?$"
+# A word just before or after a time of day.
+_WORD = r"\p{L}[\p{L}\p{M}]*(?:\. ?\p{L}[\p{L}\p{M}]*\.)?\.?"
+_HOURS = r"[0-9]{1,2}[:.][0-9]{2}(?:[:.][0-9]{2})?(?:[.,][0-9]+)?"
+_BESIDE = (rf"(?:^| )(?<word>{_WORD}) ?(?<time>{_HOURS})", rf"(?:^| )(?<time>{_HOURS}) ?(?<word>{_WORD})")
 _REWRITES = (
+    (r"(\d)[年년] ?(\d+)[月월] ?(\d+)[日일] ?", "$1-$2-$3 "),
     (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
     (r"^([a-z]{3} +\d+) (\d+:\S+(?: [a-z]+)?) (\d{4})$", "$1 $3 $2"),  # C's ctime
     (r"^((?:19|20)\d\d)(\d\d)(\d\d)[t _-]?(\d\d):?(\d\d):?(\d\d)", "$1-$2-$3 $4:$5:$6"),
     (r"^((?:19|20)\d\d)(\d\d)(\d\d)(?:[t _-]?(\d\d):?(\d\d))?$", "$1-$2-$3 $4:$5"),
-    (r" :$", ""),
+    (r" :?$", ""),
 )
 
 
@@ -80,10 +87,16 @@ def parse(where: str, text: pl.Series, order: str | None, zone_given: bool) -> S
     written = (hours * 3600 + minutes.fill_null(0) * 60) * pl.when(pl.col("sign") == "-").then(-1).otherwise(
         1
     )
-    offset = written.fill_null(pl.col("zone").replace_strict(_ZONES, default=None) * 3600)
+    offset = written.fill_null(pl.col("zone").replace_strict(ZONES, default=None) * 3600)
     fields = fields.join(day, on=["a", "b", "c"], how="left", maintain_order="left")
     fields = fields.with_columns(clock=clock, offset=offset)
     unknown = fields.filter(pl.col("zone").is_not_null() & pl.col("offset").is_null())
+    # Zones end in T, for time. On a clock that never passes 12, any other word could mean the afternoon.
+    halves = unknown.filter(~pl.col("zone").str.contains("^..+t$"), pl.col("half").is_null())
+    if len(halves) and halves["hour"].cast(pl.Int64).is_between(1, 12).all():
+        raise InputError(
+            f"{where} has {halves['text'][0]!r}, whose last word could be AM or PM; export 24-hour times"
+        )
     if len(unknown) and not zone_given:
         raise InputError(
             f"{where} has {unknown['text'][0]!r}, whose zone is not clear; name it with --timezone"
@@ -111,7 +124,38 @@ def _fields(text: pl.Series) -> pl.DataFrame:
     plain = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(" {2,}", " ")
     for pattern, replacement in _REWRITES:
         plain = plain.str.replace(pattern, replacement)
-    return plain.str.extract_groups(_STAMP).struct.unnest().with_columns(text=text)
+    fields = plain.str.extract_groups(_STAMP).struct.unnest()
+    odd = fields.select(
+        pl.col("hour").is_null() | ~pl.col("zone").is_in([*ZONES]).fill_null(True)
+    ).to_series()
+    for pattern in _BESIDE:
+        words = plain.filter(odd & (plain.str.len_chars() < 48)).str.extract_groups(pattern).struct["word"]
+        for word, half in _halves(words.drop_nulls().unique().to_list()).items():
+            english = plain.str.replace(pattern.replace(_WORD, pl.escape_regex(word)), f" ${{time}} {half}")
+            plain = english.str.strip_chars().zip_with(odd, plain)
+            fields = plain.str.extract_groups(_STAMP).struct.unnest()
+    return fields.with_columns(text=text)
+
+
+def _halves(words: list[str]) -> dict[str, str]:
+    """AM or PM for each word, if all the languages that have these words agree."""
+    bare = {word: re.sub(r"[. ]", "", word) for word in words if not re.fullmatch("[a-z]{2,3}t", word)}
+    languages = _day_periods() if 0 < len(bare) <= 4 else []
+    bare = {word: key for word, key in bare.items() if any(key in language for language in languages)}
+    meanings = {tuple(map(each.get, bare.values())) for each in languages if each.keys() >= {*bare.values()}}
+    return dict(zip(bare, map(str, meanings.pop()), strict=True)) if len(meanings) == 1 else {}
+
+
+@functools.cache
+def _day_periods() -> list[dict[str, str]]:
+    """Each language's words for AM and PM, from Unicode's CLDR. Loading them takes a second."""
+    from babel import Locale, localedata
+
+    languages = (Locale(name) for name in localedata.locale_identifiers() if "_" not in name)
+    widths = (width for language in languages for width in language.day_periods["format"].values())
+    return [
+        {re.sub(r"[.\s]", "", w[half].lower()): half for half in ("am", "pm") if half in w} for w in widths
+    ]
 
 
 def _days(where: str, dates: pl.DataFrame, order: str | None) -> tuple[pl.DataFrame, str | None]:

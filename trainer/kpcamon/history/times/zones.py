@@ -1,23 +1,47 @@
 """Times on a wall clock → UTC, through the hour that autumn repeats."""
 
 import functools
+import re
+from collections.abc import Sequence
 from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import polars as pl
 
-from kpcamon.text.wording import moment
+from kpcamon.history.times.dates import ZONES
+from kpcamon.text.wording import listed, moment
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.times import zone as named_zone
 
 HOUR = 3600
-# One zone for each night and hour at which clocks go back.
-_SUMMER_TIMES = (
-    *("Europe/Berlin", "Europe/London", "Europe/Athens", "America/New_York", "Australia/Sydney"),
-    *("America/Santiago", "America/Sao_Paulo", "Africa/Cairo"),
-)
+_OFFSET = r"(?i:(?:utc|gmt) ?[-+]\d\d?(?::?\d\d)?|(?<![a-z])(?:utc|gmt)(?![a-z]))|(?<![\d:])[-+]\d\d:\d\d"
+_ZONE = re.compile(rf"{_OFFSET}|\b[A-Z]\w+(?:/[A-Z]\w+)+|\b(?:[A-Z]{{1,2}}[SDE]T|MES?Z)\b")
+_ABOUT_ZONE = re.compile(r"(?i)time ?zone|zeitzone|times?(stamps)? (are )?in\b")
+
+
+def zone_of(where: str, title: str, above: Sequence[Sequence[str]], given: str) -> str:
+    """The zone of a column's times: the one in its title, else the `given` one, else one named above it.
+
+    An abbreviation yields to a zone that is given, since people write CET or EST for summer time too.
+    """
+    notes = [" ".join(row) for row in above if any(map(_ABOUT_ZONE.search, row[:4]))]
+    notes += [cell for row in above for cell in row[:4] if re.fullmatch(rf"[(\[]?(?:{_OFFSET})[)\]]?", cell)]
+    for text in [title, *notes] if given == "UTC" else [title]:
+        for name in _ZONE.findall(text.replace("−", "-")):
+            if re.fullmatch(_OFFSET, name):
+                return re.sub("(?i)utc|gmt| ", "", name) or "UTC"
+            if name in _known() and ("/" in name or given == "UTC"):
+                return str(name)
+            if given == "UTC" and name.lower() in ZONES:
+                return f"{ZONES[name.lower()]:+03}:00"
+            if given == "UTC" and name.isalpha() and name != text:
+                raise InputError(f"{where}: the zone in {text[:80]!r} is not clear; name it with --timezone")
+    return given
+
+
+_known = functools.cache(available_timezones)
 
 
 def fixed_offset(zone: str) -> float | None:
@@ -64,11 +88,11 @@ def to_utc(where: str, times: Floats, on_wall: Bools, zone: str) -> Floats:
 
 def _refuse_repeated_hour(where: str, wall: Floats) -> None:
     """Unless the zone given repeats that hour too, the two would be merged and an hour of rows lost."""
-    for hour in _hours_run_twice(wall).tolist():
-        if zone := _zone_that_repeats(hour):
+    for hour in (hour for hour in _hours_run_twice(wall).tolist() if (hour + 2) % 24 < 6):  # at night
+        if zones := _zones_that_repeat(hour):
             raise InputError(
                 f"{where}: the hour from {moment(hour * HOUR)} stands twice, as when summer time ends; "
-                f"name the zone of the file's times, as in --timezone {zone}"
+                f"name the zone of the file's times, as in --timezone {listed(zones, 6)}"
             )
 
 
@@ -87,10 +111,14 @@ def _hours_run_twice(wall: Floats) -> Floats:
 
 
 @functools.lru_cache(1 << 16)
-def _zone_that_repeats(hour: float) -> str | None:
+def _zones_that_repeat(hour: float) -> list[str]:
+    """Of the zones that Windows offers, which is one for each set of rules."""
+    from babel.core import get_global
+
     first = datetime(1970, 1, 1) + timedelta(hours=hour)
-    for name in _SUMMER_TIMES:
-        before, after = (first.replace(tzinfo=ZoneInfo(name), fold=fold).timestamp() for fold in (0, 1))
-        if after > before:
-            return name
-    return None
+    zones = map(ZoneInfo, sorted(_known().intersection(get_global("windows_zone_mapping").values())))
+    return [
+        z.key
+        for z in zones
+        if first.replace(tzinfo=z, fold=1).timestamp() > first.replace(tzinfo=z).timestamp()
+    ]
