@@ -271,7 +271,8 @@ def test_advice_about_machines_and_zones(read):
 def test_a_log_is_read_as_text_and_times(tmp_path):
     path, layout = tmp_path / "log.csv", Layout(timezone="+01:00")
     path.write_text(
-        "Log\nTime;kind;end;asset\n13.03.2026 10:00;failure;;007\n13.03.2026 10:10;ignore;13.03.2026 10:20;7\n"
+        "Log\nTime;kind;end;asset\n13.03.2026 10:00;failure;;007\n"
+        "13.03.2026 10:10;ignore;13.03.2026 10:20;7\n"
     )
     (table,) = read_source(path, 0, layout, as_text=True)
     texts, index = table.find("asset").spelled(slice(None))
