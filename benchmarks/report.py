@@ -1,5 +1,7 @@
 """The report on a long history: its size, time and memory, and whether every alarm is in it."""
 
+import base64
+import gzip
 import json
 import re
 import tempfile
@@ -12,6 +14,7 @@ import polars as pl
 import kpcamon
 from benchmarks.table import Row, command, main
 from kpcamon.demo.machine import FAULT_SENSOR, simulate
+from kpcamon.reporting.entries import Entry
 
 MOST_BYTES = 15e6
 
@@ -23,8 +26,9 @@ def measure(folder: Path, name: str, history: pl.DataFrame) -> Iterator[Row]:
     replay_seconds, _, replay_peak = command("replay", model, file, "-o", scores)
     alarm = pl.scan_csv(scores).select("alarm").collect()["alarm"].to_numpy()
     raised = int((np.diff(alarm, prepend=0) > 0).sum())
-    data = json.loads(re.findall(r'type="application/json">(.*?)</script>', report.read_text("utf-8"))[0])
-    listed, size = len(data["episodes"]["start"]) if data["episodes"] else 0, report.stat().st_size
+    packed = re.findall(r'id="data".*?>(.*?)</script>', report.read_text("utf-8"))[0]
+    entries = map(Entry._make, json.loads(gzip.decompress(base64.b64decode(packed)))["entries"]["rows"])
+    listed, size = sum(entry.title == "Alarm" and entry.listed for entry in entries), report.stat().st_size
 
     work = f"report, {len(history):,} rows, {name}"
     yield Row(f"{work}: size", f"{size / 1e6:.1f} MB", "", "< 15 MB", size < MOST_BYTES)

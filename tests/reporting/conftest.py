@@ -2,6 +2,7 @@ import pytest
 
 import kpcamon
 from kpcamon.demo.machine import simulate
+from tests.reporting import scenes
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +12,7 @@ def stopping_pump(tmp_path_factory):
     pinned = {"width": 3, "whiten": True, "lags": 0, "smoothing": 0.3}
     kpcamon.train(simulate(3000, seed=1), off_when="speed_rpm < 100", **pinned).save(path)
     return path
+
+
+plant = pytest.fixture(scenes.plant_model, scope="session", name="plant")
+engine = pytest.fixture(scenes.engine_model, scope="session", name="engine")

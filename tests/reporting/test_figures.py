@@ -18,7 +18,7 @@ PINNED = {"width": 3, "whiten": True, "smoothing": 0.3}
 def test_an_estimate_is_not_drawn_as_a_reading(stopping_pump, tmp_path):
     history = blank(simulate(300, seed=2), [FAULT_SENSOR], ROW >= 200)
     views = Report(tmp_path, stopping_pump, history).figures["readings"]
-    (shown,) = [view for view in views if view["layout"]["yaxis2"]["title"]["text"] == FAULT_SENSOR]
+    (shown,) = [view for view in views if view["heading"] == FAULT_SENSOR]
     (read,) = [trace["y"] for trace in shown["data"] if trace.get("name") == "Read"]
     assert read[:200] == pytest.approx(history[FAULT_SENSOR][:200].to_list())
     assert set(read[210:]) == {None}
@@ -39,7 +39,7 @@ def test_the_models_target_is_used_where_the_file_has_it(tmp_path):
     error = kpcamon.replay(model, history)["prediction"] - history["power_kw"]
     report = Report(tmp_path, model, history.rename({"power_kw": "Power_kW"}))
     assert f"In this history it was off by {(error**2).mean() ** 0.5:.3g}," in report.text
-    assert "<option>Target: power_kw</option>" in report.text
+    assert ">Target: power_kw</option>" in report.text
 
     report = Report(tmp_path, model, history.drop("power_kw"))
     assert "Target: " not in report.text and "In this history it was off" not in report.text
@@ -78,7 +78,7 @@ def test_every_shape_of_model_has_a_report(tmp_path, columns, settings):
     kpcamon.train(history(800, seed=1), **PINNED | lags | settings).save(model := tmp_path / "m.onnx")
     faulty = history(300, seed=3).with_columns(pl.col("speed_rpm") + 50_000 * (ROW > 200), wear=ROW)
     report = Report(tmp_path, model, faulty, options=["--target", "wear"])
-    assert "Most to blame is speed_rpm" in report.verdict
+    assert "In alarm: check speed_rpm" in report.verdict
     components = len(component_map(kpcamon.load(model).core).shares)
     assert ("trajectory-2d" in report.figures) == ("surface" in report.figures) == (components >= 2)
     assert ("trajectory-3d" in report.figures) == (components >= 3)

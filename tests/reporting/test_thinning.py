@@ -6,18 +6,18 @@ from hypothesis import strategies as st
 
 import kpcamon
 from kpcamon.demo.machine import FAULT_SENSOR, simulate
-from kpcamon.evaluation import replay as replaying
-from kpcamon.history.layout import Layout
-from kpcamon.reporting import findings, sample, tables
-from kpcamon.reporting.thinning import Peaks, Stretches
-from tests.reporting.pages import ROW, Report, blank
+from kpcamon.reporting import entries, findings, sample
+from kpcamon.reporting.thinning import Means, Peaks
+from kpcamon_agent.core.scores import OFF
+from tests.reporting import pages, scenes
+from tests.reporting.pages import ROW, Report
 
 quick = settings(max_examples=100, deadline=None, derandomize=True)
 
 
 def bursts(rows):
-    """A short fault every 40 rows, each a little larger than the last."""
-    return simulate(rows, seed=2).with_columns(pl.col(FAULT_SENSOR) + (0.6 + ROW / rows) * (ROW % 40 < 5))
+    """A short fault every 100 rows, each a little larger than the last."""
+    return simulate(rows, seed=2).with_columns(pl.col(FAULT_SENSOR) + (0.6 + ROW / rows) * (ROW % 100 > 79))
 
 
 @quick
@@ -35,70 +35,49 @@ def test_peaks_keep_the_first_greatest_of_each_group_however_the_steps_come(keys
     assert len(peaks.rows) <= most
 
 
-@quick
-@given(
-    st.lists(st.tuples(st.integers(0, 500), st.integers(0, 9)), min_size=1),
-    st.integers(0, 20),
-    st.integers(1, 5),
-)
-def test_stretches_cover_every_interval_and_no_hole_wider_than_the_resolution(intervals, resolution, parts):
-    starts, lengths = np.array(intervals, dtype=float).T
-    ends, joined = starts + lengths, Stretches(resolution)
-    for some in np.array_split(np.arange(len(starts)), parts):
-        joined.add(starts[some], ends[some])
-    assert ((joined.starts <= starts[:, None]) & (ends[:, None] <= joined.ends)).any(axis=1).all()
-    assert (joined.starts[1:] - joined.ends[:-1] > resolution).all()
-    for start, end in zip(joined.starts, joined.ends, strict=True):
-        for point in np.arange(start, end):
-            assert np.maximum(starts - point, point - ends).min() <= resolution / 2
+@pytest.mark.parametrize("seed", range(3))
+def test_means_are_of_the_marked_steps_where_a_part_has_any(seed):
+    rng, means = np.random.default_rng(seed), Means(100, 1, 10, 2)
+    rows, marked = rng.normal(size=(100, 2)), rng.random(100) < 0.1
+    rows[20:30, 0] = np.nan
+    for steps in np.array_split(np.arange(100), 7):
+        means.add(steps.astype(float), rows[steps], marked[steps])
+    parts = zip(np.split(rows, 10), np.split(marked, 10), strict=True)
+    np.testing.assert_allclose(means.rows, [(r[m] if m.any() else r).mean(axis=0) for r, m in parts])
 
 
 @pytest.mark.parametrize("groups", [7, 300])
 def test_a_thinned_report_has_every_alarm_and_peak_of_the_replay(pump, tmp_path, monkeypatch, groups):
-    for module, name in (findings, "GROUPS"), (findings, "STRETCHES"), (sample, "POINTS"):
+    for module, name in (findings, "GROUPS"), (findings, "CELLS"), (sample, "POINTS"):
         monkeypatch.setattr(module, name, groups)
     history = bursts(6000)
     report, scores = Report(tmp_path, pump.model, history), kpcamon.replay(pump.model, history)
-    times, alarm = scores["time"].dt.epoch("ms").to_numpy(), scores["alarm"].to_numpy()
-
-    edges = np.flatnonzero(np.diff(alarm, prepend=0, append=0)).reshape(-1, 2)
-    assert len(edges) > 100
-    assert np.cumsum(report.episodes["start"]).tolist() == times[edges[:, 0]].tolist()
-    assert report.episodes["length"] == (times[edges[:, 1] - 1] - times[edges[:, 0]]).tolist()
-    worst = [scores["severity"][int(start) : int(stop)].max() for start, stop in edges]
-    assert report.episodes["severity"] == pytest.approx(worst, rel=0.01)
-
-    drawn = np.array(report.stretches("Alarm"), dtype="datetime64[ms]").astype(np.int64)
-    alarmed = times[alarm > 0, None]
-    assert len(drawn) <= groups
-    assert ((drawn[:, 0] <= alarmed) & (alarmed <= drawn[:, 1])).any(axis=1).all()
-    for axis, statistic in ("y2", "drift"), ("y3", "spe"), ("y4", "t2"):
-        (line,) = [trace for trace in report.figures["control"][0]["data"] if trace.get("yaxis") == axis]
+    edges = np.flatnonzero(np.diff(scores["alarm"], prepend=0, append=0)).reshape(-1, 2).tolist()
+    assert len(edges) > 30
+    assert report.spans("Alarm") == [*map(tuple, edges)]
+    severities = {entry.start: entry.severity for entry in report.entries if entry.title == "Alarm"}
+    assert severities == pytest.approx({a: scores["severity"][a:b].max() for a, b in edges}, abs=0.01)
+    lines = [trace for trace in report.figures["control"][0]["data"] if trace["mode"] == "lines"]
+    for line, statistic in zip(lines, ["drift", "spe", "t2"], strict=True):
         assert len(line["y"]) <= 2 * groups
         assert max(line["y"]) == pytest.approx(
             (scores[statistic] / scores[f"{statistic}_limit"]).max(), rel=1e-3
         )
 
 
-def test_alarms_beyond_the_table_are_counted_and_the_worst_are_listed(pump, tmp_path, monkeypatch):
-    every = Report(tmp_path, pump.model, bursts(1000)).episodes["severity"]
-    monkeypatch.setattr(tables, "MOST_EPISODES", 5)
-    report = Report(tmp_path, pump.model, bursts(1000))
-    assert sorted(report.episodes["severity"]) == sorted(every)[-5:]
-    assert f"All {len(every)} are marked in the charts; the 5 worst are listed" in report.text
-    assert len(report.stretches("Alarm")) == len(every)
-    assert f"Most often to blame: {FAULT_SENSOR} (" in report.verdict
+def test_episodes_beyond_the_list_are_still_on_the_timeline(plant, tmp_path, monkeypatch):
+    monkeypatch.setattr(entries, "MOST_LISTED", 5)
+    report = pages.scripted(tmp_path, plant, scenes.crowded(plant))
+    assert [entry.listed for entry in report.entries] == [True] * 5 + [False] * 7
+    assert report.entries[0].live and len(report.spans("Alarm")) == 12
+    assert "All 12 are on the timeline; the first 5 are listed" in report.text
 
 
-def test_findings_do_not_depend_on_how_the_scores_are_cut(pump, tmp_path, monkeypatch):
-    history = blank(bursts(2000), simulate(1, seed=0).columns[1:5], ROW.is_between(600, 700))
-    history.filter(~ROW.is_between(1270, 1350)).write_csv(tmp_path / "history.csv")
-    model, found = kpcamon.load(pump.model).core, []
-    for cells in 1, 10**6:
-        monkeypatch.setattr(replaying, "_CELLS", cells)
-        found.append(findings.examine(model, [tmp_path / "history.csv"], Layout(), lambda _: None))
-    small, whole = found
-    assert small.outcomes[0].alarms == len(whole.episodes) > 30
-    np.testing.assert_allclose(small.seconds, whole.seconds)
-    np.testing.assert_allclose(small.episodes.table.view(float), whole.episodes.table.view(float), 1e-6)
-    np.testing.assert_allclose(small.sample.table().view(float), whole.sample.table().view(float), 1e-6, 1e-9)
+def test_a_thinned_sample_has_every_step_around_an_alarm_however_the_scores_are_cut(plant):
+    script = scenes.crowded(plant).state(OFF, 4000, 4100).dead(scenes.x(8), 5000)
+    small, whole = (pages.findings([script], size) for size in (33, 10**6))
+    steps = whole.sample.table(close_ups=True)["place"] / scenes.PERIOD
+    assert set(range(300 - sample.NEAR, 330 + sample.NEAR)) <= set(steps) and len(steps) < 4000
+    np.testing.assert_array_equal(*(each.sample.table(close_ups=True).view(float) for each in (small, whole)))
+    np.testing.assert_allclose(small.residuals.rows, whole.residuals.rows)
+    assert small.entries == whole.entries

@@ -37,15 +37,22 @@ def test_a_healthy_history_reads_as_healthy(stopping_pump, tmp_path, capsys):
 UNWATCHED = {
     "stale throughout": ([bad(HEALTHY, ROW >= 0)], "none of this history could be scored"),
     "off throughout": ([stopped(HEALTHY, ROW >= 0)], "none of this history could be scored"),
-    "one row": ([HEALTHY[:1]], "only 1 step could be scored"),
-    "mostly off": ([stopped(HEALTHY, ROW >= 60)], "the machine was off 90% of the time"),
-    "stale in the middle": ([bad(HEALTHY, ROW.is_between(100, 399))], "50% of the time was not watched"),
-    "stale at the end": ([bad(HEALTHY, ROW >= 590)], "the end of the history could not be scored"),
-    "a gap": ([HEALTHY.filter(~ROW.is_between(100, 399))], "for 5 min there is no data"),
-    "a gap between files": ([HEALTHY[:200], HEALTHY[400:]], "33% of the time was not watched"),
+    "one row": ([HEALTHY[:1]], "only 1 step of this history could be scored"),
+    "mostly off": ([stopped(HEALTHY, ROW >= 60)], "the machine was off for 90% of this history"),
+    "stale in the middle": ([bad(HEALTHY, ROW.is_between(100, 399))], "50% of this history was not watched"),
+    "stale at the end": ([bad(HEALTHY, ROW >= 590)], "at the end too few sensors are reporting"),
+    "a gap": ([HEALTHY.filter(~ROW.is_between(100, 399))], "No data from 2026-01-01 00:01:40 to"),
+    "a gap between files": ([HEALTHY[:200], HEALTHY[400:]], "33% of this history was not watched"),
     "a sensor absent": ([HEALTHY.drop(FAULT_SENSOR)], f"could go unseen: {FAULT_SENSOR}"),
-    "a sensor lost at the end": ([blank(HEALTHY, [FAULT_SENSOR], ROW > 585)], "1 sensor went unwatched"),
-    "one run off": ([HEALTHY, stopped(HEALTHY[:50], ROW >= 0)], "1 run could not be scored"),
+    "a sensor lost at the end": (
+        [blank(HEALTHY, [FAULT_SENSOR], ROW > 585)],
+        "dead since 2026-01-01 00:09:46",
+    ),
+    "a sensor dead from file to file": (
+        [blank(HEALTHY[:300], [FAULT_SENSOR], ROW >= 200), blank(HEALTHY[300:], [FAULT_SENSOR], ROW < 299)],
+        "was dead from 2026-01-01 00:03:20 to 2026-01-01 00:09:59",
+    ),
+    "one run off": ([HEALTHY, stopped(HEALTHY[:50], ROW >= 0)], "in run run2.csv could be scored"),
 }
 
 
@@ -58,36 +65,33 @@ def test_what_was_not_watched_never_reads_as_healthy(stopping_pump, tmp_path, ca
     assert "healthy" not in report.verdict.lower()
 
 
-def test_the_chart_shows_each_kind_of_unwatched_time(stopping_pump, tmp_path):
-    history = bad(stopped(HEALTHY, ROW.is_between(61, 120)), ROW.is_between(181, 240))
-    report = Report(tmp_path, stopping_pump, history.filter(~ROW.is_between(301, 360)))
-    for kind, first, last in ("Switched off", 1, 2), ("Too few sensors", 3, 4), ("No data", 5, 6):
-        assert report.stretches(kind) == [(f"2026-01-01T00:0{first}:00.000", f"2026-01-01T00:0{last}:00.000")]
-    drift = next(trace for trace in report.figures["control"][0]["data"] if trace.get("yaxis") == "y2")
-    assert drift["y"].count(None) == 3
+def test_the_timeline_shows_each_kind_of_unwatched_time(stopping_pump, tmp_path):
+    history = bad(stopped(HEALTHY, ROW.is_between(60, 119)), ROW.is_between(240, 299))
+    report = Report(tmp_path, stopping_pump, history.filter(~ROW.is_between(420, 479)))
+    for kind, start in ("Switched off", 60), ("Too few sensors", 240), ("No data", 420):
+        assert report.spans(kind) == [(start, start + 60)]
+    assert report.figures["control"][0]["data"][0]["y"].count(None) == 3
 
 
-def test_an_alarm_names_its_start_its_sensor_and_a_real_reading(stopping_pump, tmp_path):
+def test_an_alarm_names_its_start_its_sensor_and_its_worst_reading(stopping_pump, tmp_path):
     report = Report(tmp_path, stopping_pump, FAULTY)
     start = kpcamon.replay(stopping_pump, FAULTY).filter(pl.col("alarm").diff() > 0)["time"][-1]
-    assert report.level == "alarm"
-    assert report.verdict.startswith(f"In alarm: check {FAULT_SENSOR}")
-    assert f"began at {start:%Y-%m-%d %H:%M:%S} and was still on" in report.verdict
-    value, expected = map(
-        float, re.search(r"read ([\d.]+), where .* read ([\d.]+)\.", report.verdict).groups()
-    )
-    row = (FAULTY[FAULT_SENSOR] - value).abs().arg_min()
-    assert FAULTY[FAULT_SENSOR][row] == pytest.approx(value, abs=0.006)
-    assert 0.7 < value - expected < 1.6
+    assert (report.level, report.headline) == ("alarm", f"In alarm: check {FAULT_SENSOR}")
+    assert f"began at {start:%Y-%m-%d %H:%M:%S} UTC and was still on" in report.verdict
+    found = re.search(r"read as high as ([\d.]+), where .*? read ([\d.]+)\.", report.verdict)
+    value, expected = map(float, found.groups())
+    assert value == pytest.approx(FAULTY.filter(pl.col("time") >= start)[FAULT_SENSOR].max(), abs=0.006)
+    assert expected < value
 
 
 @pytest.mark.parametrize(
     ("histories", "level", "words"),
     [
-        ([pl.concat([FAULTY, later(HEALTHY, 600)])], "caution", "no longer on at the end"),
-        ([stopped(FAULTY, ROW > 550)], "alarm", "only because the machine was switched off"),
-        ([bad(FAULTY, ROW > 550)], "alarm", "so its present condition is unknown"),
-        ([FAULTY, later(HEALTHY, 600)], "caution", "no longer on at the end"),
+        ([pl.concat([FAULTY, later(HEALTHY[:250], 600)])], "caution", "No alarm now"),
+        ([stopped(FAULTY, ROW > 550)], "alarm", "Switched off since 2026-01-01 00:09:11"),
+        ([bad(FAULTY, ROW > 550)], "alarm", "Too few sensors since 2026-01-01 00:09:11"),
+        ([FAULTY, later(HEALTHY, 600)], "healthy", "no alarm in the last 10 min"),
+        ([FAULTY, stopped(later(HEALTHY, 600), ROW >= 0)], "alarm", "In alarm"),
         ([later(FAULTY, 600), HEALTHY], "alarm", "In alarm"),
         ([FAULTY, HEALTHY], "alarm", "1 of 2 runs ends in alarm"),
         ([FAULTY.drop("time"), HEALTHY.drop("time")], "alarm", "in run run1.csv"),
@@ -108,9 +112,9 @@ def test_a_unit_in_alarm_is_not_excused_by_a_later_one(stopping_pump, tmp_path):
 @pytest.mark.parametrize("start", [START, START + timedelta(days=400)], ids=["overlapping", "far apart"])
 def test_runs_that_share_no_calendar_stand_side_by_side(stopping_pump, tmp_path, start):
     report = Report(tmp_path, stopping_pump, HEALTHY, simulate(600, seed=3, fault_from=200, start=start))
-    assert report.figures["control"][0]["layout"]["xaxis"]["ticktext"] == ["run1.csv", "run2.csv"]
-    (_, first_end), (second_start, _) = report.stretches("Watched")
-    assert first_end < second_start < report.stretches("Alarm")[0][0]
+    (_, _, first_length, _), (name, second_start, *_) = report.timeline["runs"]
+    assert first_length < second_start < report.spans("Alarm")[0][0]
+    assert name == report.entries[0].cells[0] == "run2.csv"
     assert f"began at {start:%Y-%m-%d} 00:0" in report.verdict
 
 

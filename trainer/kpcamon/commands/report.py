@@ -1,4 +1,4 @@
-"""Write one HTML file that shows a history's alarms and what the model learned. It needs no network."""
+"""Write one HTML file that shows a history's episodes and what the model learned. It needs no network."""
 
 import argparse
 from pathlib import Path
@@ -23,20 +23,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     check_output(args.output, [args.model, *args.files])
+    from kpcamon.reporting.condition import condition_page
     from kpcamon.reporting.findings import examine
     from kpcamon.reporting.page import render
-    from kpcamon.reporting.verdict import of_history, of_model
     from kpcamon.training.trained import load
 
     model, findings = load(args.model), None
     with progress() as say:
         if args.files:
             findings = examine(model.core, args.files, settings_from(None, options(args)), say)
-        verdict = of_history(findings, model.summary) if findings else of_model(model.core, model.summary)
         say("Drawing the report")
-        page = render(model, findings, verdict, [path.name for path in (args.model, *args.files)])
+        page = condition_page(model, findings, [path.name for path in (args.model, *args.files)])
+        content = render(page)
     with replacing(args.output) as file:
-        file.write(page)
+        file.write(content)
     if args.output.is_file():  # else it may be standard output
-        print(f"{verdict.headline}\nWrote {args.output} ({len(page) / 1e6:.1f} MB)")
+        print(f"{page.verdict.headline}\nWrote {args.output} ({len(content) / 1e6:.1f} MB)")
     return 0

@@ -1,181 +1,111 @@
-"""The figures that run along the timeline: control charts, readings and the prediction."""
+"""The lines that run along the timeline: readings, the prediction and the control charts."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from kpcamon.reporting.figure import BLUE, GREY, ORANGE, PURPLE, RED, Figure, Json, axis, numbers, plain, view
-from kpcamon.reporting.findings import GROUPS, SILENT, Findings
-from kpcamon.reporting.thinning import Stretches
+from kpcamon.reporting.figure import BLUE, GREY, ORANGE, RED, Figure, Json, axis, numbers, plain, view
+from kpcamon.reporting.findings import GROUPS, Findings
+from kpcamon.reporting.names import shortened
 from kpcamon.reporting.timeline import Timeline
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.scores import OFF, SCORING, STALE, WARMING_UP
 
 FLOOR = 0.001  # of a limit: the foot of a logarithmic chart
-_CHARTS = (  # the statistic, and its heading
-    (2, "<b>Drift</b> · a lasting move away"),
-    (1, "<b>SPE</b> · sensors that disagree"),
-    (0, "<b>T²</b> · an unusual operating point"),
+_CHARTS = (  # the statistic, its name, and what it shows
+    (2, "Drift", "a lasting move away"),
+    (1, "SPE", "sensors that disagree"),
+    (0, "T²", "an unusual operating point"),
 )
-_NAMED_RUNS = 20
-_BEHIND = {"range": [0, 1], "visible": False, "fixedrange": True}
 
 
-def control_charts(found: Findings) -> Figure:
-    """Three charts, in front of an axis as high as the figure that carries the strip and the shading."""
-    timeline, data = found.timeline, _shading(found, 0.935)
-    layout: Json = {"annotations": [], "shapes": [], "yaxis": _BEHIND, "plot_bgcolor": "rgba(0,0,0,0)"}
-    for name, colour, stretches in _kinds(found):
-        # Alarms have a lane of their own, so that they hide no time in which the monitor was blind.
-        lane = (0.935, 0.965) if stretches is found.alarms else (0.97, 1)
-        data += _band(timeline, stretches, lane, colour, name=name, legendgroup=name)
-    for row, (statistic, heading) in enumerate(_CHARTS):
-        top, y = 0.885 - 0.315 * row, f"y{row + 2}"
-        points = np.unique(np.concatenate([peaks.rows for peaks in found.extremes[statistic]]), axis=0)
-        ratios = np.maximum(points[:, 2], FLOOR)
-        style = {"yaxis": y, "showlegend": False}
-        data += _line(timeline, points[:, 0], points[:, 1], numbers(ratios), BLUE, " × the limit", **style)
-        layout[f"yaxis{row + 2}"] = _ratio_axis(ratios) | {"domain": [max(top - 0.255, 0), top]}
-        at = {"xref": "paper", "yref": "paper", "x": 0, "y": top, "xanchor": "left", "yanchor": "bottom"}
-        layout["annotations"].append({"text": heading, "showarrow": False, **at})
-        limit = {"color": RED, "width": 1.2, "dash": "dash"}
-        layout["shapes"].append(
-            {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "yref": y, "y0": 1, "y1": 1, "line": limit}
-        )
-    caption = (
-        "Three measures of how far the machine is from healthy. One that stays above its dashed limit raises "
-        "the alarm. The strip on top shows when the machine was watched. Drag across a chart to zoom in, "
-        "and double-click to zoom out."
-    )
-    if (stride := found.extremes[0][0].stride) > 2:
-        caption += f" Of every {stride:,} steps, the highest and the lowest are drawn."
-        caption += " No stretch is too short to be marked, so many brief ones can look like one long one."
-    views = {"": view(data, xaxis=_time_axis(timeline), **layout)}
-    return Figure("control", "Control charts", caption, views, height=560, wide=True)
-
-
-def readings(found: Findings, sample: np.ndarray, columns: list[int]) -> Figure:
-    views = {}
-    for column in columns:
-        name = found.model.columns[column][1]
-        lines = [
-            ("Expected", BLUE, sample["expected"][:, column]),
-            ("Read", ORANGE, sample["value"][:, column]),
+def readings(found: Findings, sample: np.ndarray, first: int) -> Figure:
+    """A view for every column, in the model's order."""
+    names, views = [column for _, column in found.model.columns], {}
+    track = _Track(found.timeline, sample["place"], sample["segment"])
+    for column, (name, label) in enumerate(zip(names, shortened(names, 28), strict=True)):
+        unit = found.units[column]
+        data = [
+            *track.line("Expected", BLUE, sample["expected"][:, column], unit),
+            *track.line("Read", ORANGE, sample["value"][:, column], unit),
         ]
-        views[name] = _over_time(found, sample, name, lines)
+        heading = f"{name} ({unit})" if unit else name
+        views[name if label in views else label] = view(data, yaxis=axis(plain(unit))) | {"heading": heading}
     caption = (
         "What the sensor read, against what a healthy machine would read given all the other sensors. Where "
         "the two lines part, this sensor, or one that it depends on, has changed."
     )
-    return Figure("readings", "Read against expected", caption, views, "Sensor", height=320, wide=True)
+    if found.sample.thinned:
+        caption += " The lines join a sample of the steps, with every step near the latest episodes' ends."
+    title = "Read against expected"
+    return Figure("readings", title, caption, views, "Sensor", 320, wide=True, timed=True, first=first)
 
 
 def prediction(found: Findings, sample: np.ndarray) -> Figure:
     name, (estimate, low, high) = found.model.target or "", sample["prediction"].T
-    lines = [("90% interval", GREY, low), ("", GREY, high), ("Predicted", BLUE, estimate)]
-    lines += [("True", ORANGE, sample["target"])] * found.predicts_target
+    track = _Track(found.timeline, sample["place"], sample["segment"])
+    data = [
+        *track.line("90% interval", GREY, low),
+        *track.line("90% interval", GREY, high, showlegend=False),
+        *track.line("Predicted", BLUE, estimate),
+        *(track.line("True", ORANGE, sample["target"]) if found.predicts_target else []),
+    ]
     caption = (
         f"The model's estimate of {name}. The truth should lie between the grey lines nine times in ten."
     )
-    views = {"": _over_time(found, sample, name, lines)}
-    return Figure("prediction", "Prediction over time", caption, views, height=320, wide=True)
+    views = {"": view(data, yaxis=axis(plain(name)))}
+    return Figure("prediction", "Prediction over time", caption, views, height=320, wide=True, timed=True)
 
 
-def positions(timeline: Timeline, places: Floats) -> list[Any]:
-    """Places on the axis. Dates go as text, since plotly reads a number in the browser's own time zone."""
-    if timeline.calendar:
-        return list(np.datetime_as_string(np.rint(places * 1000).astype("datetime64[ms]")).tolist())
-    return numbers(places / timeline.period + 1, 10)
+def control_charts(found: Findings) -> Figure:
+    data: list[Json] = []
+    layout: Json = {"annotations": [], "shapes": [], "showlegend": False, "xaxis": {"anchor": "y3"}}
+    for row, (statistic, name, meaning) in enumerate(_CHARTS):
+        top, number = 0.94 - 0.335 * row, str(row + 1) * (row > 0)
+        points = np.unique(np.concatenate([peaks.rows for peaks in found.extremes[statistic]]), axis=0)
+        ratios, track = np.maximum(points[:, 2], FLOOR), _Track(found.timeline, points[:, 0], points[:, 1])
+        data += track.line(name, BLUE, ratios, "× the limit", 4, yaxis=f"y{number}")
+        layout[f"yaxis{number}"] = _ratio_axis(ratios) | {"domain": [max(top - 0.27, 0), top]}
+        at = {"xref": "paper", "yref": "paper", "x": 0, "y": top, "xanchor": "left", "yanchor": "bottom"}
+        layout["annotations"].append({"text": f"<b>{name}</b> · {meaning}", "showarrow": False, **at})
+        across = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "yref": f"y{number}", "y0": 1, "y1": 1}
+        layout["shapes"].append(across | {"line": {"color": RED, "width": 1.2, "dash": "dash"}})
+    caption = "Three measures of how far the machine is from healthy, each against its dashed limit."
+    if (stride := found.extremes[0][0].stride) > 2:
+        caption += f" Of every {stride:,} steps, the highest and the lowest are drawn."
+    views = {"": view(data, **layout)}
+    return Figure("control", "Control charts", caption, views, height=500, wide=True, timed=True)
 
 
-def moments(timeline: Timeline, places: Floats) -> list[str]:
-    names = [f"{plain(name)}: " * timeline.side_by_side for name in timeline.names]
-    return [names[run] + timeline.when(time) for run, time in zip(*timeline.locate(places), strict=True)]
+class _Track:
+    """The places of some lines, which break between runs and at a hole wide enough to see."""
 
-
-def _over_time(found: Findings, sample: np.ndarray, name: str, lines: list[tuple[str, str, Floats]]) -> Json:
-    data = _shading(found, 1)
-    for label, colour, values in lines:
-        style: Json = {"name": label, "legendgroup": colour, "showlegend": bool(label), "yaxis": "y2"}
-        data += _line(
-            found.timeline, sample["place"], sample["segment"], numbers(values, 7), colour, "", **style
+    def __init__(self, timeline: Timeline, places: Floats, segments: Floats) -> None:
+        hole = (np.diff(segments) != 0) & (np.diff(places) > timeline.span / GROUPS)
+        breaks = hole | (np.diff(timeline.runs_at(places)) != 0)
+        self._breaks, self._alone = (
+            np.flatnonzero(breaks) + 1,
+            np.append(True, breaks) & np.append(breaks, True),
         )
-    front = axis(plain(name), overlaying="y", fixedrange=True, tickmode="auto")
-    return view(data, xaxis=_time_axis(found.timeline), yaxis=_BEHIND, yaxis2=front)
+        self._x, self._lone_x = (numbers(x.round(3), 15) for x in (self._broken(places), places[self._alone]))
 
+    def line(
+        self, name: str, colour: str, y: Floats, unit: str = "", digits: int = 7, **more: Any
+    ) -> list[Json]:
+        """The line, and the points that its breaks isolate. The page's script says when each point was."""
+        hover = f"%{{text}}<br><b>{name}</b> %{{y:,.{digits}~r}} %{{meta}}<extra></extra>"
+        shared = {"name": name, "meta": plain(unit) or " ", "hovertemplate": hover, **more}
+        line = {"x": self._x, "y": numbers(self._broken(y), digits), "line": {"color": colour, "width": 1.3}}
+        dots = {
+            "x": self._lone_x,
+            "y": numbers(y[self._alone], digits),
+            "marker": {"color": colour, "size": 3},
+        }
+        lone = [shared | dots | {"mode": "markers", "showlegend": False}] * bool(self._lone_x)
+        return [shared | line | {"mode": "lines"}, *lone]
 
-def _kinds(found: Findings) -> list[tuple[str, str, Stretches]]:
-    """In the order of drawing, so that what matters more is never hidden by what matters less."""
-    return [
-        ("Watched", "#7cc49a", found.states[SCORING]),
-        ("Sensor missing", "#f2d16b", found.estimates),
-        ("Warming up", "#a9cdec", found.states[WARMING_UP]),
-        ("Switched off", "#c3cad2", found.states[OFF]),
-        ("No data", "#616e7c", found.states[SILENT]),
-        ("Too few sensors", PURPLE, found.states[STALE]),
-        ("Alarm", RED, found.alarms),
-    ]
-
-
-def _shading(found: Findings, top: float) -> list[Json]:
-    faint = {"opacity": 0.13, "showlegend": False}
-    return [
-        trace
-        for name, colour, stretches in _kinds(found)[3:]
-        for trace in _band(found.timeline, stretches, (0, top), colour, legendgroup=name, **faint)
-    ]
-
-
-def _band(
-    timeline: Timeline, stretches: Stretches, heights: tuple[float, float], colour: str, **more: Any
-) -> list[Json]:
-    """Rectangles as one trace, if there are any. Their outline keeps the shortest a pixel wide."""
-    low, high = heights
-    edges = zip(positions(timeline, stretches.starts), positions(timeline, stretches.ends), strict=True)
-    trace = {
-        "x": [x for start, end in edges for x in (start, start, end, end, None)],
-        "y": [low, high, high, low, None] * len(stretches.starts),
-        "mode": "lines",
-        "fill": "toself",
-        "fillcolor": colour,
-        "line": {"color": colour, "width": 1, "simplify": False},
-        "hoverinfo": "skip",
-        **more,
-    }
-    return [trace] if len(stretches.starts) else []
-
-
-def _line(
-    timeline: Timeline, places: Floats, segments: Floats, y: list[Any], colour: str, unit: str, **more: Any
-) -> list[Json]:
-    """A line that breaks between runs and at a hole wide enough to see, and the points that this isolates."""
-    runs = timeline.locate(places)[0]
-    hole = (np.diff(segments) != 0) & (np.diff(places) > timeline.span / GROUPS)
-    breaks = hole | (np.diff(runs) != 0)
-    columns = {"x": positions(timeline, places), "y": y}
-    if timeline.side_by_side:
-        columns["text"] = moments(timeline, places)
-    when = "%{text}" if timeline.side_by_side else "%{x}"
-    shared = {"hovertemplate": f"{when}<br>%{{y}}{unit}<extra></extra>", **more}
-    arrays = {key: np.array(column, dtype=object) for key, column in columns.items()}
-    line = {
-        key: np.insert(array, np.flatnonzero(breaks) + 1, np.array(None)).tolist()
-        for key, array in arrays.items()
-    }
-    traces = [{**line, "mode": "lines", "line": {"color": colour, "width": 1.2}, **shared}]
-    if len(places) and (alone := np.append(True, breaks) & np.append(breaks, True)).any():
-        points = {key: array[alone].tolist() for key, array in arrays.items()}
-        traces.append(
-            {
-                **points,
-                "mode": "markers",
-                "marker": {"color": colour, "size": 3},
-                **shared,
-                "showlegend": False,
-            }
-        )
-    return traces
+    def _broken(self, values: Floats) -> Floats:
+        return np.insert(values, self._breaks, np.nan)
 
 
 def _ratio_axis(ratios: Floats) -> Json:
@@ -185,21 +115,4 @@ def _ratio_axis(ratios: Floats) -> Json:
         high - low < 2.5
     )
     words = ["limit" if tick == 1 else f"{tick:,g}×" for tick in ticks]
-    return {"type": "log", "range": [low, high], "tickvals": ticks, "ticktext": words, "fixedrange": True}
-
-
-def _time_axis(timeline: Timeline) -> Json:
-    ends = positions(timeline, np.array([timeline.starts.min() - timeline.period, timeline.ends.max()]))
-    if timeline.calendar:
-        return axis("Time (UTC)", type="date", range=ends, hoverformat="%Y-%m-%d %H:%M:%S")
-    if not timeline.side_by_side:
-        return axis("Row", type="linear", range=ends, hoverformat=",d")
-    shown = slice(None, None, -(-len(timeline.names) // _NAMED_RUNS))
-    return axis(
-        "Runs, side by side",
-        type="linear",
-        range=ends,
-        tickvals=positions(timeline, (timeline.starts + timeline.ends)[shown] / 2),
-        ticktext=[plain(name, 20) for name in timeline.names[shown]],
-        showgrid=False,
-    )
+    return {"type": "log", "range": [low, high], "tickvals": ticks, "ticktext": words}

@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kpcamon.reporting.names import cut, shortened
+
 Json = dict[str, Any]
 
-BLUE, RED, ORANGE, GREY, INK, PURPLE = "#2166ac", "#d1342b", "#e8890c", "#9aa5b1", "#1f2933", "#7b4fa3"
-PALE = "#f7f7f7"
-PALETTE = (ORANGE, "#009e73", PURPLE, RED, "#56b4e9", "#8c564b", "#e377c2", "#b5b820", INK, "#17becf")
+# The page's style sheet gives each a value for light and for dark.
+BLUE, RED, ORANGE, GREEN, PURPLE, GREY, SLATE, INK, PALE = (
+    f"var(--{name})" for name in ("blue", "red", "orange", "green", "purple", "grey", "slate", "ink", "pale")
+)
+PALETTE = (ORANGE, "#009e73", PURPLE, RED, "#56b4e9", "#a86f5f", "#e377c2", "#b5b820", INK, "#17becf")
 
 
 @dataclass
@@ -24,8 +28,9 @@ class Figure:
     chooser: str = ""
     height: int = 360
     wide: bool = False
-    least_width: int = 0  # in a narrower window it scrolls sideways
+    timed: bool = False  # its x values are places on the timeline, and it zooms with the others that are
     webgl: bool = False
+    first: int = 0  # the view that it opens with
 
 
 def view(data: list[Json], **layout: Any) -> Json:
@@ -37,9 +42,7 @@ def plain(text: str, longest: int = 40) -> str:
 
     It must also stay out of a hovertemplate, where %{...} means something.
     """
-    if len(text) > longest:  # tag names differ most at their ends
-        text = f"{text[: longest // 3]}…{text[longest // 3 + 1 - longest :]}"
-    return html.escape(text, quote=False)
+    return html.escape(cut(text, longest), quote=False)
 
 
 def numbers(values: ArrayLike, digits: int = 4) -> list[float | None]:
@@ -52,9 +55,9 @@ def axis(title: str, **more: Any) -> Json:
     return {"title": {"text": title}, **more}
 
 
-def named_axis(names: list[str], longest: int = 24, **more: Any) -> Json:
+def named_axis(names: list[str], longest: int = 22, **more: Any) -> Json:
     """Names at 0, 1, 2 and so on. As categories, `7` would be read as a number, and like names merged."""
-    return {"tickvals": [*range(len(names))], "ticktext": [plain(name, longest) for name in names], **more}
+    return {"tickvals": [*range(len(names))], "ticktext": [*map(plain, shortened(names, longest))], **more}
 
 
 def dots(

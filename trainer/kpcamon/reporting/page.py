@@ -1,100 +1,110 @@
-"""Put the verdict, figures and tables into one page, with all that it needs inside it."""
+"""A verdict and sections of cards → one page, with all that it needs inside it."""
 
 import base64
+import gzip
 import hashlib
 import json
+import re
+from collections.abc import Sequence
 from importlib.resources import files
+from typing import NamedTuple
 
 import jinja2
-import numpy as np
+from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from kpcamon.history.quality import describe as quality_lines
-from kpcamon.reporting import charts, learned, quality, tables, trajectory
-from kpcamon.reporting.accuracy import predicted_against_true
+from kpcamon.reporting.entries import Entry, for_script
 from kpcamon.reporting.figure import Figure, pooled
-from kpcamon.reporting.findings import Findings
+from kpcamon.reporting.timeline import Timeline
 from kpcamon.reporting.verdict import Verdict
-from kpcamon.text.wording import listed
-from kpcamon.training.trained import TrainedModel
 from kpcamon_agent import __version__
-from kpcamon_agent.core.arrays import Floats
 
 _ASSETS = files(__package__) / "assets"
-_COLUMNS = 8  # whose readings are drawn
+_SCRIPTS = ("timeline.js", "bands.js", "figures.js", "list.js", "main.js")
 
 
-def render(model: TrainedModel, found: Findings | None, verdict: Verdict, names: list[str]) -> bytes:
-    """`names` are those of the model's file and then the history's."""
-    summary = model.summary
-    qualities = ({"This history": found.quality} if found else {}) | {"Training": summary.quality}
-    figures = _figures(model, found)
-    figures["quality"] = [quality.training_use(summary), *quality.missing(qualities)]
-    views = {figure.id: [*figure.views.values()] for some in figures.values() for figure in some}
-    data = pooled(views) | {"episodes": tables.episodes(found) if found and len(found.episodes) else None}
-    scripts = [get_plotlyjs(), _asset("figures.js"), _asset("episodes.js")]
+class Table(NamedTuple):
+    id: str
+    title: str
+    caption: str
+    headings: list[str]
+    rows: list[list[str]]
+    places: Sequence[tuple[float, float]] = ()  # on the timeline, to which each row's first cell zooms
+
+
+class Points(NamedTuple):
+    title: str
+    lines: list[str]
+
+
+class Printout(NamedTuple):
+    """A command's text, folded away under its title."""
+
+    title: str
+    text: str
+
+
+class EntryList(NamedTuple):
+    """Where the page's listed entries stand, a few at a time."""
+
+    title: str
+    caption: str
+
+
+Card = Figure | Table | Points | Printout | EntryList
+
+
+class Section(NamedTuple):
+    id: str
+    title: str
+    cards: list[Card]  # with none, the section is left out
+
+
+class Page(NamedTuple):
+    kind: str
+    subject: str
+    verdict: Verdict
+    sections: list[Section]
+    footer: str
+    timeline: Timeline | None = None  # for timed figures and entries
+    entries: Sequence[Entry] = ()
+    columns: Sequence[str] = ()  # their names, for the entries' parts
+
+
+def render(page: Page) -> bytes:
+    sections = [section for section in page.sections if section.cards]
+    figures = [card for section in sections for card in section.cards if isinstance(card, Figure)]
+    data = pooled({figure.id: [*figure.views.values()] for figure in figures})
+    data["timeline"] = page.timeline and page.timeline.for_script()
+    data["entries"] = for_script(page.entries, page.columns)
+    packed = gzip.compress(json.dumps(data, separators=(",", ":"), allow_nan=False).encode(), 4, mtime=0)
+    scripts = [get_plotlyjs(), "\n".join(map(_asset, _SCRIPTS))]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    page = environment.from_string(_asset("page.html")).render(
-        model=model,
-        model_name=names[0],
-        subject=listed(names[1:], 3) or names[0],
-        period=_period(found),
-        verdict=verdict,
-        figures=figures,
-        episodes=len(found.episodes) if found else 0,
-        most_episodes=tables.MOST_EPISODES,
-        runs=tables.runs(found) if found and len(found.outcomes) > 1 else None,
-        run_count=len(found.outcomes) if found else 0,
-        modes=tables.modes(summary.modes) if summary.modes else None,
-        qualities={name: quality_lines(each) for name, each in qualities.items()},
-        thinned=bool(found and found.sample.thinned),
+    environment.filters |= {"kind": lambda card: type(card).__name__, "breakable": _breakable}
+    text = environment.from_string(_asset("page.html")).render(
+        page=page,
+        sections=sections,
+        period=_period(page.timeline),
         version=__version__,
         style=_asset("page.css"),
-        # With no `<` in it, nothing in the data can end its script element.
-        data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+        data=base64.b64encode(packed).decode(),
         scripts=scripts,
         hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
     )
-    return page.encode(errors="replace")  # a file's name need not be Unicode
+    return text.encode(errors="replace")  # a file's name need not be Unicode
 
 
-def _figures(model: TrainedModel, found: Findings | None) -> dict[str, list[Figure]]:
-    """By the section of the page in which they stand."""
-    core, summary = model.core, model.summary
-    figures: dict[str, list[Figure]] = {name: [] for name in ("when", "why", "path", "prediction", "model")}
-    if found:
-        figures["when"] = [charts.control_charts(found)]
-    if found and found.scored_steps:
-        sample = found.sample.table()
-        columns = _telling_columns(found, sample)
-        space = learned.component_map(core)
-        figures["why"] = [charts.readings(found, sample, columns)]
-        figures["path"] = [
-            *trajectory.paths(found, sample, space),
-            *trajectory.parallel(found, sample, columns),
-        ]
-        figures["prediction"] = [charts.prediction(found, sample)] if core.target else []
-        figures["prediction"] += trajectory.surface(found, sample, space)
-    if summary.prediction:
-        figures["prediction"].append(predicted_against_true(summary.prediction, found))
-    figures["model"] = learned.figures(core, summary)
-    return figures
+def _breakable(text: str) -> Markup:
+    """A tag name too long for a line breaks after a separator, and not within a word or a number."""
+    marked = re.sub(r"\S{25,}", lambda name: re.sub(r"([._/])(?=\w)", "\\1\0", name[0]), text)
+    return Markup("<wbr>").join(marked.split("\0"))
 
 
-def _telling_columns(found: Findings, sample: np.ndarray) -> list[int]:
-    """Those most to blame for the alarms or, with none, those furthest from what was expected."""
-    blame: Floats = found.episodes.blame
-    if not blame.any():
-        blame = np.abs(sample["residuals"]).mean(axis=0)
-    return [int(column) for column in np.argsort(-blame, kind="stable")[:_COLUMNS]]
-
-
-def _period(found: Findings | None) -> str:
-    if not found or not found.timeline.timed:
+def _period(timeline: Timeline | None) -> str:
+    if not timeline or not timeline.timed:
         return ""
-    timeline = found.timeline
-    last = (timeline.firsts + timeline.ends - timeline.starts).max()
-    return f"{timeline.when(timeline.firsts.min())} to {timeline.when(last)} UTC"
+    last = (timeline.firsts + timeline.lengths).max() - timeline.period
+    return f"{timeline.when(timeline.firsts.min())} to {timeline.when(last)}, {timeline.zone}"
 
 
 def _asset(name: str) -> str:

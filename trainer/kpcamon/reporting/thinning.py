@@ -1,8 +1,10 @@
-"""Any number of steps → a fixed number of points and stretches, with no peak and no stretch lost."""
+"""Any number of steps → a fixed number of points, with no peak lost."""
+
+import math
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.arrays import Bools, Floats
 
 
 class Peaks:
@@ -30,18 +32,27 @@ class Peaks:
         return self._rows[self._keys > -np.inf]
 
 
-class Stretches:
-    """Intervals on an axis. Those within `resolution` of each other are joined, which bounds their number."""
+class Means:
+    """Each column's mean in equal parts of an axis. Where a part has marked steps, only those count."""
 
-    def __init__(self, resolution: float) -> None:
-        self.resolution = resolution
-        self.starts, self.ends = np.empty(0), np.empty(0)
+    def __init__(self, span: float, period: float, most: int, width: int) -> None:
+        self.size = period * math.ceil(span / period / most)
+        parts = math.ceil(span / self.size)
+        self._sums, self._counts = np.zeros((2, 2, parts, width))  # of plain steps, and of marked ones
 
-    def add(self, starts: Floats, ends: Floats) -> None:
-        if not len(starts):
-            return
-        starts, ends = np.concatenate([self.starts, starts]), np.concatenate([self.ends, ends])
-        order = np.argsort(starts, kind="stable")
-        starts, ends = starts[order], np.maximum.accumulate(ends[order])
-        apart = starts[1:] - ends[:-1] > self.resolution
-        self.starts, self.ends = starts[np.append(True, apart)], ends[np.append(apart, True)]
+    def add(self, places: Floats, rows: Floats, marked: Bools) -> None:
+        """What is NaN is left out."""
+        parts = np.minimum((places / self.size + 1e-6).astype(np.int64), self._sums.shape[1] - 1)
+        starts = np.flatnonzero(np.diff(2 * parts + marked, prepend=-1))
+        at, known = (marked[starts].astype(np.int64), parts[starts]), ~np.isnan(rows)
+        np.add.at(self._sums, at, np.add.reduceat(np.where(known, rows, 0.0), starts))
+        np.add.at(self._counts, at, np.add.reduceat(known, starts, dtype=np.float64))
+
+    @property
+    def marked(self) -> Bools:
+        return np.array(self._counts[1].any(axis=1))
+
+    @property
+    def rows(self) -> Floats:
+        plain, marked = self._sums / np.where(self._counts > 0, self._counts, np.nan)
+        return np.array(np.where(self.marked[:, None], marked, plain))

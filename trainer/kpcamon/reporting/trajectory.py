@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from kpcamon.reporting.charts import moments
 from kpcamon.reporting.figure import (
     BLUE,
     GREY,
+    INK,
     PALETTE,
     RED,
+    SLATE,
     Figure,
     Json,
     axis,
@@ -21,9 +22,9 @@ from kpcamon.reporting.figure import (
 )
 from kpcamon.reporting.findings import Findings
 from kpcamon.reporting.learned import Map
+from kpcamon.reporting.names import shortened
 from kpcamon_agent.core.arrays import Floats
 
-_HOVER = "%{text}<extra></extra>"
 _MESH = 36
 _LINES = 400, 120  # with no alarm, and with one: those lie on top
 
@@ -46,7 +47,7 @@ def paths(found: Findings, sample: np.ndarray, space: Map) -> list[Figure]:
         views = {name: view(data, **scene) for name, data in coloured.items()}
         caption = (
             "The same moments with a third component, which can part what overlaps on the map. Each axis "
-            "gives its share of the healthy variance. Drag to turn it."
+            "gives its share of the healthy variance. Drag with the mouse to turn it."
         )
         figures.append(
             Figure("trajectory-3d", "Trajectory in 3-D", caption, views, "Colour by", 440, webgl=True)
@@ -67,7 +68,7 @@ def surface(found: Findings, sample: np.ndarray, space: Map) -> list[Figure]:
     sheet: Json = {"type": "surface", "x": numbers(x), "y": numbers(y), "z": [numbers(row, 5) for row in z]}
     sheet |= {"colorscale": "Viridis", "opacity": 0.85, "showscale": False, "hoverinfo": "z"}
     true = np.column_stack([sample["components"][:, :2], sample["target"] if found.target else fitted])
-    data = [sheet, dots("True" if found.target else "Predicted", "#323f4b", true, 3, 0.5, hoverinfo="z")]
+    data = [sheet, dots("True" if found.target else "Predicted", INK, true, 3, 0.5, hoverinfo="z")]
     scene = _scene(space.shares, plain(name, 24))
     caption = (
         f"The sheet is the average {'prediction' if own else 'value'} of {name} at each spot of the map, and "
@@ -97,7 +98,7 @@ def parallel(found: Findings, sample: np.ndarray, columns: list[int]) -> list[Fi
     kinds = [sample[sample["alarm"] == alarm] for alarm in (0, 1)]
     shown = np.concatenate([kind[:: 1 + len(kind) // most] for kind, most in zip(kinds, _LINES, strict=True)])
     values = np.where(np.isnan(shown["value"]), shown["expected"], shown["value"])
-    labels = [plain(found.model.columns[column][1], 20) for column in columns]
+    labels = shortened([found.model.columns[column][1] for column in columns], 16)
     line = {"color": numbers(shown["alarm"]), "cmin": 0, "cmax": 1, "colorscale": [[0, "#6ea3d4"], [1, RED]]}
     views = {}
     for name, table, digits in (
@@ -106,46 +107,42 @@ def parallel(found: Findings, sample: np.ndarray, columns: list[int]) -> list[Fi
     ):
         dimensions = [
             {
-                "label": label,
+                "label": plain(label),
                 "values": numbers(table[:, column], digits),
                 "tickformat": _tick_format(table[:, column]),
             }
             for label, column in zip(labels, columns, strict=True)
         ]
-        trace: Json = {"type": "parcoords", "dimensions": dimensions, "line": line, "labelfont": {"size": 12}}
-        trace |= {"tickfont": {"size": 11}, "labelangle": -15}
+        trace: Json = {"type": "parcoords", "dimensions": dimensions, "line": line, "labelangle": -15}
+        trace |= {f"{part}font": {"size": 12, "color": INK} for part in ("label", "tick", "range")}
         views[name] = view([trace], margin={"t": 70, "l": 60, "r": 70, "b": 25})
     caption = (
         "Each line is one moment across the sensors, the most suspect first: red in alarm, blue otherwise. "
         "Where red parts from blue is what marks the fault, though one faulty sensor also shifts what is "
         "expected of the others. Drag along an axis to pick out a range."
     )
-    size: Json = {"height": 400, "wide": True, "least_width": 80 * len(columns)}
-    return [Figure("parallel", "Parallel coordinates", caption, views, "Show", webgl=True, **size)]
+    return [Figure("parallel", "Parallel coordinates", caption, views, "Show", 400, wide=True, webgl=True)]
 
 
 def _colourings(found: Findings, sample: np.ndarray, points: Floats) -> dict[str, list[Json]]:
-    timeline, text = found.timeline, np.array(moments(found.timeline, sample["place"]), dtype=object)
+    timeline, at = found.timeline, sample["place"]
 
     def groups(members: list[tuple[str, str, np.ndarray]]) -> list[Json]:
         return [
-            dots(name, colour, points[mask], text=text[mask].tolist(), hovertemplate=_HOVER, showlegend=True)
+            dots(name, colour, points[mask], places=at[mask].tolist(), hoverinfo="text", showlegend=True)
             for name, colour, mask in members
             if mask.any()
         ]
 
     def shades(values: Floats, title: str, **bar: Any) -> list[Json]:
-        trace = dots("", "", points, text=text.tolist(), hovertemplate=_HOVER, showlegend=False)
+        trace = dots("", "", points, places=at.tolist(), hoverinfo="text", showlegend=False)
         bar |= {"title": {"text": title, "side": "top"}, "thickness": 8, "outlinewidth": 0, "ypad": 2}
         bar |= {"orientation": "h", "len": 0.45, "x": 0.98, "xanchor": "right", "y": 1}
         trace["marker"] |= {"color": numbers(values, 6), "colorscale": "Viridis", "colorbar": bar}
         return [trace]
 
-    runs = timeline.locate(sample["place"])[0]
-    first, last = (
-        (timeline.starts[runs], timeline.ends[runs]) if timeline.side_by_side else sample["place"][[0, -1]]
-    )
-    elapsed = (sample["place"] - first) / np.maximum(last - first, timeline.period)
+    runs = timeline.runs_at(at)
+    elapsed = (at - timeline.starts[runs]) / timeline.lengths[runs] if timeline.side_by_side else at
     title = "Time within each run" if timeline.side_by_side else "Time"
     colourings = {}
     if found.label:
@@ -153,8 +150,10 @@ def _colourings(found: Findings, sample: np.ndarray, points: Floats) -> dict[str
     if found.target:
         colourings[f"Target: {found.target}"] = shades(sample["target"], plain(found.target))
     colourings["Time"] = shades(
-        elapsed, title, tickvals=[elapsed.min(), elapsed.max()], ticktext=["start", "end"]
+        elapsed, title, tickvals=numbers([elapsed.min(), elapsed.max()], 6), ticktext=["start", "end"]
     )
+    if len(timeline.names) > 1:
+        colourings["Run"] = groups(_commonest(timeline.names, runs, "other runs"))
     colourings["Alarm"] = groups(
         [("No alarm", BLUE, sample["alarm"] == 0), ("Alarm", RED, sample["alarm"] == 1)]
     )
@@ -162,23 +161,25 @@ def _colourings(found: Findings, sample: np.ndarray, points: Floats) -> dict[str
 
 
 def _labelled(names: list[str], labels: Floats) -> list[tuple[str, str, np.ndarray]]:
-    """The commonest labels, each with a colour of its own."""
     healthy = np.isin(labels, [index for index, name in enumerate(names) if name.lower() in ("", "normal")])
-    common = sorted(label for label, _ in Counter(labels[~healthy & (labels >= 0)]).most_common(len(PALETTE)))
-    return [
-        ("normal", BLUE, healthy),
-        *(
-            (plain(names[int(label)]), colour, labels == label)
-            for label, colour in zip(common, PALETTE, strict=False)
-        ),
-        ("other labels", "#616e7c", ~healthy & ~np.isin(labels, common)),
+    faults = _commonest(names, np.where(healthy, np.nan, labels), "other labels")
+    return [("normal", BLUE, healthy), *((name, colour, mask & ~healthy) for name, colour, mask in faults)]
+
+
+def _commonest(names: list[str], which: np.ndarray, rest: str) -> list[tuple[str, str, np.ndarray]]:
+    """Each with a colour of its own, and then the rest together."""
+    common = sorted(each for each, _ in Counter(which[which >= 0]).most_common(len(PALETTE)))
+    own = [
+        (plain(names[int(each)]), colour, which == each)
+        for each, colour in zip(common, PALETTE, strict=False)
     ]
+    return [*own, (rest, SLATE, ~np.isin(which, common))]
 
 
 def _scene(shares: Floats, height: str = "") -> Json:
     """The axes are the leading components, with `height` in place of the third if it is given."""
     titles = [f"C{index + 1} ({share:.1%})" for index, share in enumerate(shares)]
-    style = {"tickfont": {"size": 10}, "nticks": 5, "gridcolor": "#d9dee4", "zeroline": False}
+    style = {"nticks": 4, "gridcolor": GREY, "zeroline": False}
     scene: Json = {
         f"{letter}axis": axis(title, **style)
         for letter, title in zip("xyz", [*titles[:2], height or titles[2]], strict=True)

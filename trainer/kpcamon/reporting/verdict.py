@@ -1,30 +1,24 @@
-"""What the report says first. Nothing reads as healthy unless it was watched."""
+"""What the report says first: the present state, then what led to it, and then what was not seen."""
 
+import math
 from collections import Counter
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
+from kpcamon.evaluation.episodes import ALARM, DEAD, GAP, Episode
 from kpcamon.reporting import learned
-from kpcamon.reporting.episodes import STILL_ON, SWITCHED_OFF
-from kpcamon.reporting.findings import SILENT, Findings, Outcome
-from kpcamon.reporting.phrases import interval, percent, readings
+from kpcamon.reporting.findings import Findings
+from kpcamon.reporting.kinds import BLIND_NOTICES, OTHER_NOTICES, URGENCY
+from kpcamon.reporting.machines import Machine
+from kpcamon.reporting.narrator import Narrator
+from kpcamon.reporting.phrases import interval, percent
+from kpcamon.reporting.standing import LEVELS, Level, Standing, often_lost, standing_of
 from kpcamon.text.wording import count, duration, listed
+from kpcamon.training.diagnosis.countdown import EARLY_LIFE
 from kpcamon.training.summary import Summary
 from kpcamon_agent.core.model import Model
-from kpcamon_agent.core.scores import OFF, SCORING, STALE, UNKNOWN_MODE, WARMING_UP
 
-# A healthy verdict needs this many scored steps, and allows this share of blind time or of estimated steps.
-LEAST_STEPS, MOST_BLIND = 30, 0.05
 _SLIGHT = 2.0  # the severity up to which a rare alarm may be chance
-_UNWATCHED = {
-    STALE: "too few sensors were reporting",
-    SILENT: "there is no data",
-    OFF: "the machine was switched off",
-    WARMING_UP: "the monitor was warming up",
-}
-
-Level = Literal["alarm", "caution", "blind", "healthy", "model"]
+_TOLD = 3  # episodes of a kind; the list has the rest
 
 
 class Verdict(NamedTuple):
@@ -48,144 +42,140 @@ def of_model(model: Model, summary: Summary) -> Verdict:
     return Verdict("model", "What this model learned", sentences, facts)
 
 
+def counts_down(summary: Summary) -> bool:
+    return bool(summary.prediction and summary.prediction.countdown)
+
+
+def standings(found: Findings, summary: Summary) -> list[Standing]:
+    """The most urgent first or, where the model predicts a remaining life, the one with least."""
+    each = [standing_of(machine, found.model, found.narrator) for machine in found.machines]
+    return sorted(each, key=lambda one: (_life(one.machine) if counts_down(summary) else 0, one.urgency))
+
+
 def of_history(found: Findings, summary: Summary) -> Verdict:
-    timeline, seconds, episodes = found.timeline, found.seconds, found.episodes.table
-    current = [found.outcomes[run] for run in found.current]
-    level, headline = _judge(found, current)
-    sentences = [*_alarms(found, summary.budget), *_outlook(found, current), *_blind_spots(found, current)]
+    ranked, narrator = standings(found, summary), found.narrator
+    level, headline, opening = _headline(found, summary, ranked)
+    live = [one.episode for one in sorted(ranked, key=lambda one: one.urgency) if one.episode]
+    sentences = [
+        *opening,
+        *_told(live, narrator, "in alarm or warning"),
+        *_outlook(found, summary, ranked),
+        *_blind_spots(found, ranked),
+        *_past_alarms(found, summary.budget),
+    ]
     if level == "healthy":
-        sentences.insert(0, "The sensors agreed with the healthy behaviour that the model learned.")
+        sentences.insert(
+            0, "At the end the sensors agreed with the healthy behaviour that the model learned."
+        )
         sentences += learned.caveats(summary)
+    seconds = sum(machine.end - machine.start for machine in found.machines)
     facts = [
-        (timeline.length(seconds.sum()), "of history"),
-        (percent(seconds[SCORING] / seconds.sum()), "of it watched"),
+        (found.timeline.length(seconds), "of history"),
+        (percent(sum(machine.watched() for machine in found.machines) / seconds), "of it watched"),
     ]
     if found.scored_steps:
-        facts.append((f"{len(episodes):,}", "alarm" if len(episodes) == 1 else "alarms"))
+        alarms = sum(episode.kind == ALARM for episode in found.episodes)
+        facts.append((f"{alarms:,}", "alarm" if alarms == 1 else "alarms"))
         facts.append((percent(found.alarm_steps / found.scored_steps), "of watched time in alarm"))
     return Verdict(level, headline, sentences, facts)
 
 
-def _judge(found: Findings, current: list[Outcome]) -> tuple[Level, str]:
-    episodes, doubt = found.episodes.table, _doubt(found, current)
-    if in_alarm := sum(outcome.alarm for outcome in current):
-        if len(current) > 1:
-            return "alarm", f"{in_alarm:,} of {len(current):,} runs end{'s' * (in_alarm == 1)} in alarm"
-        return "alarm", f"In alarm: check {found.model.sensors[int(_leading(found)['sensors'][0])].name}"
-    if len(episodes):
-        if episodes[episodes["end"].argmax()]["ending"] == SWITCHED_OFF:
-            return "alarm", "The last alarm ended only because the machine was switched off"
-        headline = f"{count(len(episodes), 'alarm')}, no longer on at the end"
-        return "caution", f"{headline}; but {doubt}" if doubt else headline
-    if not found.scored_steps:
-        return "blind", "Condition unknown: none of this history could be scored"
-    if found.scored_steps < LEAST_STEPS:
-        return "blind", f"Condition unknown: only {count(found.scored_steps, 'step')} could be scored"
-    if doubt:
-        return "blind", f"Condition uncertain: no alarm, but {doubt}"
-    if any(outcome.time_to_limit >= 0 for outcome in current):
-        return "caution", "No alarm yet, but drifting towards one"
-    return "healthy", "Healthy: no alarm was raised"
+def _life(machine: Machine) -> float:
+    return math.inf if machine.prediction is None else float(machine.prediction[0])
 
 
-def _doubt(found: Findings, current: list[Outcome]) -> str:
-    """The first reason, if there is one, why the absence of an alarm proves little."""
-    seconds = found.seconds
-    running = seconds.sum() - seconds[OFF]
-    unseen = sum(not outcome.seconds[SCORING] for outcome in found.outcomes)
-    missing = {
-        *_often_lost(found),
-        *(name for each in current if each.state == SCORING for name in each.lost),
-    }
-    if seconds[SCORING] < (1 - MOST_BLIND) * running:
-        return f"{percent(1 - seconds[SCORING] / seconds.sum())} of the time was not watched"
-    if any(outcome.state in (STALE, WARMING_UP) for outcome in current):
-        return "the end of the history could not be scored"
-    if unseen:
-        return f"{count(unseen, 'run')} could not be scored"
-    if seconds[OFF] > running:
-        return f"the machine was off {percent(seconds[OFF] / seconds.sum())} of the time"
-    return f"{count(len(missing), 'sensor')} went unwatched" if missing else ""
+def _headline(found: Findings, summary: Summary, ranked: list[Standing]) -> tuple[Level, str, list[str]]:
+    """And what would have been the headline, if a remaining life takes its place."""
+    worst, several = min(ranked, key=lambda one: one.urgency), len(ranked) > 1
+    level, headline = LEVELS[worst.state], f"{worst.state}: {worst.reason}"
+    if several and level == "healthy":
+        headline = f"Healthy: none of the {len(ranked):,} runs ends in alarm"
+    elif several and level == "alarm":
+        alarms = sum(one.state == worst.state for one in ranked)
+        headline = f"{alarms:,} of {len(ranked):,} runs end{'s' * (alarms == 1)} in alarm: {worst.reason}"
+    least = ranked[0].machine
+    if not (summary.prediction and counts_down(summary)) or least.prediction is None:
+        return level, headline, []
+    life = f"Run {least.name} has the least life left" if several else "Life left"
+    life += f": {found.model.target} {interval(*least.prediction)}"
+    if level == "alarm" and several:
+        return level, f"{life}. {headline.partition(':')[0]}", []
+    if level != "healthy":
+        return (level, life, [f"{headline}."]) if several else (level, headline, [f"{life}."])
+    # A machine can wear out with no alarm, so late life is never green.
+    return "caution" if least.prediction[1] < EARLY_LIFE * max(summary.prediction.true) else level, life, []
 
 
-def _leading(found: Findings) -> np.void:
-    """The episode to speak of: the one that is on at the end, or else the worst."""
-    episodes, timeline = found.episodes.table, found.timeline
-    on = (episodes["ending"] == STILL_ON) & np.isin(timeline.locate(episodes["start"])[0], found.current)
-    among = episodes[on] if on.any() else episodes
-    leading: np.void = among[among["severity"].argmax()]
-    return leading
+def _told(episodes: list[Episode], narrator: Narrator, what: str, most: int = _TOLD) -> list[str]:
+    sentences = [narrator.story(episode) for episode in episodes[:most]]
+    return sentences + [f"The list below has {len(episodes) - most:,} more {what}."] * (len(episodes) > most)
 
 
-def _alarms(found: Findings, budget: float) -> list[str]:
-    model, timeline, episodes = found.model, found.timeline, found.episodes.table
-    if not len(episodes):
-        return []
-    one, worst = _leading(found), episodes["severity"].max()
-    which = "The alarm" if len(episodes) == 1 else "The worst alarm"
-    if one["severity"] < worst:
-        which = "The latest alarm" if len(found.current) == 1 else "The worst of these alarms"
-    lasted = timeline.length(one["end"] - one["start"] + timeline.period)
-    ending = f"was still on at the end, {lasted} later" if one["ending"] == STILL_ON else f"lasted {lasted}"
-    value, expected = readings(one["value"], one["expected"])
-    sentences = [
-        f"{which} began at {timeline.at(one['start'])} and {ending}. "
-        f"Most to blame is {model.columns[int(one['column'])][1]}: at its worst it read {value}, where a "
-        f"healthy machine would read {expected}."
-    ]
-    if model.mode_names:
-        mode = model.mode_names[int(one["mode"])]
-        known = mode != UNKNOWN_MODE
-        sentences[0] += f" It looks like “{mode}”." if known else " It is like no fault that the model knows."
-    if len(episodes) > 1:
-        first = Counter(model.sensors[int(sensor)].name for sensor in episodes["sensors"][:, 0])
-        most = listed([f"{name} ({count(number, 'alarm')})" for name, number in first.most_common()], 3)
-        sentences.append(f"Most often to blame: {most}.")
-    if found.alarm_steps <= budget * found.scored_steps and worst < _SLIGHT and one["ending"] != STILL_ON:
+def _outlook(found: Findings, summary: Summary, ranked: list[Standing]) -> list[str]:
+    sentences, timeline = [], found.timeline
+    if drifting := [
+        one.machine for one in ranked if one.machine.time_to_limit >= 0 and one.state != "In alarm"
+    ]:
+        first = min(drifting, key=lambda machine: machine.time_to_limit)
         sentences.append(
-            f"Alarms this slight and this rare can be chance: a healthy machine is allowed to be in alarm "
+            f"Drift was last rising steadily{found.narrator.where(first.runs[-1])}. At that rate it "
+            f"reaches its limit in about {timeline.length(max(first.time_to_limit, timeline.period))}."
+        )
+    known = [
+        (one.machine.name, one.machine.prediction) for one in ranked if one.machine.prediction is not None
+    ]
+    if counts_down(summary) and len(known) > 1:
+        others = [f"run {name} with {interval(*prediction)}" for name, prediction in known[1:3]]
+        sentences.append(f"Next by life left: {', then '.join(others)}.")
+    elif known and len(ranked) == 1 and not counts_down(summary):
+        sentences.append(f"The latest estimate of {found.model.target} is {interval(*known[0][1])}.")
+    return sentences
+
+
+def _blind_spots(found: Findings, ranked: list[Standing]) -> list[str]:
+    """What still holds, and then the longest times in which the monitor could not see."""
+    narrator, absent, episodes = found.narrator, set(found.absent), found.episodes
+    episodes = [e for e in episodes if not (e.kind == DEAD and e.turns[0].sensor in absent)]
+    blind = (*BLIND_NOTICES, DEAD, GAP, "stale")
+    on = [e for e in episodes if e.standing and e.kind in (*blind, *OTHER_NOTICES, "off", "warming_up")]
+    if len(ranked) > 1:  # of many machines, some are always at rest
+        on = [episode for episode in on if episode.kind != "off"]
+    past = [episode for episode in episodes if episode.kind in blind and not episode.standing]
+    on.sort(key=lambda episode: URGENCY[episode.kind])
+    past.sort(key=lambda episode: -episode.seconds)
+    dead = {episode.turns[0].sensor for episode in [*on[:_TOLD], *past[:2]] if episode.kind == DEAD}
+    lost = [name for one in ranked for name in often_lost(one.machine, found.model) if name not in dead]
+    paragraphs = [
+        " ".join(_told(on, narrator, "that are still on")),
+        " ".join(_told(past, narrator, "such blind spots", 2)),
+    ]
+    if lost := [*dict.fromkeys([*found.absent, *lost])]:
+        paragraphs.append(f"Absent or often missing, so a fault there could go unseen: {listed(lost)}.")
+    return [*filter(None, paragraphs)]
+
+
+def _past_alarms(found: Findings, budget: float) -> list[str]:
+    alarms = [episode for episode in found.episodes if episode.kind == ALARM]
+    if not (past := [episode for episode in alarms if not episode.standing]):
+        return []
+    timeline, narrator = found.timeline, found.narrator
+    last = max(past, key=lambda episode: timeline.place(episode.run, episode.end))
+    span = timeline.between(last.start, last.end)
+    latest = f"on {narrator.sensor(last)}{narrator.where(last.run)} lasted {span}"
+    if len(past) == 1:
+        sentences = [f"An alarm {latest}, and is over."]
+    else:
+        sentences = [f"{len(past):,} alarms are over. The last one {latest}."]
+        blamed = [
+            f"{name} ({n:,} alarms)"
+            for name, n in Counter(map(narrator.sensor, past)).most_common(3)
+            if n > 1
+        ]
+        sentences += [f"Most often to blame: {listed(blamed)}."] * bool(blamed)
+    slight = max(episode.severity for episode in alarms) < _SLIGHT
+    if slight and len(past) == len(alarms) and found.alarm_steps <= budget * found.scored_steps:
+        sentences.append(
+            "Alarms this slight and this rare can be chance: a healthy machine is allowed to be in alarm "
             f"{percent(budget)} of the time."
         )
-    return sentences
-
-
-def _outlook(found: Findings, current: list[Outcome]) -> list[str]:
-    sentences, several = [], len(current) > 1
-    if drifting := [each for each in current if each.time_to_limit >= 0 and not each.alarm]:
-        first = min(drifting, key=lambda each: each.time_to_limit)
-        left = found.timeline.length(max(first.time_to_limit, found.timeline.period))
-        sentences.append(
-            f"At the end{f' of run {first.name}' * several}, drift is rising steadily. "
-            f"At that rate it reaches its limit in about {left}."
-        )
-    if not several and current[0].prediction is not None:
-        sentences.append(
-            f"The latest estimate of {found.model.target} is {interval(*current[0].prediction)}."
-        )
-    return sentences
-
-
-def _blind_spots(found: Findings, current: list[Outcome]) -> list[str]:
-    seconds, sentences = found.seconds, []
-    spots = [
-        f"for {found.timeline.length(seconds[state])} {why}"
-        for state, why in _UNWATCHED.items()
-        if seconds[state] > (state == WARMING_UP) * 0.01 * seconds.sum()
-    ]
-    if spots:
-        sentences.append(f"Not watched: {'; '.join(spots)}.")
-    if len(current) == 1 and current[0].state != SCORING:
-        sentences.append(f"At the end {_UNWATCHED[current[0].state]}, so its present condition is unknown.")
-    lost = dict.fromkeys(
-        [*found.absent, *_often_lost(found), *(name for each in current for name in each.lost)]
-    )
-    if lost:
-        sentences.append(
-            f"Missing for long or at the end, so a fault there could go unseen: {listed([*lost])}."
-        )
-    return sentences
-
-
-def _often_lost(found: Findings) -> list[str]:
-    often = np.flatnonzero(found.estimated_steps > MOST_BLIND * found.scored_steps)
-    return [found.model.sensors[each].name for each in often]
+    return [" ".join(sentences)]
