@@ -1,7 +1,7 @@
 """Training in processes of its own, so that a crash or a kill costs one asset and nothing else.
 
-The standard pools do not serve: one dead process breaks every job in them, and Dask's workers, being
-daemons, may not start them.
+No pool serves here. Those of the standard library, loky and Pebble all stand on `multiprocessing`, which
+refuses to start a process from a daemon, and Dask's workers are daemons.
 """
 
 import subprocess
