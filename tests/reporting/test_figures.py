@@ -56,6 +56,31 @@ def test_the_models_label_is_used_where_the_file_has_it(stopping_pump, tmp_path)
         assert (found.label, found.sample.labels) == (label, ["wear"] if label else [])
 
 
+def saved(frame, path, how):
+    """In the zone of Kolkata and with units, as different programs write them."""
+    frame = frame.with_columns(pl.col("time").dt.convert_time_zone("Asia/Kolkata"))
+    if how == "parquet":
+        return frame.with_columns(pl.col(FAULT_SENSOR).round(4).cast(str) + " mm/s").write_parquet(path)
+    stamps = frame.with_columns(pl.col("time").dt.strftime("%F %T" + "%:z" * (how == "long")))
+    if how == "long":
+        unit = pl.when(pl.col("tag") == FAULT_SENSOR).then(pl.lit("mm/s")).otherwise(pl.lit("bar"))
+        return stamps.unpivot(index="time", variable_name="tag").with_columns(unit=unit).write_csv(path)
+    names, rows = stamps.rename({"time": "Time (GMT+05:30)"}).write_csv().split("\n", 1)
+    return path.write_text(f"{names}\n,rpm,m3/h,bar,bar,kW,[mm/s],°C\n{rows}", "utf-8")
+
+
+@pytest.mark.parametrize(
+    ("how", "zone"), [("parquet", "Asia/Kolkata"), ("long", "UTC+05:30"), ("header", "UTC+05:30")]
+)
+def test_the_zone_and_the_units_are_the_historys_own(stopping_pump, tmp_path, how, zone):
+    path = tmp_path / ("history.parquet" if how == "parquet" else "history.csv")
+    saved(simulate(400, seed=3, fault_from=100), path, how)
+    report = Report(tmp_path, stopping_pump, path)
+    assert f"2026-01-01 05:30:00 to 2026-01-01 05:36:39, {zone}</p>" in report.text
+    assert "began at 2026-01-01 05:3" in report.verdict and " mm/s, where a healthy" in report.verdict
+    assert ", UTC-01:00</p>" in Report(tmp_path, stopping_pump, path, options=["--timezone=-01:00"]).text
+
+
 @pytest.mark.parametrize(
     ("columns", "settings"),
     [

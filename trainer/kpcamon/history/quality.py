@@ -29,11 +29,14 @@ class Quality(msgspec.Struct, kw_only=True):
     time_unit: float | None = None  # seconds for each 1, where the times were a count or Excel's days
 
     def add_run(self, times: Floats) -> None:
-        """A gap is five times a long step: the 90th percentile, so that irregular data is not all gaps."""
+        """A gap is five times a long step: the 90th percentile, so that irregular data is not all gaps.
+
+        It starts when the next row was due.
+        """
         self.rows += len(times)
         steps = np.diff(times)
         if len(steps):
-            gaps = steps[steps > GAP_STEPS * np.quantile(steps, 0.9, method="lower")]
+            gaps = steps[steps > GAP_STEPS * np.quantile(steps, 0.9, method="lower")] - np.median(steps)
             self.gaps += len(gaps)
             self.gap_seconds += float(gaps.sum())
             self.longest_gap = float(gaps.max(initial=self.longest_gap))

@@ -18,6 +18,7 @@ from kpcamon.history.layout import Layout
 from kpcamon.history.quality import Dropped, Quality
 from kpcamon.history.roles.series import Series
 from kpcamon.history.roles.split import split_table
+from kpcamon.history.roles.units import stated_units
 from kpcamon.history.series import runs
 from kpcamon.history.series.chunks import Chunk, History, Plan, Run
 from kpcamon.history.series.codes import find_codes
@@ -88,6 +89,12 @@ def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Senso
         _review(where, sensor, counts[key], quality)
     quality.dropped = list(dict.fromkeys(quality.dropped))
     quality.time_unit = next((one.clock.unit for one in series if one.clock and one.clock.unit), None)
+    own = [one.clock.zone for one in series if one.clock]
+    history.zone = own[-1] if own and layout.timezone == "UTC" else layout.timezone
+    stated = {key: unit for one in series for key, unit in stated_units(one).items()}
+    for key, sensor in known.items():
+        if len(sensor.columns) == 1:
+            history.units[sensor.name] = sensor.unit or min(counts[key].units, default=stated.get(key, ""))
     quality.first_rows = _first_rows(history)
     return history
 

@@ -39,10 +39,8 @@ class Findings:
     ) -> None:
         self.model, self.quality, self.absent = model, history.quality, history.absent
         self.target, self.label = layout.target, layout.label
-        self.timeline = timeline = Timeline(history.runs, history.timed, model.grid.period, layout.timezone)
-        self.units = [
-            sensor.unit * (len(sensor.columns) == 1) for sensor in model.sensors for _ in sensor.columns
-        ]
+        self.timeline = timeline = Timeline(history.runs, history.timed, model.grid.period, history.zone)
+        self.units = [history.units.get(sensor, "") for sensor, _ in model.columns]
         self.steps = sum(
             1 + int(np.count_nonzero(np.diff(model.grid.index(run.times)))) for run in history.runs
         )

@@ -16,6 +16,7 @@ class Kind(NamedTuple):
     colour: str
     state: str = ""  # a clause, with {} for the sensor and {be} for its verb
     meaning: str = ""
+    whole: str = "the machine"  # stands for the sensor where none is named
     listed: bool = True  # else it is routine, and is on the timeline alone
 
 
@@ -30,7 +31,12 @@ KINDS = {
         "Nothing is watched meanwhile. Check the off condition and its sensor.",
     ),
     "frozen": Kind(
-        "Frozen", "Notice", PURPLE, "{} {be} frozen", "A reading that does not move can hide a fault."
+        "Frozen",
+        "Notice",
+        PURPLE,
+        "{} {be} frozen",
+        "A reading that does not move can hide a fault.",
+        "the data",
     ),
     DEAD: Kind("Dead sensor", "Dead sensor", PURPLE, "{} {be} dead", "A fault there goes unseen."),
     GAP: Kind("No data", WATCHED, SLATE, "there is no data"),

@@ -26,7 +26,7 @@ class Narrator:
 
     def sensor(self, episode: Episode) -> str:
         if not (turn := episode.culprit):
-            return "the machine"
+            return KINDS[episode.kind].whole
         return turn.sensor if episode.kind == DEAD else self._columns[turn.column]
 
     def state(self, episode: Episode, be: str = "is") -> str:

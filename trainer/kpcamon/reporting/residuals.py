@@ -6,7 +6,7 @@ from kpcamon.reporting.figure import BLUE, ORANGE, PALE, RED, Figure, named_axis
 from kpcamon.reporting.findings import Findings
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 
-ROWS = 60  # in one view
+ROWS = 55  # in one view
 _STIRRING = 0.5  # of the limit: paler than this is noise
 
 
@@ -45,7 +45,7 @@ def heat_map(found: Findings) -> Figure:
         caption += (
             f" A cell is the mean of {found.timeline.length(size)}, or of its time in alarm or warning."
         )
-    height = 100 + int(np.clip(16 * len(order), 120, 16 * ROWS))
+    height = 100 + int(np.clip(15 * len(order), 140, 15 * ROWS))
     return Figure("residuals", "What moved first", caption, views, "Rows", height, wide=True, timed=True)
 
 

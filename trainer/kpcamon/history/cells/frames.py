@@ -121,8 +121,8 @@ def read_frame(
 def _temporal(name: str, series: pl.Series) -> Column:
     if series.dtype == pl.Duration:
         return Column(name, series.dt.total_microseconds().to_numpy() / 1e6)
-    zoned = isinstance(series.dtype, pl.Datetime) and series.dtype.time_zone
-    return Column(name, series.dt.epoch("us").to_numpy() / 1e6, clock="utc" if zoned else "wall")
+    zone = series.dtype.time_zone if isinstance(series.dtype, pl.Datetime) else None
+    return Column(name, series.dt.epoch("us").to_numpy() / 1e6, clock="utc" if zone else "wall", zone=zone)
 
 
 def from_pandas(where: str, frame: Any) -> pl.DataFrame:

@@ -36,6 +36,7 @@ class Column:
     words: pl.Series = field(default_factory=lambda: pl.Series([""]))  # may repeat
     bursts: pl.LazyFrame | None = None  # a column of lists
     clock: Literal["wall", "utc"] | None = None  # a column typed as times: `numbers` are seconds since 1970
+    zone: str | None = None  # that such a column was saved with
     named: bool = True
     doubt: str | None = None  # why `numbers` cannot be trusted; an error only if they are used
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +49,8 @@ class History:
     quality: Quality
     _strands: list[list[Strand]]
     _plans: dict[Series, Plan]
+    zone: str = "UTC"  # in which to show its times: the one that was given, or else the last file's own
+    units: dict[str, str] = field(default_factory=dict)  # by sensor, where it or the files have one
 
     @property
     def rows(self) -> int:

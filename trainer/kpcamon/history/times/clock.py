@@ -28,7 +28,7 @@ class Clock(NamedTuple):
     on_wall: Bools  # the time named no zone, and is not yet UTC
     meaning: str = ""
     order: str | None = None  # of day and month, where the dates proved it
-    zone: str = "UTC"  # of the times that are `on_wall`
+    zone: str = "UTC"  # of the times that are `on_wall` or, if none is, the one that the latest names
     unit: float | None = None  # seconds for each 1, where the numbers alone do not say it
 
 
@@ -153,6 +153,8 @@ def _read(table: CellTable, columns: list[Column], kinds: dict[Column, str], lay
     # To the microsecond, so that one time is one number however it was written.
     times = np.round((times - np.nan_to_num(offset)) * 1e6) / 1e6
     times[~(np.abs(times) < LAST_TIME)] = np.nan
+    if zone == "UTC" and np.isfinite(times).any() and not np.isnan(offset[np.isfinite(times)]).any():
+        zone = main.zone or zones.name_of(offset[np.nanargmax(times)])
     return Clock(columns, times, np.isnan(offset), meaning, order, zone, unit)
 
 

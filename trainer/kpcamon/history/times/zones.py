@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
@@ -42,6 +42,10 @@ def zone_of(where: str, title: str, above: Sequence[Sequence[str]], given: str) 
 
 
 _known = functools.cache(available_timezones)
+
+
+def name_of(offset: float) -> str:
+    return str(timezone(timedelta(seconds=offset)))
 
 
 def fixed_offset(zone: str) -> float | None:

@@ -95,7 +95,7 @@ class Figures {
     }
     if (layout.scene) {
       layout.scene.uirevision = `kept at ${width}`; // the camera, from one view to the next
-      for (const axis of "xyz") layout.scene.camera.eye[axis] *= Math.max(1.1, NARROW / width);
+      for (const axis of "xyz") layout.scene.camera.eye[axis] *= Math.max(1.1, 1.1 * NARROW / width);
     }
     if (timed) this.alongTimeline(plot, index, data, layout);
     const figure = { data, layout: { ...layout, template: template(), width, height: plot.clientHeight } };

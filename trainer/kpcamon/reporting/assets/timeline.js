@@ -53,7 +53,7 @@ class Timeline {
       const times = start < end ? this.ticks(start + run.shift, end + run.shift, 62 * pixel) : [];
       return times.map(([time, text]) => [time - run.shift, text]);
     });
-    const title = this.timed ? `Time (${this.zone})` : this.several ? "Row of each run" : "Row";
+    const title = !ticks.length && this.several ? "Runs, side by side" : this.timed ? `Time (${this.zone})` : "Row";
     const xaxis = { type: "linear", range: [from, to], tickangle: 0, title: { text: title } };
     [xaxis.tickvals, xaxis.ticktext] = [0, 1].map((part) => ticks.map((tick) => tick[part]));
 
