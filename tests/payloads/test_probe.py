@@ -7,6 +7,7 @@ import pytest
 from benchmarks.publishers import PUBLISHERS
 from kpcamon_agent.config.schema import Asset, Config
 from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.formats.model import load_model
 from kpcamon_agent.tools.findings import Report
 from kpcamon_agent.tools.survey import Survey
 from tests.payloads.wiretap import NOW, T
@@ -27,6 +28,20 @@ def probed(*payloads, on="t", retained=False, sensors=SENSORS, **asset):
             on, payload if isinstance(payload, bytes) else json.dumps(payload).encode(), retained, NOW
         )
     return "\n".join(Report(survey, NOW + 1).lines)
+
+
+@pytest.mark.parametrize(
+    ("arrivals", "settings", "slow"),
+    [([1, 7], {}, True), ([4.5], {}, True), ([3, 6, 9], {}, False), ([1, 7], {"hold": 60}, False)],
+)
+def test_data_that_comes_too_seldom_is_pointed_out(pump, arrivals, settings, slow):
+    model = load_model(pump.model)
+    survey = Survey(Config(assets=[Asset(name="m", topic="t", **settings)]), [model.sensors])
+    survey.began = NOW
+    for at in arrivals:
+        survey.hear("t", json.dumps({s.name: s.low for s in model.sensors}).encode(), False, NOW + at)
+    text = "\n".join(Report(survey, NOW + 10, [model]).lines)
+    assert text.count("publish faster, or train with --period 6s") == 7 * slow == 7 - text.count(" ok")
 
 
 def test_each_sensor_has_its_topic_value_and_age():

@@ -5,6 +5,7 @@ import math
 import multiprocessing
 import resource
 import subprocess
+import time
 
 import numpy as np
 import polars as pl
@@ -12,10 +13,11 @@ import pytest
 
 import kpcamon
 from kpcamon_agent.core.sensors import BAD
-from kpcamon_agent.formats.recordings import Recording, folder_name
-from kpcamon_agent.tools.record import size
+from kpcamon_agent.formats.recordings import Recording, folder_name, last_time, recorded_holds
+from kpcamon_agent.tools.record import _held_earlier, size
 from tests.payloads.wiretap import T, Wiretap
-from tests.support.agent import COMMAND
+from tests.service import plant
+from tests.support.agent import COMMAND, Agent
 from tests.support.broker import wait_for
 
 
@@ -43,6 +45,53 @@ def test_a_recording_scores_as_the_data_that_was_sent(tmp_path, broker, pump):
     assert "pump: 4,200 readings" in said and "1 × malformed" in said
     recorded = kpcamon.replay(pump.model, files_in(tmp_path / "recorded"))
     assert recorded.equals(kpcamon.replay(pump.model, pump.faulty))
+
+
+def test_a_recording_of_changes_replays_as_it_was_scored_live(tmp_path, broker, pump):
+    """The broker restarts midway, and one tag is not sent again for a while."""
+    frame = plant.healthy(300)
+    frame = frame.with_columns(pl.col("suction_bar").gather(pl.int_range(300) // 100 * 100))
+    messages = plant.changes(frame, deadband=4)
+    assets = [{"name": "pump", "model": pump.model, "topic": "plant/pump", "format": "kepware"}]
+    with (
+        Agent(tmp_path, broker.url, assets) as agent,
+        subprocess.Popen(
+            [COMMAND, "record", "-c", agent.config], cwd=tmp_path, stdout=subprocess.PIPE
+        ) as record,
+    ):
+        try:
+            record.stdout.readline()
+            for part in (messages[:150], messages[150:]):
+                broker.publish(part)
+                last = max(item["t"] for _, text in part for item in json.loads(text)["values"]) / 1000
+                page = agent.until(lambda p, last=last: p.value("last_window_timestamp_seconds") == last)
+                wait_for(
+                    lambda last=last: [last_time(path) for path in files_in(tmp_path / "recorded")] == [last]
+                )
+                if part[0] is messages[0]:
+                    broker.restart()
+                    wait_for(lambda: broker.log.read_text().count("New client connected") == 2)
+                    agent.until(lambda p: p.value("mqtt_connects_total") == 2 and p.value("mqtt_connected"))
+                    time.sleep(0.5)  # for the recorder to subscribe
+        finally:
+            record.terminate()
+    scores = kpcamon.replay(pump.model, files_in(tmp_path / "recorded"))
+    assert page.value("windows_total") == (scores["state"] == "scoring").sum() > 200
+    assert scores["sensors_lost"].sum() > 40
+    for name in ("t2", "spe", "drift", "alarm"):
+        assert page.value(name) == pytest.approx(scores[name][-1], rel=1e-9), name
+
+
+def test_holds_are_read_back_and_an_earlier_recording_ends_in_a_break(tmp_path):
+    holds = {'a, "b"': math.inf, "=c": 0.5, "d": 3600.0, "e": 0.0, "f": None}
+    recording = Recording(tmp_path, 1 << 20)
+    recording.add("m", T, dict.fromkeys(holds, "x, y"), holds)
+    recording.flush()
+    assert recorded_holds(files_in(tmp_path)) | {"f": None} == holds
+    tags = _held_earlier(Recording(tmp_path, 1 << 20))["m"]
+    assert list(tags.rows(T + 9, {"f": 1}, [])) == [(T + 9, {'a, "b"': BAD}), (T + 9, {"f": 1})]
+    (when, values), _ = tags.rows(T, {'a, "b"': 2}, [])  # sent again with the time of its last change
+    assert (T + 9 < when < T + 9.1, values) == (True, {'a, "b"': 2})
 
 
 @pytest.mark.parametrize(("tag", "high"), [("A1-M1", "high"), ("=A1-M1", "-high")])

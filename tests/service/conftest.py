@@ -1,5 +1,7 @@
 import pytest
 
+import kpcamon
+from kpcamon.demo.machine import simulate
 from tests.support import certificates
 from tests.support.agent import Agent
 from tests.support.broker import Broker
@@ -26,6 +28,14 @@ def certs(tmp_path_factory):
 @pytest.fixture
 def entry(pump):
     return {"name": "pump", "model": pump.model, "topic": "plant/pump"}
+
+
+@pytest.fixture(scope="session")
+def stoppable(tmp_path_factory):
+    """The file of a pump model that knows when it is off."""
+    path = tmp_path_factory.mktemp("stoppable") / "pump.onnx"
+    kpcamon.train(simulate(3000, seed=4), off_when="speed_rpm < 100").save(path)
+    return path
 
 
 @pytest.fixture

@@ -3,11 +3,12 @@
 import json
 from datetime import UTC, datetime
 
+import numpy as np
 import polars as pl
 import pytest
 
 import kpcamon
-from kpcamon.demo.machine import simulate
+from kpcamon.demo.machine import NOISE, simulate
 
 START = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
 
@@ -36,6 +37,31 @@ def single_values(frame, prefix="plant/pump"):
         for name, value in row.items()
         if name != "time" and value is not None
     ]
+
+
+def changes(frame, deadband=0.0, topic="plant/pump"):
+    """Kepware's messages: a value is sent when it has moved by more than `deadband` times its noise."""
+    sent, messages = {}, []
+    for row in rows(frame):
+        time = round(row.pop("time") * 1000)
+        moved = {
+            name: value
+            for name, value in row.items()
+            if name not in sent or abs(value - sent[name]) > deadband * NOISE[name]
+        }
+        sent |= moved
+        items = [{"id": name, "v": value, "q": True, "t": time} for name, value in moved.items()]
+        messages.append((topic, json.dumps({"timestamp": time, "values": items})))
+    return messages
+
+
+def stopped(frame, where):
+    """While `where` holds, speed reads exactly 0 and the other sensors read only their noise."""
+    noise = np.random.default_rng(0).normal(size=(len(NOISE), len(frame)))
+    return frame.with_columns(
+        pl.when(where).then(pl.Series(each * size * (name != "speed_rpm"))).otherwise(name).alias(name)
+        for (name, size), each in zip(NOISE.items(), noise, strict=True)
+    )
 
 
 def state(page, asset="pump"):

@@ -43,7 +43,9 @@ def test_check_describes_a_good_config_and_touches_nothing(tmp_path, entry, caps
     agent = unstarted(tmp_path, [entry])
     with socket.create_server(("127.0.0.1", agent.port)):  # as when the service is running
         assert main(["check", "--config", str(agent.config)]) == 0
-    assert "7 sensors, a step of 1 s, stale after 15 s" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "7 sensors, a step of 1 s, stale after 15 s" in said
+    assert "at least every 5 s. If yours comes less often, train with --period" in said
     assert list(tmp_path.iterdir()) == [agent.config]
 
 

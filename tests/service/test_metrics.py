@@ -1,5 +1,6 @@
 """The page, and the server that gives it out."""
 
+import errno
 import gzip
 import http.client
 import math
@@ -18,6 +19,7 @@ from kpcamon_agent import __version__
 from kpcamon_agent.config.schema import Metrics
 from kpcamon_agent.core.scores import SCORING, STALE, Scores
 from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats.state import News
 from kpcamon_agent.mqtt.tls import server_context
 from kpcamon_agent.service import drops, metrics
@@ -25,6 +27,7 @@ from kpcamon_agent.service.asset import Report
 from kpcamon_agent.service.endpoint import MOST_CONNECTIONS, Endpoint
 from tests.service import plant
 from tests.support.agent import fetch
+from tests.support.broker import free_port, wait_for
 from tests.support.needs import ROOT, program
 
 GOLDEN = Path(__file__).with_name("metrics.prom")
@@ -125,6 +128,24 @@ def test_gzip_on_request_and_nothing_but_metrics():
         assert gzip.decompress(client.getresponse().read()) == b"a 1\n"
         client.request("GET", "/other")
         assert client.getresponse().status == 404
+
+
+def test_an_address_that_is_not_up_yet_is_tried_until_it_is(monkeypatch, caplog):
+    def absent(_):
+        raise OSError(errno.EADDRNOTAVAIL, "Cannot assign requested address")
+
+    monkeypatch.setattr("kpcamon_agent.service.endpoint.RETRY_SECONDS", 0.01)
+    settings = Metrics(f"127.0.0.1:{free_port()}")
+    with monkeypatch.context() as patch:
+        patch.setattr(Endpoint, "server_bind", absent)
+        with pytest.raises(InputError, match="Cannot assign"):  # as on a reload, which keeps the old port
+            Endpoint(settings, None, bytes)
+        endpoint = Endpoint(settings, None, lambda: b"a 1\n", patient=True)
+        endpoint.start()
+        wait_for(lambda: "monitoring goes on" in caplog.text)
+    with closing(endpoint):
+        wait_for(lambda: endpoint.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+        assert fetch(settings.address[1]) == "a 1\n"
 
 
 def test_stalled_scrapers_are_bounded_and_lock_nobody_out():

@@ -19,15 +19,16 @@ NAN = math.nan
 class Bench:
     """A timeline that is polled after every sample, which is the hardest case for it."""
 
-    def __init__(self, period=1.0, width=2, regular=True):
+    def __init__(self, period=1.0, width=2, regular=True, hold=0.0):
         self.grid, self.width = Grid(period, -period / 2, regular), width
+        self.holds = [hold] * width
         self.now, self.clock_error = 100.0, 0.0
         self.drops = Counter()
         self.times, self.rows, self.monitor_times = [], [], []
         self.timeline = self._new()
 
     def _new(self):
-        return Timeline(self.grid, self.width, 300, lambda reason, _: self.drops.update([reason]), self.now)
+        return Timeline(self.grid, self.holds, 300, lambda reason, _: self.drops.update([reason]), self.now)
 
     @property
     def wall(self):
@@ -208,13 +209,83 @@ def test_a_lagging_sensor_teaches_patience():
     assert bench.rows[-50:] == [[1.0, 2.0]] * 50
 
 
-def test_a_late_change_still_holds_into_the_next_step():
-    bench = Bench()
-    for time in span(WALL, 10):
+@pytest.mark.parametrize(
+    ("hold", "age", "used"),
+    [
+        (0, 1, True),
+        (0, 4, False),
+        (60, 4, True),
+        (60, 3600, False),
+        (math.inf, 4, True),
+        (math.inf, 3600, True),
+    ],
+)
+def test_a_late_value_is_used_only_while_its_hold_lasts(hold, age, used):
+    bench = Bench(hold=hold)
+    for time in span(WALL, 20):
+        if time == WALL + 10:
+            bench.send(time - age, [7.0], (1,))
         bench.send(time, [1.0], (0,), then=1)
-    bench.send(WALL - 3600, [7.0], (1,))
-    bench.send(WALL + 10, [1.0], (0,), then=5)
-    assert bench.rows[-1] == [1.0, 7.0]
+    assert ([1.0, 7.0] in bench.rows) == used
+    assert bench.drops == {"late": 1}
+
+
+@pytest.mark.parametrize("onset", [0, 50])
+def test_a_changes_only_sensor_that_is_fed_from_the_past_is_lost_until_it_catches_up(onset):
+    bench = Bench(hold=math.inf)
+    for n, time in enumerate(span(WALL, 200)):
+        lags = onset <= n < 150
+        bench.send(time - 1200 * lags, [7.0 if lags else 2.0], (1,))
+        bench.send(time, [1.0], (0,), then=1)
+    second = {time - WALL: row[1] for time, row in zip(bench.times, bench.rows, strict=True)}
+    assert not [n for n, value in second.items() if n >= 0 and value == 7]
+    assert {second[n] for n in range(onset + 5, 140)} == {BAD}
+    assert {second[n] for n in range(150, 190)} == {2}
+
+
+def upload(bench, start, count, pause, changes=1):
+    """Each sensor's buffered samples in turn. Returns them."""
+    samples = []
+    for column in range(bench.width):
+        for time in span(start, count)[column % changes :: changes]:
+            samples.append((time, (column,), [time % 1000 + column]))
+            bench.send(time, samples[-1][2], (column,), then=1e-4)
+        bench.wait(pause)
+    return samples
+
+
+@pytest.mark.parametrize("pause", [0.2, 4.5])
+@pytest.mark.parametrize(("regular", "changes"), [(True, 1), (False, 1), (True, 40), (False, 40)])
+def test_an_upload_of_one_sensor_after_another_equals_replay(pause, regular, changes):
+    bench = Bench(width=7, regular=regular, hold=math.inf if changes > 1 else 0)
+    samples = [sample for time in span(WALL, 20) for sample in upload(bench, time, 1, 1 / 7)]
+    bench.wait(300)
+    samples += upload(bench, WALL + 20, 300, pause, changes)
+    samples += [sample for time in span(WALL + 320, 20) for sample in upload(bench, time, 1, 1 / 7)]
+    bench.assert_equals_replay(samples)
+    assert not bench.drops
+
+
+def test_what_an_upload_brings_after_too_long_a_pause_is_counted():
+    bench = Bench(width=3)
+    upload(bench, WALL, 1, 0)
+    bench.wait(300)
+    upload(bench, WALL + 1, 300, 8)
+    bench.wait(60)
+    assert bench.times == span(WALL, 301)
+    assert bench.drops == {"late": 600}
+
+
+@pytest.mark.parametrize("period", [1.0, 60.0])
+def test_a_break_ends_a_hold_even_within_a_step(period):
+    bench = Bench(period, hold=math.inf)
+    for time in span(WALL, 240):
+        if time == WALL + 70:
+            bench.send(time, [5.0], (1,))
+        if time == WALL + 75:
+            bench.timeline.interrupt([1])
+        bench.send(time, [1.0], (0,), then=1)
+    assert [row[1] for row in bench.rows if not math.isnan(row[1])] == [5, BAD]
 
 
 @pytest.mark.parametrize("regular", [True, False])

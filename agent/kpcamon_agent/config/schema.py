@@ -1,5 +1,6 @@
 """agent.yaml: where data comes from. Whatever changes a score is in the model file instead."""
 
+import math
 import os
 import re
 from collections import Counter
@@ -203,6 +204,19 @@ class Asset(Struct):
     def extractor(self) -> Extractor | None:
         """None for the formats that have a decoder of their own."""
         return self.format if isinstance(self.format, Extractor) else PRESETS.get(self.format or "json")
+
+    def ends_at_a_break(self, hold: float) -> bool:
+        """Whether a value with this hold is sent only when it changes, so that a change can be missed."""
+        return hold > 0 and math.inf in (hold, self._format_hold)
+
+    def hold_of(self, sensor: str) -> float | None:
+        """Seconds for which the source means a sensor's value to stand. With None, the model decides."""
+        own = self.sensors[sensor].hold if sensor in self.sensors else None
+        return next((hold for hold in (own, self.hold, self._format_hold) if hold is not None), None)
+
+    @property
+    def _format_hold(self) -> float | None:
+        return math.inf if self.format == "sparkplug" else self.extractor.hold if self.extractor else None
 
 
 def is_asset_name(name: str) -> bool:

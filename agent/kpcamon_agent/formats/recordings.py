@@ -1,13 +1,19 @@
-"""A folder of long CSV files, one subfolder for each asset, that stays under a size."""
+"""A folder of long CSV files, one subfolder for each asset, that stays under a size.
+
+Where the source says how long a value stands, its quality reads `good for 60s` or `good for ever`, so that
+a replay holds it for as long as the running agent does.
+"""
 
 import csv
 import errno
 import io
 import math
+import mmap
 import os
 import re
 import zlib
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -26,6 +32,7 @@ _FILES_PER_ASSET = 8  # at least, so that making room costs an asset only the ol
 _MAX_PENDING = 1 << 20
 _STAMP = "%Y%m%dT%H%M%S.%fZ"
 _OURS = re.compile(r"kpcamon-\d{8}T\d{6}\.\d{6}Z\.csv")
+_HELD = re.compile(rb'Z,("(?:[^"\n]|"")*"|[^,\n]*),.*,good for (ever|[0-9]+(?:\.[0-9]+)?(?=s))s?\r?\n')
 
 
 def folder_name(asset: str) -> str:
@@ -54,11 +61,44 @@ def _cell(value: Any) -> str | None:
     return "" if number == BAD else repr(number).removesuffix(".0")
 
 
-def csv_rows(time: float, values: dict[str, Any]) -> bytes:
+def _good(hold: float | None) -> str:
+    if hold is None:
+        return "good"
+    return "good for ever" if hold == math.inf else f"good for {f'{hold:f}'.rstrip('0').rstrip('.')}s"
+
+
+def recorded_holds(sources: Iterable[object]) -> dict[str, float]:
+    """The seconds for which each tag's value stands, as far as any of these is a recording that says."""
+    holds = {}
+    for source in sources:
+        if not isinstance(source, str | Path) or not Path(source).is_file():
+            continue
+        with Path(source).open("rb") as stream:
+            if stream.read(len(HEADER) - 1) != HEADER[:-1]:
+                continue
+            with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                if content.find(b",good for ") < 0:
+                    continue
+                said = {found[1]: found[2] for found in _HELD.finditer(content)}
+        for cell, hold in said.items():
+            tag = next(csv.reader([cell.decode(errors="replace") + ","]))[0]
+            holds[re.sub(r"^'(?=[=+@-])", "", tag)] = math.inf if hold == b"ever" else float(hold)
+    return holds
+
+
+def last_time(path: Path) -> float:
+    """The latest time among a recording's last rows."""
+    with path.open("rb") as stream:
+        stream.seek(max(path.stat().st_size - _MAX_PENDING, 0))
+        stamp = max(re.findall(rb"\n([0-9T:.-]{26}Z),", stream.read()), default=None)
+    return datetime.fromisoformat(stamp.decode()).timestamp() if stamp else -math.inf
+
+
+def csv_rows(time: float, values: dict[str, Any], holds: Mapping[str, float | None]) -> bytes:
     stamp = datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
-        (stamp, _as_text(tag), cell, "good" if cell else "bad")
+        (stamp, _as_text(tag), cell, _good(holds.get(tag)) if cell else "bad")
         for tag, value in values.items()
         if (cell := _cell(value)) is not None
     )
@@ -83,8 +123,15 @@ class Recording:
         self._pending_bytes = 0
         self._throttle = Throttle()
 
-    def add(self, asset: str, time: float, values: dict[str, Any]) -> None:
-        rows = csv_rows(time, values)
+    @property
+    def files(self) -> list[Path]:
+        """Oldest first."""
+        return list(self._sizes)
+
+    def add(
+        self, asset: str, time: float, values: dict[str, Any], holds: Mapping[str, float | None] | None = None
+    ) -> None:
+        rows = csv_rows(time, values, holds or {})
         self._pending[asset].append(rows)
         self._pending_bytes += len(rows)
         if self._pending_bytes > min(_MAX_PENDING, self._file_size()):

@@ -122,12 +122,7 @@ class Feed:
         return tables
 
     def holds(self) -> dict[str, float]:
-        extractor = self.asset.extractor
-        usual = math.inf if self.asset.format == "sparkplug" else extractor.hold if extractor else None
-        holds = {
-            name: next((h for h in (self.source(name).hold, self.asset.hold, usual) if h is not None), None)
-            for name in self.sensors or ()
-        }
+        holds = {name: self.asset.hold_of(name) for name in self.sensors or ()}
         return {name: hold for name, hold in holds.items() if hold is not None}
 
     def has_measurement(self, values: dict[str, Any]) -> bool:

@@ -11,15 +11,18 @@ import numpy as np
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.core.resample.timeline import SavedTimeline, Timeline
-from kpcamon_agent.core.scores import SCORING, STALE, STATES, STATISTICS, WARMING_UP, Scores
+from kpcamon_agent.core.scores import OFF, SCORING, STALE, STATES, STATISTICS, WARMING_UP, Scores
 from kpcamon_agent.formats.state import News, SavedAsset, Stream
 from kpcamon_agent.service.advisories import Advisories
 from kpcamon_agent.service.alarms import Alarms
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.journal import Journal
+from kpcamon_agent.service.pace import Pace
 from kpcamon_agent.throttle import log
 
 SAVE_SECONDS = 600.0
+ASK_SECONDS = 1.0  # between looks at a source that has gone quiet while its machine is off
+_SPARSE = {"feed_differs": ""}
 _WHY_DROPPED = {
     "late": "came after its step was scored",
     "duplicate": "was already counted",
@@ -34,6 +37,8 @@ class Entry(NamedTuple):
     monitor: Monitor
     topics: list[str]
     stale_after: float
+    holds: list[float]  # for each column
+    changes_only: list[int]  # columns
 
 
 class Report(NamedTuple):
@@ -59,10 +64,13 @@ class Asset:
     def __init__(self, name: str, entry: Entry, max_skew: float, drops: Drops, now: float) -> None:
         self.name, self.entry = name, entry
         self.slot = entry.monitor.open()
-        self.timeline = Timeline(entry.model.grid, len(entry.model.columns), max_skew, self._drop, now)
+        self.timeline = Timeline(entry.model.grid, entry.holds, max_skew, self._drop, now)
         self.journal = Journal(name)
         self.alarms, self.advisories = Alarms(name), Advisories(self.journal)
+        self.pace = Pace(entry.model, self.journal)
         self.state = WARMING_UP
+        self.resting = False  # it was last scored as off, by values that stand until they change
+        self._alive_at = self._ask_at = -math.inf
         self.calm = True  # no alarm, warning or notice stands
         self.windows = 0
         self.over = (0,) * len(STATISTICS)
@@ -77,12 +85,12 @@ class Asset:
 
     @property
     def stale_at(self) -> float:
-        return self.timeline.heard + self.entry.stale_after
+        return max(self.timeline.heard, self._alive_at) + self.entry.stale_after
 
     @property
     def wake(self) -> float:
         """When its next timer is due."""
-        stale_at = math.inf if self.state == STALE else self.stale_at
+        stale_at = self.stale_at if self.state != STALE else self._ask_at if self.resting else math.inf
         return min(self.timeline.wake, self.save_at, self.journal.wake, self.alarms.wake, stale_at)
 
     def plan_save(self, now: float) -> None:
@@ -97,8 +105,16 @@ class Asset:
             entry.monitor.restore(slot, self.entry.monitor.save(self.slot))
             self.entry.monitor.close(self.slot)
             self.slot = slot
-        self.entry, self.timeline.max_skew = entry, max_skew
+        moved, self.entry = entry.topics != self.entry.topics, entry
+        self.timeline.configure(entry.holds, max_skew)
+        if moved:
+            self.interrupt()
         self.publish()
+
+    def interrupt(self) -> None:
+        """Messages may have been missed, and with them a change that will not be sent again."""
+        self.timeline.interrupt(self.entry.changes_only)
+        self.resting = False
 
     def save(self, now: float, wall: float) -> SavedAsset:
         memory = self.entry.monitor.save(self.slot)
@@ -142,6 +158,7 @@ class Asset:
         self.entry.monitor.restore(self.slot, memory)
         timeline = msgspec.convert(saved.stream, SavedTimeline, from_attributes=True)
         self.timeline.restore(timeline, max(wall - saved.wall, 0.0), now)
+        self.interrupt()
         self.last_window = saved.last_window
         self.advisories.warning, self.advisories.notices = saved.warning, saved.notices
 
@@ -152,7 +169,15 @@ class Asset:
         self.advisories.follow(scores, stream)
         self.calm = not (self.alarms.standing or self.advisories.warning or self.advisories.notices)
 
-    def run_timers(self, now: float) -> None:
+    def note_source(self, quiet_for: float, now: float) -> None:
+        """A resting machine has nothing to report, so it stays off for as long as its source is alive."""
+        self._alive_at, self._ask_at = max(self._alive_at, now - quiet_for), now + ASK_SECONDS
+        if self.state == STALE and now < self.stale_at and not self.timeline.dead:
+            self.note_state(OFF, [])
+
+    def run_timers(self, now: float, wall: float) -> None:
+        if now >= self.pace.look_at:
+            self.pace.note_lag(*self.timeline.newest, now, wall)
         if self.state != STALE and (now >= self.stale_at or self.timeline.dead):
             quiet = (
                 f"no usable value for {self.entry.stale_after:g} s; `kpcamon-agent probe` shows what comes"
@@ -166,7 +191,7 @@ class Asset:
         self.journal.say("state", STALE, f"stale: {why}")
 
     def note_state(self, state: int, lost: list[str]) -> None:
-        self.state = state
+        self.state, self.resting = state, state == OFF and bool(self.entry.changes_only)
         if (state, lost) != self._logged:
             self._logged = state, lost
             line = STATES[state].replace("_", " ")
@@ -186,7 +211,7 @@ class Asset:
             alarms.raised,
             alarms.news,
             self.advisories.warning,
-            self.advisories.notices,
+            _SPARSE | self.advisories.notices if self.pace.sparse else self.advisories.notices,
             self.windows,
             self.over,
             self.last_window,

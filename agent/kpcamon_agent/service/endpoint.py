@@ -1,5 +1,6 @@
 """The HTTP server for /metrics. It has threads of its own, so that no scraper can hold up scoring."""
 
+import errno
 import gzip
 import socket
 import socketserver
@@ -15,17 +16,22 @@ from typing import Any
 
 from kpcamon_agent.config.schema import Metrics
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.throttle import Throttle
+from kpcamon_agent.throttle import Throttle, log
 
 MOST_CONNECTIONS = 16
+RETRY_SECONDS = 2.0
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class Endpoint(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 64
+    timeout = 5.0
 
-    def __init__(self, settings: Metrics, tls: ssl.SSLContext | None, page: Callable[[], bytes]) -> None:
+    def __init__(
+        self, settings: Metrics, tls: ssl.SSLContext | None, page: Callable[[], bytes], patient: bool = False
+    ) -> None:
+        """A `patient` one keeps trying an address that is not up yet, such as that of a VPN."""
         self.settings, self.tls = settings, tls
         self._page = page
         self._rendering = threading.Lock()
@@ -33,15 +39,40 @@ class Endpoint(socketserver.ThreadingTCPServer):
         self._connections: dict[socket.socket, None] = {}  # oldest first
         self._throttle = Throttle()
         self.address_family = socket.AF_INET6 if ":" in settings.address[0] else socket.AF_INET
+        self._bound, self._closed = False, threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="metrics", daemon=True)
         try:
-            super().__init__(settings.address, _Handler)
+            super().__init__(settings.address, _Handler, bind_and_activate=False)
+            self._listen()
         except OSError as error:
-            raise InputError(
-                f"cannot serve metrics on {settings.listen}: {error.strerror}; change metrics.listen"
-            ) from None
+            if not (patient and (error.errno == errno.EADDRNOTAVAIL or isinstance(error, socket.gaierror))):
+                with suppress(AttributeError):  # if not even the socket could be made
+                    self.server_close()
+                raise InputError(f"{self._problem(error)}; change metrics.listen") from None
 
     def start(self) -> None:
-        threading.Thread(target=self.serve_forever, name="metrics", daemon=True).start()
+        self._thread.start()
+
+    def _listen(self) -> None:
+        self.server_bind()
+        self.server_activate()
+        self._bound = True
+
+    def _problem(self, error: OSError) -> str:
+        return f"cannot serve metrics on {self.settings.listen}: {error.strerror}"
+
+    def _serve(self) -> None:
+        while not self._bound and not self._closed.is_set():
+            try:
+                self._listen()
+                log.info("serving %s", self.url)
+            except OSError as error:
+                self._throttle.say(
+                    "bind", f"{self._problem(error)}; monitoring goes on, and it is tried again"
+                )
+                self._closed.wait(RETRY_SECONDS)
+        while not self._closed.is_set():
+            self.handle_request()
 
     @property
     def url(self) -> str:
@@ -53,9 +84,10 @@ class Endpoint(socketserver.ThreadingTCPServer):
         return f"{'https' if self.tls else 'http'}://{host!s}:{self.server_address[1]}/metrics"
 
     def close(self) -> None:
+        self._closed.set()
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)  # wakes the serving thread
-        self.shutdown()
+        self._thread.join()
         self.server_close()
 
     def page(self) -> bytes:

@@ -21,6 +21,7 @@ class Fleet:
     def __init__(self, setup: Setup, drops: Drops, now: float, wall: float) -> None:
         self.assets: dict[str, Asset] = {}
         self.store = Store()
+        self.online = True  # without the broker, nothing shows that a quiet source is alive
         self.wake = now  # when `settle` has to be called again if nothing comes
         self._drops, self._repeats = drops, Repeats()
         self._touched: dict[Asset, None] = {}
@@ -66,6 +67,11 @@ class Fleet:
             except Exception as error:
                 self._drops.add("internal_error", f"{name}: {error!r}")
 
+    def interrupt(self) -> None:
+        """There was a break in the stream between the messages taken so far and those to come."""
+        for asset in self.assets.values():
+            asset.interrupt()
+
     def settle(self, now: float, wall: float) -> None:
         """Score what is whole, and let the timers run. `now` is no later than any message still unread."""
         self._deliver(self._setup.router.overdue(wall), now, wall)
@@ -84,7 +90,10 @@ class Fleet:
             self._least_waiting = sum(asset.size for asset in large)
         score([jobs for jobs in work if jobs], self._drops, now, wall)
         for asset in due:
-            asset.run_timers(now)
+            if asset.resting:
+                quiet_for = self._setup.router.quiet_for(asset.name, wall) if self.online else math.inf
+                asset.note_source(quiet_for, now)
+            asset.run_timers(now, wall)
             # A change of alarm is on disk before anyone can see it.
             if asset.save_at <= now:
                 self._save(asset, now, wall)

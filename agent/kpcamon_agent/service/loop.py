@@ -4,6 +4,7 @@ import ctypes
 import gc
 import sys
 import time
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,10 +33,12 @@ class Agent:
         self._setup = setup = load(path, self._drops)
         self._link, self._backlog = setup.link, Backlog(setup.config.limits.max_backlog)
         self._messages = self._earlier_connects = 0
+        self._connects_seen = 0
+        self._breaks: deque[float] = deque()  # when each connection began that the fleet has yet to reach
         self._reload_worked = True
         self._next_tick = 0.0
         # The port is taken first, so that a second agent on this config stops before it touches any state.
-        self._endpoint = Endpoint(setup.config.metrics, setup.metrics_tls, self._page)
+        self._endpoint = Endpoint(setup.config.metrics, setup.metrics_tls, self._page, patient=True)
         self._fleet = Fleet(setup, self._drops, time.monotonic(), time.time())
         self._endpoint.start()
 
@@ -65,6 +68,10 @@ class Agent:
     def _status(self) -> str:
         return f"assets: {len(self._fleet.assets)}; metrics: {self._endpoint.url}"
 
+    @property
+    def _connects(self) -> int:
+        return self._earlier_connects + self._link.connects
+
     def _read(self) -> None:
         """Fill the backlog until the socket is dry and a tick has passed, or the fleet has a timer due."""
         now = time.monotonic()
@@ -78,6 +85,9 @@ class Agent:
         while not self._backlog.full:
             messages = self._link.poll(timeout)
             now = time.monotonic()
+            if self._connects != self._connects_seen:
+                self._connects_seen = self._connects
+                self._breaks.append(now)
             if messages:
                 self._backlog.put(messages, now, time.time())
                 give_up_at, count = min(give_up_at, now + LONGEST_READ), count + len(messages)
@@ -92,13 +102,17 @@ class Agent:
         flooded = self._backlog.flooded(began) and not self._link.settings.persistent_session
         count = 0
         for batch in self._backlog.take():
+            self._pass_breaks(batch.now)
             self._fleet.take(batch)
             count += len(batch.messages)
         if flooded and (shed := self._backlog.shed()):
             self._drops.add("backlog", "messages come faster than they can be scored", shed)
+            self._fleet.interrupt()
             count += shed
         # Time stands at the oldest unread message, so that the backlog makes nothing late or stale.
         unread = self._backlog.oldest
+        self._pass_breaks(unread.now if unread else began)
+        self._fleet.online = self._link.connected
         self._fleet.settle(*((unread.now, unread.wall) if unread else (began, time.time())))
         self._messages += count
         self._next_tick = began + TICK_SECONDS if count and not unread else 0.0
@@ -107,6 +121,11 @@ class Agent:
             self._link.publish(topic, payload)
         outgoing.clear()
         self._systemd.feed_watchdog(began)
+
+    def _pass_breaks(self, now: float) -> None:
+        while self._breaks and self._breaks[0] <= now:
+            self._breaks.popleft()
+            self._fleet.interrupt()
 
     def _reload(self) -> None:
         self._systemd.reloading()
@@ -140,7 +159,7 @@ class Agent:
         try:
             self._endpoint = Endpoint(settings, setup.metrics_tls, self._page)
         except InputError:
-            self._endpoint = Endpoint(old.settings, old.tls, self._page)
+            self._endpoint = Endpoint(old.settings, old.tls, self._page, patient=True)
             raise
         finally:
             self._endpoint.start()
@@ -153,7 +172,7 @@ class Agent:
             "backlog_messages": self._backlog.count,
             "backlog_full_total": self._backlog.times_full,
             "mqtt_connected": self._link.connected,
-            "mqtt_connects_total": self._earlier_connects + self._link.connects,
+            "mqtt_connects_total": self._connects,
             "mqtt_subscriptions_refused": len(self._link.refused),
             "mqtt_granted_qos": self._link.granted_qos,
             "mqtt_session_expiry_seconds": self._link.session_expiry,

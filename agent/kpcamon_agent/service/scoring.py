@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.scores import NO_NOTICE, SCORING, Scores
+from kpcamon_agent.core.scores import NO_NOTICE, SCORING, STALE, WARMING_UP, Scores
 from kpcamon_agent.service.asset import Asset
 from kpcamon_agent.service.drops import Drops
 
@@ -71,7 +71,12 @@ def _score_together(jobs: list[Job], now: float, wall: float) -> None:
     alarmed = scores.alarm.any(axis=0).tolist()
     advised = (scores.warning | (scores.notices.max(axis=2) > NO_NOTICE)).any(axis=0).tolist()
     states, any_lost = last.state[0].tolist(), last.estimated[0].any(axis=1).tolist()
+    newest = last.time[0].tolist()
     for stream, asset in enumerate(assets):
+        blind = states[stream] == WARMING_UP or asset.state == STALE
+        if blind or asset.pace.gaps:
+            asset.pace.note_steps(scores.time[:, stream], blind)
+        asset.pace.last_step = newest[stream]
         if windows[stream]:
             asset.windows += windows[stream]
             asset.over = tuple(map(add, asset.over, over[stream]))

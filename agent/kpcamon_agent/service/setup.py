@@ -12,6 +12,7 @@ import numpy as np
 from kpcamon_agent.config.schema import Config, load_config
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
+from kpcamon_agent.core.resample.holding import column_holds
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats.model import load_model
 from kpcamon_agent.mqtt.link import Link
@@ -80,7 +81,9 @@ def _entries(config: Config, models: list[Model], router: Router) -> list[Entry]
         if key not in monitors:
             monitors[key] = _warmed(Monitor(model, holds))
         stale_after = asset.stale_after or max(model.patience, SHORTEST_STALE_AFTER)
-        entries.append(Entry(model, monitors[key], asset.topics, stale_after))
+        by_column = column_holds(model.sensors, holds)
+        changes_only = [column for column, hold in enumerate(by_column) if asset.ends_at_a_break(hold)]
+        entries.append(Entry(model, monitors[key], asset.topics, stale_after, by_column, changes_only))
     return entries
 
 

@@ -1,10 +1,13 @@
 """A survey as lines for the terminal: a table for each asset, and the remedy beside each fault."""
 
+from collections.abc import Sequence
 from functools import cache
 
 from kpcamon_agent.config.yamlfile import near_miss
+from kpcamon_agent.core.model import Model
 from kpcamon_agent.payloads.feed import Feed
 from kpcamon_agent.payloads.frames import excerpt
+from kpcamon_agent.service.pace import slow_feed_remedy
 from kpcamon_agent.tools import verdicts
 from kpcamon_agent.tools.survey import Heard, Survey
 
@@ -13,7 +16,8 @@ NAMES_SHOWN = 6
 
 
 class Report:
-    def __init__(self, survey: Survey, now: float) -> None:
+    def __init__(self, survey: Survey, now: float, models: Sequence[Model | None] = ()) -> None:
+        self._models = dict(enumerate(models))
         self._survey, self._now, self._silent = survey, now, survey.silent_topics()
         self._absences: dict[tuple[int, str], str] = {}
         self._apparent_format = cache(survey.apparent_format)
@@ -61,6 +65,16 @@ class Report:
         if sensor and (odd := verdicts.oddity(sensor, values, feed.sensors or {})):
             self.suspect += 1
             return f"CHECK: {odd}"
+        if sensor and (model := self._models.get(feed.entry)):
+            hold, interval = feed.asset.hold_of(name), reading.interval
+            if interval is None:  # the silence around a lone value is the least that it can be
+                interval = max(reading.arrival - self._survey.began, self._now - reading.arrival)
+            if interval > max(model.patience, sensor.hold if hold is None else hold):
+                self.suspect += 1
+                return (
+                    f"CHECK: {_span(interval)} between values is too long for a step of "
+                    f"{model.grid.period:g} s: {slow_feed_remedy(interval)}"
+                )
         return "ok"
 
     def _absence(self, feed: Feed, name: str, heard: dict[str, Heard]) -> str:

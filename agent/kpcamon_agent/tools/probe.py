@@ -2,11 +2,9 @@
 
 import argparse
 import time
-from collections.abc import Sequence
 from functools import cache
 
-from kpcamon_agent.config.schema import Config, load_config
-from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.config.schema import load_config
 from kpcamon_agent.formats.model import load_model
 from kpcamon_agent.tools.findings import Report
 from kpcamon_agent.tools.listening import add_listening_arguments, batches, connect, faults_of
@@ -22,11 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Exits with 1 if some sensor has no usable value."""
     config = load_config(args.config)
-    sensors = _sensors(config)
+    load = cache(load_model)
+    models = [load(asset.model) if asset.model else None for asset in config.assets]
     with faults_of(args.config):
-        survey = Survey(config, sensors)
+        survey = Survey(config, [model.sensors if model else None for model in models])
     with connect(config, survey.filters) as link:
         print(f"Listening to {config.mqtt.url} for {args.duration:g} s.", flush=True)
+        survey.began = time.time()
         for messages in batches(link, args.duration, survey.outgoing):
             for message in messages:
                 survey.hear(*message, time.time())
@@ -36,11 +36,6 @@ def run(args: argparse.Namespace) -> int:
             for messages in batches(link, min(args.duration, LOOK_AROUND_SECONDS), []):
                 for topic, _, _ in messages:
                     survey.overhear(topic)
-    report = Report(survey, ended)
+    report = Report(survey, ended, models)
     print(*report.lines, *([f"Broker: {problem}"] if problem else []), sep="\n")
     return int(report.lacking > 0)
-
-
-def _sensors(config: Config) -> list[Sequence[Sensor] | None]:
-    sensors_of = cache(lambda path: load_model(path).sensors)
-    return [sensors_of(asset.model) if asset.model else None for asset in config.assets]

@@ -5,11 +5,13 @@ import math
 import re
 import shlex
 import time
+from collections import defaultdict
 from pathlib import Path
 
-from kpcamon_agent.config.schema import load_config
-from kpcamon_agent.formats.recordings import Recording, folder_name
-from kpcamon_agent.payloads.router import Router
+from kpcamon_agent.config.schema import Asset, load_config
+from kpcamon_agent.formats.recordings import Recording, folder_name, last_time, recorded_holds
+from kpcamon_agent.payloads.router import Reading, Router
+from kpcamon_agent.tools.breaks import HeldTags
 from kpcamon_agent.tools.listening import Drops, add_listening_arguments, batches, connect, faults_of
 
 FLUSH_SECONDS = 1.0
@@ -41,15 +43,21 @@ def run(args: argparse.Namespace) -> int:
     config, drops = load_config(args.config), Drops()
     with faults_of(args.config):
         router = Router(config, [None] * len(config.assets), drops)
+    recording = Recording(args.output, args.max_size)
+    held = _held_earlier(recording)
     with connect(config, router.filters) as link:
-        recording = Recording(args.output, args.max_size)
+        connects = link.connects
         print(f"Recording {config.mqtt.url} to {args.output}; Ctrl-C stops.", flush=True)
         flush_at, explain_at = 0.0, time.monotonic() + PATIENCE_SECONDS
         for messages in batches(link, args.duration, router.outgoing):
+            if link.connects != connects:
+                connects = link.connects
+                for tags in held.values():
+                    tags.interrupt()
             for topic, payload, retained in messages:
                 now = time.time()
-                for machine, moment, values in router.read(topic, payload, retained, now):
-                    recording.add(machine.name, now if moment is None else moment, values)
+                for reading in router.read(topic, payload, retained, now):
+                    _add(recording, reading, config.assets[reading.machine.entry], held, now)
             if time.monotonic() > flush_at:
                 recording.flush()
                 flush_at = time.monotonic() + FLUSH_SECONDS
@@ -59,6 +67,26 @@ def run(args: argparse.Namespace) -> int:
         recording.flush()
     print(*_summary(recording), *drops.lines(), sep="\n")
     return int(not recording.rows or recording.lost > 0)
+
+
+def _held_earlier(recording: Recording) -> defaultdict[str, HeldTags]:
+    """By each asset's folder. The time since an earlier recording is a break like any other."""
+    files = defaultdict(list)
+    for path in recording.files:
+        files[path.parent.name].append(path)
+    held: defaultdict[str, HeldTags] = defaultdict(HeldTags)
+    for folder, paths in files.items():
+        if tags := [tag for tag, hold in recorded_holds(paths).items() if hold == math.inf]:
+            held[folder] = HeldTags(tags, last_time(paths[-1]))
+    return held
+
+
+def _add(recording: Recording, reading: Reading, asset: Asset, held: dict[str, HeldTags], now: float) -> None:
+    name, holds = reading.machine.name, {tag: asset.hold_of(tag) for tag in reading.values}
+    changes_only = [tag for tag, hold in holds.items() if hold and asset.ends_at_a_break(hold)]
+    moment = now if reading.time is None else reading.time
+    for row in held[folder_name(name)].rows(moment, reading.values, changes_only):
+        recording.add(name, *row, holds)
 
 
 def _summary(recording: Recording) -> list[str]:

@@ -1,5 +1,6 @@
 """What `probe` hears: each sensor's latest value, and the names and topics that nothing asked for."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -23,10 +24,12 @@ class Heard(NamedTuple):
     value: Any
     time: float | None
     arrival: float
+    interval: float | None  # since the value before it
 
 
 class Survey:
     def __init__(self, config: Config, sensors: Sequence[Sequence[Sensor] | None]) -> None:
+        self.began = math.inf  # when the listening did
         self.config, self.drops = config, Drops()
         self._router = Router(config, sensors, self.drops)
         self.feeds, self.outgoing = self._router.feeds, self._router.outgoing
@@ -50,7 +53,7 @@ class Survey:
             latest = self.latest[machine.entry].setdefault(machine.name, {})
             for name, value in values.items():
                 if says_something({name: value}) and (name in latest or len(latest) < MAX_NAMES):
-                    latest[name] = Heard(topic, value, time, now)
+                    latest[name] = Heard(topic, value, time, now, _interval(latest.get(name), time, now))
         for machine, _, values in self._scout.read(topic, payload, False, now):
             for name in values:
                 _note(self.offered[self._places[machine.entry]], name)
@@ -79,6 +82,12 @@ class Survey:
         sparkplug = self.config.assets[entry].format == "sparkplug"
         pattern = Pattern(sparkplug_data_topic(topic) if sparkplug else topic)
         return next((data for heard, data in self.topics.items() if pattern.match(heard) is not None), None)
+
+
+def _interval(before: Heard | None, time: float | None, now: float) -> float | None:
+    if before is None:
+        return None
+    return now - before.arrival if time is None or before.time is None else time - before.time
 
 
 def _scout(asset: Asset, topic: str, label: str) -> Asset:

@@ -39,7 +39,8 @@ def open_for(model: Model, sources: Sequence[Any], layout: Layout) -> History:
 
 def scored(model: Model, history: History) -> Iterator[tuple[Chunk, Scores]]:
     """Steps and their scores, a part at a time. Each run starts afresh."""
-    monitor, run, size = Monitor(model), -1, max(64, _CELLS // len(model.columns))
+    holds = {sensor.name: sensor.hold for sensor in history.sensors}  # a recording has its source's
+    monitor, run, size = Monitor(model, holds), -1, max(64, _CELLS // len(model.columns))
     slot = monitor.open()
     # The products are small, so further BLAS threads would only spin.
     with threadpool_limits(1, "blas"):

@@ -31,6 +31,7 @@ from kpcamon.text.wording import listed, moment, name_of
 from kpcamon_agent.core import units
 from kpcamon_agent.core.sensors import Sensor, first_columns
 from kpcamon_agent.errors import InputError
+from kpcamon_agent.formats.recordings import recorded_holds
 
 __all__ = ["Chunk", "History", "Run", "open_history"]
 
@@ -66,6 +67,9 @@ def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Senso
         known = {names.key(sensor.name): sensor for sensor in sensors}
         counts = _count(series, {key: (*sensor.missing, *layout.codes) for key, sensor in known.items()})
         quality.dropped.clear()
+    for tag, hold in recorded_holds(sources).items():
+        if (key := names.key(tag)) in known:
+            known[key] = replace(known[key], hold=hold)
     absent = _absent(where, known, spelling, layout)
 
     for run, bundle in zip(found, bundles, strict=True):

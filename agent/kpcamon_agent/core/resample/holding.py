@@ -26,13 +26,19 @@ def most_lost(sensors: int) -> int:
     return min(max(1, sensors // 5), max(0, sensors - 2))
 
 
+def column_holds(sensors: Sequence[Sensor], holds: Mapping[str, float] | None) -> list[float]:
+    """Seconds for which each column's value stands: what its source says, or else what training found."""
+    return [(holds or {}).get(sensor.name, sensor.hold) for sensor in sensors for _ in sensor.columns]
+
+
 class Holding:
     """A value stands for its sensor's hold. After that the sensor is lost, and is estimated from the others.
 
     Estimating beats holding on: an old value breaks the relations between sensors and looks like a fault.
     Any number may be estimated for `patience` seconds. If too many are gone for longer, it is stale.
 
-    A stream's state is its first and last time, then each column's last value and the time of that.
+    A stream's state is its first and last time, then each column's last value and the time of that,
+    which is -inf once its source has said that it has none.
     """
 
     def __init__(
@@ -42,9 +48,8 @@ class Holding:
         off: OffCondition | None,
         holds: Mapping[str, float] | None = None,
     ) -> None:
-        widths = [len(sensor.columns) for sensor in sensors]
         self.first_columns = first_columns(sensors)
-        self.holds = np.repeat([(holds or {}).get(sensor.name, sensor.hold) for sensor in sensors], widths)
+        self.holds = np.array(column_holds(sensors, holds))
         self.bridges = np.maximum(self.holds, patience)
         self.patience, self.off, self.most_lost = patience, off, most_lost(len(sensors))
 
@@ -61,16 +66,22 @@ class Holding:
         fresh = np.isfinite(values)
         status = np.full(times.shape, SCORING)
         if fresh.all():
-            lost = gone = ~fresh
+            lost = gone = ended = ~fresh
             last_values[...], last_times[...] = values[-1], times[-1, :, None]
         else:
             said, now = ~np.isnan(values), np.broadcast_to(times[..., None], values.shape)
-            values, age = carry(values, said, last_values), now - carry(now, said, last_times)
-            gone = np.isinf(values) | (age > self.bridges)
+            age = now - carry(np.where(fresh, now, -np.inf), said, last_times)
+            values = carry(values, fresh, last_values)
+            ended = np.isinf(values) | np.isinf(age)
+            gone = ended | (age > self.bridges)
             lost = gone | (age > self.holds)
             blind = (gone[..., self.first_columns].sum(axis=2) > self.most_lost) | lost.all(axis=2)
             status[blind] = np.where(times - first < self.patience, WARMING_UP, STALE)[blind]
         if self.off:
             # A stopped machine's last word is that it stopped: do not estimate it back into running.
-            status[self.off.holds(values, ~gone | (status == SCORING)[..., None])] = OFF
+            # If that word has been withdrawn, nobody knows whether it runs.
+            scoring = status == SCORING
+            if ended.any():
+                status[scoring & self.off.holds(values, np.isfinite(values))] = STALE
+            status[self.off.holds(values, ~gone | (scoring[..., None] & ~ended))] = OFF
         return Held(values, fresh, lost, gone, status, gap)

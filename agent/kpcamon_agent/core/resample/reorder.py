@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterable, Sequence
 
 import msgspec
-import numpy as np
 
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.resample.cadence import Cadence
+from kpcamon_agent.core.resample.holdover import Holdover
 from kpcamon_agent.core.resample.open_step import OpenStep, merge
 from kpcamon_agent.core.resample.steps import Grid
 from kpcamon_agent.core.sensors import BAD
@@ -22,6 +22,7 @@ WARY_STEPS = 500  # after a late or reordered sample, this many steps are not re
 SILENT_STEPS = 5  # a sensor that is overdue and silent for this long is no longer waited for
 UNKNOWN_PACE_SECONDS = 2.0
 RESTART_SECONDS = 5.0  # for the broker to deliver the rest of a step that was open at a restart
+BACKFILL_PAUSE, BACKFILL_SECONDS = 5.0, 60.0  # the longest pause in an upload, and all of it
 ROWS_TO_FOLD, ROWS_KEPT = 256, 32
 ROW_OVERHEAD = 8  # a row's cost in memory, counted in values
 
@@ -41,23 +42,29 @@ class ReorderBuffer:
     - the grid is regular, no sample seems missing, and each live sensor's next one is due after its end;
     - data for a later step came an allowance ago;
     - it is the newest, and the stream, at its pace, would have passed its end two allowances ago.
+
+    Data that runs ahead of real time is a backfill, which may come one sensor after another. Its steps
+    wait for the sensors that they lack for as long as the upload goes on.
     """
 
-    def __init__(self, grid: Grid, width: int, released: float = -math.inf) -> None:
+    def __init__(self, grid: Grid, holds: Sequence[float], released: float = -math.inf) -> None:
         self.released = released  # index of the latest step released
         self.newest, self.newest_at = -math.inf, 0.0  # the latest sample's time, and `now` when it came
         self.allowance = 0.0  # arrival times are never late; the timeline sets it once payload times come
         self.wake = math.inf  # when `release` has to be called again if nothing comes
-        self.cadence = Cadence.unheard(width, grid.period)
-        self._grid, self._width = grid, width
+        self.cadence = Cadence.unheard(len(holds), grid.period)
+        self.holdover = Holdover(grid, holds)
+        self._grid, self._width = grid, len(holds)
         self._index = grid.index
         self._open: dict[float, OpenStep] = {}
         self._front = -math.inf  # index of the newest step
         self._missed = -math.inf  # index of the latest step released with a hole
         self._rows = 0
+        self._reordered = False  # a step has been opened behind others
         self._last_row: tuple[float, Sequence[float]] = math.nan, ()  # the newest one released
-        # Column → (time, value) that came too late for its own step. It would have held into the next.
-        self._carried: dict[int, tuple[float, float]] = {}
+        self._carried, self._overdue = self.holdover.carried, self.holdover.overdue
+        self._unheard: dict[int, float] = {}  # column → its latest time when the stream broke
+        self._backfill = self._filled_at = -math.inf  # index of its newest step; `now` at its latest sample
         self._wary_until = self._learned_at = self._resumed_at = -math.inf
         self._milestones: list[tuple[float, float]] = []  # (time, now) at the start of the newest two steps
 
@@ -68,7 +75,11 @@ class ReorderBuffer:
     @property
     def dead(self) -> bool:
         """The last word on every column is that it has no value."""
-        return len(self._carried) == self._width and all(value == BAD for _, value in self._carried.values())
+        if len(self._carried) < self._width:
+            return False
+        times, values = zip(*self._carried.values(), strict=True)
+        unheard = any(self.cadence.last[column] == time for column, time in self._unheard.items())
+        return min(values) == BAD and max(times) >= self.newest and not unheard
 
     @property
     def pace(self) -> float | None:
@@ -79,6 +90,10 @@ class ReorderBuffer:
     def add(self, time: float, columns: Columns, values: Sequence[float], now: float) -> str | None:
         """Take values that are not NaN. Return the reason if they are discarded."""
         index = self._index(time)
+        if index < self._front or self._overdue:
+            lags = self.holdover.note(columns or range(self._width), time, self.newest)
+            if self.released < index < self._front - 1 and not lags:
+                self._filled_at = now
         if index <= self.released:
             return self._late(time, columns or range(self._width), values)
         step = self._open.get(index) or self._open_step(index, time, now)
@@ -114,8 +129,35 @@ class ReorderBuffer:
 
     def end(self, columns: Columns) -> None:
         """Stop holding these columns. Word of a death has no time that could be trusted to place it."""
+        self.holdover.end(columns or range(self._width), self.newest)
         for column in columns or range(self._width):
-            self._carried[column] = self.newest, BAD
+            self._unheard.pop(column, None)
+
+    def interrupt(self, columns: Sequence[int]) -> None:
+        """Messages may have been missed, so these columns are unknown until they are heard again."""
+        self.holdover.end(columns, self.newest)
+        self._unheard = {column: self.cadence.last[column] for column in columns}
+
+    def restate(self, time: float, columns: Columns, values: Sequence[float], now: float) -> bool:
+        """Whether a repeated sample is the first word of its columns since a break, and so still stands."""
+        if not self._unheard:
+            return False
+        pairs = zip(columns or range(self._width), values, strict=True)
+        said = [(c, value) for c, value in pairs if self._unheard.get(c) == time == self.cadence.last[c]]
+        if not said:
+            return False
+        index = max(self._front, self.released + 1)
+        time = max(self.newest, self._grid.phase + (index + 0.001) * self._grid.period)
+        step = self._open.get(index) or self._open_step(index, time, now)
+        step.holed = True  # so that it waits for its end, and for the other columns
+        self._rows += time not in step.rows
+        row = step.rows.setdefault(time, [math.nan] * self._width)
+        for column, value in said:
+            row[column] = value
+            del self._unheard[column]
+            self._carried.pop(column, None)
+        self._resumed_at = max(self._resumed_at, now + ALLOWANCE - RESTART_SECONDS)
+        return True
 
     def ended_with(self, samples: Iterable[tuple[float, Columns, Sequence[float]]]) -> bool:
         """Whether these repeat the newest row released. Just after a restart, any may."""
@@ -126,20 +168,26 @@ class ReorderBuffer:
     def release(self, now: float, wall: float, keep: int | None = None) -> tuple[Floats, Floats] | None:
         """The steps that are whole. With `keep`, no more than that many stay open, and they are folded."""
         order = sorted(self._open)
+        if self._reordered:  # or a trickle of old steps would hold up the rest for ever
+            self._reordered, passed_at = False, math.inf
+            for index in reversed(order):
+                self._open[index].passed_at = passed_at = min(passed_at, self._open[index].passed_at)
         forced = 0 if keep is None else len(order) - keep
-        due = min(self.cadence.due) if self._grid.regular else -math.inf
+        due = self._due() if order else math.inf
         steps = []
         self.wake = math.inf
         for position, index in enumerate(order):
             step, end = self._open[index], self._grid.phase + (index + 1) * self._grid.period
-            if due < end or step.holed or index <= self._wary_until:
+            if due < end or step.holed or index <= self._wary_until or not self._grid.regular:
                 deadline = self._deadline(step, end, wall)
+                if due < end:
+                    deadline = max(deadline, self._backfill_deadline(index, step, end))
                 if now < deadline and position >= forced:
                     self.wake = deadline
                     break
                 if self._grid.regular and due < end:
                     self.cadence.give_up(end, end - SILENT_STEPS * self._grid.period)
-                    due = min(self.cadence.due)
+                    due = self._due()
             del self._open[index]
             self._missed = index if step.holed else self._missed
             self.released, self._rows = index, self._rows - len(step.rows)
@@ -151,7 +199,10 @@ class ReorderBuffer:
         if not steps:
             return None
         self._last_row = max(steps[-1].rows.items())
-        return self._carry(*merge(self._grid, steps))
+        times, values = merge(self._grid, steps)
+        if self._carried or self._overdue:
+            self.holdover.apply(times, values)
+        return times, values
 
     def save(self) -> SavedBuffer:
         return SavedBuffer(
@@ -160,7 +211,8 @@ class ReorderBuffer:
 
     def restore(self, saved: SavedBuffer, newest_at: float, now: float) -> None:
         self.released, self.newest, self.newest_at = saved.released, saved.newest, newest_at
-        self._open, self._carried, self._resumed_at = saved.open, saved.carried, now
+        self._open, self._resumed_at = saved.open, now
+        self._carried.update(saved.carried)
         self.allowance, self.cadence = saved.allowance, saved.cadence
         self._front = max(self._open, default=self.released)
         self._rows = sum(len(step.rows) for step in self._open.values())
@@ -170,7 +222,7 @@ class ReorderBuffer:
     def _open_step(self, index: float, time: float, now: float) -> OpenStep:
         step = self._open[index] = OpenStep()
         if index < self._front:
-            step.passed_at = now
+            step.passed_at, self._reordered = now, True
             return step
         if previous := self._open.get(self._front):
             previous.passed_at = now
@@ -192,12 +244,20 @@ class ReorderBuffer:
         for column, value in zip(columns, values, strict=True):
             if time > last[column]:
                 self.cadence.note(column, time)
-                self._carried[column], worth_waiting = (time, value), True
+                self.holdover.carry(column, time, value, self.released + 1 - self._index(time))
+                worth_waiting = worth_waiting or self.newest - time <= LONGEST_ALLOWANCE + self._grid.period
         if worth_waiting and self.released > self._learned_at:
             if self.released <= self._wary_until or not self._grid.regular:  # so waiting did not suffice
                 self.allowance = min(2 * self.allowance, LONGEST_ALLOWANCE)
             self._wary_until, self._learned_at = self.released + WARY_STEPS, self.released
         return "late"
+
+    def _due(self) -> float:
+        """When the next sample of any column is due. A changes-only one may come in any step."""
+        due = min(self.cadence.due)
+        if endless := self.holdover.endless:
+            return min(due, min(map(self.cadence.last.__getitem__, endless)) + self._grid.period)
+        return due
 
     def _deadline(self, step: OpenStep, end: float, wall: float) -> float:
         if step.passed_at < math.inf:
@@ -207,19 +267,21 @@ class ReorderBuffer:
             left = min(left, UNKNOWN_PACE_SECONDS if self.pace is None else 2 * self.pace * left)
         return max(self.newest_at + left + 2 * self.allowance, self._resumed_at + RESTART_SECONDS)
 
+    def _backfill_deadline(self, index: float, step: OpenStep, end: float) -> float:
+        passed_at = min(step.passed_at, self.newest_at)
+        if self.newest - end - (self.newest_at - passed_at) > max(self._grid.period, 2 * ALLOWANCE):
+            self._backfill = self._front
+        if index > self._backfill:
+            return -math.inf
+        heard = sum(last >= end - self._grid.period for last in self.cadence.last)
+        if self._filled_at < passed_at and heard > self._width / 2:  # it comes row by row
+            return passed_at + 2 * ALLOWANCE
+        return min(max(passed_at, self._filled_at) + BACKFILL_PAUSE, passed_at + BACKFILL_SECONDS)
+
     def _fold(self, step: OpenStep, kept: int) -> None:
         self._rows -= len(step.rows)
         step.fold(kept)
         self._rows += len(step.rows)
-
-    def _carry(self, times: Floats, values: Floats) -> tuple[Floats, Floats]:
-        for column, (time, value) in list(self._carried.items()):
-            at = np.searchsorted(times, time, side="right")
-            if at < len(times):
-                del self._carried[column]
-                if math.isnan(values[at, column]):
-                    values[at, column] = value
-        return times, values
 
 
 def _differ(row: Sequence[float], columns: Columns, values: Sequence[float]) -> bool:

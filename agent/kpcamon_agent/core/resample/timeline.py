@@ -38,6 +38,7 @@ class Run:
 
     held: list[OutOfOrder] = field(default_factory=list)
     times: set[float] = field(default_factory=set)
+    columns: set[int] = field(default_factory=set)
     began: float = 0.0
     lasted: float = 0.0
 
@@ -50,15 +51,21 @@ class SavedTimeline(msgspec.Struct):
 
 class Timeline:
     def __init__(
-        self, grid: Grid, width: int, max_skew: float, drop: Callable[[str, float], None], now: float
+        self,
+        grid: Grid,
+        holds: Sequence[float],
+        max_skew: float,
+        drop: Callable[[str, float], None],
+        now: float,
     ) -> None:
+        """`holds` has the seconds for which each column's value stands."""
         self.max_skew = max_skew
         self.heard = now  # when a usable value last came, or the start
         self.wake = math.inf
-        self._grid, self._width, self._drop = grid, width, drop
+        self._grid, self._width, self._drop = grid, len(holds), drop
         self._index = grid.index
         self._slack = SLACK_STEPS * grid.period
-        self._buffer = ReorderBuffer(grid, width)
+        self._buffer = ReorderBuffer(grid, holds)
         self._runs: dict[str, Run] = {}
         self._timed = self._timed_at = -math.inf  # the newest payload time, and when it came
         self._doubtful = False  # the stream stands where one sample alone put it
@@ -75,6 +82,19 @@ class Timeline:
     @property
     def dead(self) -> bool:
         return self._buffer.dead
+
+    @property
+    def newest(self) -> tuple[float, float]:
+        """The latest sample's time, and when it came."""
+        return self._buffer.newest, self._buffer.newest_at
+
+    def configure(self, holds: Sequence[float], max_skew: float) -> None:
+        self._buffer.holdover.set_holds(holds)
+        self.max_skew = max_skew
+
+    def interrupt(self, columns: Sequence[int]) -> None:
+        """Messages may have been missed, so these columns are unknown until they are heard again."""
+        self._buffer.interrupt(columns)
 
     def take(
         self, time: float | None, columns: Columns, values: Sequence[float], now: float, wall: float
@@ -157,7 +177,8 @@ class Timeline:
         return time
 
     def _admit(self, time: float, columns: Columns, values: Sequence[float], now: float) -> None:
-        if reason := self._buffer.add(time, columns, values, now):
+        reason = self._buffer.add(time, columns, values, now)
+        if reason and not self._buffer.restate(time, columns, values, now):
             self._drop(reason, time)
         elif now > self.heard and min(values) < BAD:
             self.heard = now
@@ -166,7 +187,7 @@ class Timeline:
         self._timed, self._timed_at, self._doubtful = time, now, False
         self._buffer.allowance = self._buffer.allowance or ALLOWANCE
         if self._runs:
-            self._refute(now)
+            self._refute(columns, now)
         self._admit(time, columns, values, now)
 
     def _leap(self, sample: OutOfOrder, wall: float) -> None:
@@ -180,6 +201,7 @@ class Timeline:
     def _hold(self, kind: str, sample: OutOfOrder) -> Run:
         run = self._runs.setdefault(kind, Run())
         run.held.append(sample)
+        run.columns.update(sample.columns or range(self._width))
         if not run.times:
             run.began = sample.at
         if sample.time not in run.times:
@@ -194,7 +216,8 @@ class Timeline:
         if BEHIND in self._runs and len(self._runs[BEHIND].times) >= FEW_TIMES:
             return True
         if self._index(time) <= buffer.released:
-            return not buffer.cadence.repeats(time, columns)
+            # A column that has not gone back on itself is only late, however late.
+            return any(time < buffer.cadence.last[column] for column in columns or range(self._width))
         return time < buffer.cadence.last[columns[0] if columns else 0] - MANY_TIMES * self._grid.period
 
     def _overtakes(self, time: float, now: float) -> bool:
@@ -211,14 +234,17 @@ class Timeline:
             and not self._buffer.ended_with(sample[:3] for sample in run.held)
         )
 
-    def _refute(self, now: float) -> None:
+    def _refute(self, columns: Columns, now: float) -> None:
         """The stream has moved on. Only a sample that ran ahead of it may still come into line."""
         for sample in self._runs.pop(BEHIND, Run()).held:
             self._admit(sample.time, sample.columns, sample.values, now)
         for sample in self._runs.pop(FUTURE, Run()).held:
             self._drop("future", sample.time)
-        if GAP in self._runs:
-            self._runs[GAP].times.clear()
+        if run := self._runs.get(GAP):
+            # A few sensors that are fed from the past say nothing against all the others.
+            outvoted = columns and run.columns.isdisjoint(columns) and len(run.columns) > self._width / 2
+            if not outvoted:
+                run.times.clear()
 
     def _judge(self, kind: str, now: float, wall: float, final: bool) -> None:
         run = self._runs.get(kind)
@@ -269,7 +295,10 @@ class Timeline:
         steps_back = self._buffer.released - self._index(time)
         gap = max(steps_back, 1)
         self._shift += (steps_back + gap) * self._grid.period
-        self._buffer = ReorderBuffer(self._grid, self._width, released=self._index(time) - gap)
+        holdover = self._buffer.holdover
+        self._buffer = ReorderBuffer(self._grid, holdover.holds, released=self._index(time) - gap)
+        if ended := [column for column, (_, value) in holdover.carried.items() if value == BAD]:
+            self._buffer.end(ended)
 
     def _release(self, now: float, wall: float, keep: int | None) -> None:
         if steps := self._buffer.release(now, wall, keep):
