@@ -13,6 +13,16 @@ HEADER = """\
 """
 SELECTOR = re.compile(r"\{\{ \$this := .*? -\}\}\s*")
 LOOKUP = re.compile(r'range query \(printf "(.*?)" \$this\)')
+UNREACHABLE = {
+    "alert": "KpcamonPrometheusUnreachable",
+    "expr": "vector(1) < 0",
+    "for": "1m",
+    "labels": {"severity": "critical"},
+    "annotations": {
+        "summary": "Grafana cannot reach the Prometheus that watches kpcamon",
+        "description": "No new alarm can reach you. The other alerts keep their last state meanwhile.",
+    },
+}
 
 
 def query(name: str, expr: str) -> dict[str, Any]:
@@ -51,7 +61,7 @@ def translate(rule: dict[str, Any]) -> dict[str, Any]:
         "data": [*queries, condition],
         "for": rule.get("for", "0s"),
         "noDataState": "OK",  # no series is how a query says that all is well
-        "execErrState": "Error",  # an unreachable Prometheus is reported
+        "execErrState": "KeepLast",  # an unreachable Prometheus is no recovery, and has a rule of its own
         "labels": rule["labels"],
         "annotations": texts,
     }
@@ -62,6 +72,8 @@ def render() -> str:
         {**group, "orgId": 1, "folder": "kpcamon", "rules": [translate(rule) for rule in group["rules"]]}
         for group in yaml.safe_load(SOURCE.read_text())["groups"]
     ]
+    # The query always answers "nothing is wrong", so the rule fires only when it gets no answer.
+    groups[0]["rules"].append(translate(UNREACHABLE) | {"execErrState": "Alerting"})
     return HEADER + yaml.safe_dump({"apiVersion": 1, "groups": groups}, sort_keys=False, width=1000)
 
 

@@ -15,7 +15,9 @@ STATUSES = [
     ("Healthy", "green"),
     ("Off", "text"),
     ("Warming up", "blue"),
+    ("Warning", "yellow"),
     ("Stale", "orange"),
+    ("Blind", "dark-orange"),
     ("Agent down", "purple"),
     ("Alarm", "red"),
 ]
@@ -23,12 +25,19 @@ STATUSES = [
 
 def status(of: str) -> str:
     """An index into STATUSES. An asset whose agent is down stays listed for a day and is not healthy."""
-    states = " or ".join(
-        f'(kpcamon_state{of[:-1]}, state="{state}"}} == 1) * {code}'
-        for code, state in enumerate(("scoring", "off", "warming_up", "stale"))
-    )
-    down = f"last_over_time(kpcamon_alarm{of}[1d]) * 0 + 4 and on (job, instance) up == 0"
-    return f"max by (instance, asset) ({states} or ({down}) or (kpcamon_alarm{of} == 1) * 5)"
+    series = {
+        "Healthy": f'kpcamon_state{of[:-1]}, state="scoring"}} == 1',
+        "Off": f'kpcamon_state{of[:-1]}, state="off"}} == 1',
+        "Warming up": f'kpcamon_state{of[:-1]}, state="warming_up"}} == 1',
+        "Warning": f"kpcamon_warning{of} == 1",
+        "Stale": f'kpcamon_state{of[:-1]}, state="stale"}} == 1',
+        "Blind": f'kpcamon_notice{of[:-1]}, kind=~"running_while_off|frozen"}}',
+        "Agent down": f"last_over_time(kpcamon_alarm{of}[1d]) * 0 + 1 and on (job, instance) up == 0",
+        "Alarm": f"kpcamon_alarm{of} == 1",
+    }
+    # Worst first, since `or` keeps only the first of two series with the same labels.
+    coded = [f"({series[text]}) * {code}" for code, (text, _) in enumerate(STATUSES)]
+    return f"max by (instance, asset) ({' or '.join(reversed(coded))})"
 
 
 def or_else(expr: str, label: str, text: str) -> str:
@@ -155,6 +164,8 @@ def fleet() -> list[Json]:
         stat(text, f"count({status(GATEWAY)} == {code}) or vector(0)", **from_one(color, "text"))
         for code, (text, color) in enumerate(STATUSES)
     ]
+    for count in counts:
+        count["gridPos"]["w"] = 24 // len(counts)
     return [row("Fleet"), *reversed(counts), fleet_table()]
 
 
@@ -268,7 +279,7 @@ def render() -> str:
     ]
     dashboard = {
         "uid": "kpcamon",
-        "title": "kpcamon",
+        "title": "kpcamon machines",  # Grafana before 11.3 refuses the name of its folder
         "tags": ["kpcamon"],
         "schemaVersion": 39,
         "graphTooltip": 1,

@@ -3,14 +3,25 @@
 # What changes while an alert lasts (the sensor to blame, the fault mode) is looked up for its text
 # and is never a label, or each change would end the alert and begin another. `%q` quotes the names,
 # which may come from MQTT topics, so that they cannot alter the query.
+#
+# A range of 6 minutes holds a sample, and one of 11 minutes two, at any scrape interval up to 5 minutes.
 groups:
   - name: kpcamon
     interval: 10s
     rules:
       # No `for`: the agent has applied persistence already. The look back holds the alert through a
-      # failed scrape or a restart, and the counter catches an alarm that began and ended between scrapes.
+      # failed scrape or a restart. An alarm that no scrape saw standing still leaves the time at which
+      # it was raised, and that counts for 6 minutes from when Prometheus first sees it, so no two clocks
+      # need agree. The agent shows that time for a day; one older than 0.2 has only the counter.
       - alert: KpcamonAbnormal
-        expr: last_over_time(kpcamon_alarm[15m]) == 1 or increase(kpcamon_alarms_total[1m]) > 0
+        expr: |-
+          last_over_time(kpcamon_alarm[15m]) == 1
+          or group without (sensor) (
+            last_over_time(kpcamon_last_alarm_timestamp_seconds[6m])
+            unless last_over_time(kpcamon_last_alarm_timestamp_seconds[6m])
+              == last_over_time(kpcamon_last_alarm_timestamp_seconds[25h] offset 6m)
+          )
+          or increase(kpcamon_alarms_total[1m]) > 0
         labels:
           severity: critical
         annotations:
@@ -26,19 +37,78 @@ groups:
             Likeliest fault mode: {{ .Labels.mode }}.{{ end }}
             {{- range query (printf "kpcamon_severity%[1]s and kpcamon_alarm%[1]s == 1" $this) }}
             Severity is {{ printf "%.1f" .Value }}, where 1 is the limit.{{ end }}
-            {{- range query (printf "kpcamon_state%[1]s == 1 unless on (job, instance, asset) kpcamon_t2%[1]s" $this) }}
+            {{- range query (printf "(topk by (job, instance, asset) (1, last_over_time(kpcamon_last_alarm_timestamp_seconds%[1]s[15m])) or last_over_time(kpcamon_last_alarm_timestamp_seconds%[1]s[15m]) unless last_over_time(kpcamon_last_alarm_timestamp_seconds%[1]s[15m]) == last_over_time(kpcamon_last_alarm_timestamp_seconds%[1]s[25h] offset 6m)) unless (topk by (job, instance, asset) (1, kpcamon_contribution_ratio%[1]s) and on (job, instance, asset) kpcamon_alarm%[1]s == 1)" $this) }}
+            An alarm was raised by {{ .Labels.sensor }}.{{ end }}
+            {{- range query (printf "kpcamon_state%[1]s == 1 and kpcamon_state{state=`off`} and on (job, instance, asset) last_over_time(kpcamon_alarm%[1]s[15m]) == 1" $this) }}
+            The machine has stopped; the alarm stands until it runs and is scored as healthy.{{ end }}
+            {{- range query (printf "kpcamon_state%[1]s == 1 and kpcamon_state{state=~`stale|warming_up`} and on (job, instance, asset) last_over_time(kpcamon_alarm%[1]s[15m]) == 1" $this) }}
             It is now {{ .Labels.state }}; the alarm stands until it is scored as healthy.{{ end }}
             {{- range query (printf "kpcamon_alarm%[1]s == 0" $this) }}
             The alarm has cleared again.{{ end }}
 
-      # Stale and warming up count as one, so that an asset that swings between them is reported.
-      # A first warm-up is excused for three hours, which slow data can need. Off is not a fault.
+      # It has a name of its own, and a number for each piece of news, so that no earlier silence hides it.
+      - alert: KpcamonWorsening
+        expr: max_over_time(kpcamon_alarm_news[6m]) == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.asset }} has got worse under its alarm"
+          description: >-
+            {{ if eq $labels.reason "severity" }}Severity has grown at least threefold. Most to blame:
+            {{ $labels.sensor }}.{{ else }}{{ $labels.sensor }} has gone wrong too.{{ end }}
+
+      - alert: KpcamonDrifting
+        expr: last_over_time(kpcamon_warning[15m]) == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.asset }} is drifting from its healthy behaviour"
+          description: >-
+            {{ $this := printf "{job=%q,instance=%q,asset=%q}" $labels.job $labels.instance $labels.asset -}}
+            {{ $labels.asset }} has moved from its trained baseline.
+            {{- range query (printf "100 * kpcamon_drift%[1]s / kpcamon_drift_limit%[1]s" $this) }}
+            Drift is at {{ printf "%.0f" .Value }}% of its limit.{{ end }}
+            {{- range query (printf "kpcamon_drift_time_to_limit_seconds%[1]s > 0" $this) }}
+            At this rate it gets there in {{ humanizeDuration .Value }}.{{ end }}
+            {{- range query (printf "topk by (job, instance, asset) (1, kpcamon_contribution_ratio%[1]s)" $this) }}
+            Look first at {{ .Labels.sensor }}.{{ end }}
+
+      - alert: KpcamonBlind
+        expr: max_over_time(kpcamon_notice{kind=~"running_while_off|frozen"}[6m]) == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.asset }} is not being watched"
+          description: >-
+            {{ if eq $labels.kind "frozen" }}Its readings have stopped changing. Check the publisher.
+            {{- else }}It counts as off, but its other sensors read as when it runs. Check the tags in its
+            off condition.{{ end }}{{ with $labels.sensor }} Look first at {{ . }}.{{ end }}
+
+      - alert: KpcamonNotice
+        expr: max_over_time(kpcamon_notice{kind!~"running_while_off|frozen"}[6m]) == 1
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.asset }} has the notice {{ $labels.kind }}"
+          description: >-
+            {{ if eq $labels.kind "setting_changed" }}A setting that was constant in training has moved.
+            {{- else if eq $labels.kind "outside_experience" }}It runs in conditions that its history lacks.
+            {{- else }}Its live data differs from its history, and the agent's log says how.{{ end }}
+            {{- with $labels.sensor }} This concerns {{ . }}.{{ end }} If it lasts, train again on recent data.
+
+      # Stale and warming up count as one. An asset that is scored now and then is judged by the share of
+      # the time that it is not. A first warm-up is excused for three hours, which slow data can need.
       - alert: KpcamonNotScoring
         expr: |-
-          sum without (state) (kpcamon_state{state=~"stale|warming_up"}) == 1
+          (
+            sum without (state) (kpcamon_state{state=~"stale|warming_up"}) == 1
+            or sum without (state) (avg_over_time(kpcamon_state{state=~"stale|warming_up"}[30m])) > 0.25
+            and sum without (state) (max_over_time(kpcamon_state{state=~"stale|warming_up"}[10m])) > 0
+            and ignoring (state) kpcamon_state offset 15m
+          )
           and ignoring (state) (
             max_over_time(kpcamon_state{state="stale"}[1h]) == 1
-            or min_over_time(kpcamon_state{state="warming_up"}[3h]) == 1 and kpcamon_state offset 3h
+            or avg_over_time(kpcamon_state{state="warming_up"}[3h]) > 0.9 and kpcamon_state offset 3h
           )
         for: 5m
         labels:
@@ -79,7 +149,7 @@ groups:
 
       # By share of the time, so that a link that keeps dropping is reported too.
       - alert: KpcamonBrokerLost
-        expr: avg_over_time(kpcamon_mqtt_connected[2m]) < 0.5
+        expr: (avg_over_time(kpcamon_mqtt_connected[2m]) or avg_over_time(kpcamon_mqtt_connected[6m])) < 0.5
         for: 1m
         labels:
           severity: critical
@@ -91,7 +161,9 @@ groups:
 
       # `absent` covers a Prometheus that has these rules but no agent to scrape.
       - alert: KpcamonAgentDown
-        expr: avg_over_time(up{job=~"kpcamon.*"}[2m]) < 0.5 or absent(up{job=~"kpcamon.*"})
+        expr: |-
+          (avg_over_time(up{job=~"kpcamon.*"}[2m]) or avg_over_time(up{job=~"kpcamon.*"}[6m])) < 0.5
+          or absent(up{job=~"kpcamon.*"})
         for: 1m
         labels:
           severity: critical
@@ -113,37 +185,37 @@ groups:
             It still runs the old config and models, but would not start again with the new ones.
             `journalctl -u kpcamon-agent` names the mistake.
 
-  # These queries read days of samples and their answer changes slowly.
-  - name: kpcamon-drift
-    interval: 1m
-    rules:
-      # Drift counts while it is over its limit or rising steadily towards it. A healthy machine does
-      # both now and then, for up to about 100 windows whatever its data rate. So this asks for 80% of
-      # the last hour and, where an hour has under 200 windows, of a range that has that many.
-      - alert: KpcamonDrifting
+      # These reasons mean that data was lost. The others are normal on a shared topic.
+      - alert: KpcamonDropping
         expr: |-
-          avg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[1h:1m]) > 0.8
-          and (
-            increase(kpcamon_windows_total[1h:1m]) > 200
-            or increase(kpcamon_windows_total[12h:10m]) > 200
-            and avg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[12h:10m]) > 0.8
-            or increase(kpcamon_windows_total[2d:30m]) > 200
-            and avg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[2d:30m]) > 0.8
-            or increase(kpcamon_windows_total[10d:2h]) > 200
-            and avg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[10d:2h]) > 0.8
-          )
-          unless ignoring (state) kpcamon_state{state="off"} == 1
+          increase(kpcamon_messages_dropped_total{reason!~"duplicate|empty|no_value|other_machine|protocol|retained|unknown_topic"}[11m]) > 0
+          unless increase(kpcamon_messages_dropped_total[11m])
+            < ignoring (reason) group_left 0.001 * increase(kpcamon_messages_total[11m])
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.asset }} is drifting from its healthy behaviour"
+          summary: "The agent at {{ $labels.instance }} keeps dropping data as {{ $labels.reason }}"
           description: >-
-            {{ $this := printf "{job=%q,instance=%q,asset=%q}" $labels.job $labels.instance $labels.asset -}}
-            {{ $labels.asset }} shows a lasting drift.
-            {{- range query (printf "100 * kpcamon_drift%[1]s / kpcamon_drift_limit%[1]s" $this) }}
-            It is at {{ printf "%.0f" .Value }}% of its limit.{{ end }}
-            {{- range query (printf "kpcamon_drift_time_to_limit_seconds%[1]s > 0" $this) }}
-            At this rate it gets there in {{ humanizeDuration .Value }}.{{ end }}
-            {{- range query (printf "topk by (job, instance, asset) (1, kpcamon_contribution_ratio%[1]s)" $this) }}
-            Look first at {{ .Labels.sensor }}.{{ end }}
+            A fault in that data would go unseen. `journalctl -u kpcamon-agent` gives an example.
+
+      # The counter rises only when the backlog fills, and not while it stays full.
+      - alert: KpcamonBacklogFull
+        expr: increase(kpcamon_backlog_full_total[11m]) > 0 or min_over_time(kpcamon_backlog_messages[6m]) > 1000
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent at {{ $labels.instance }} cannot keep up"
+          description: >-
+            Its alarms come late, and the broker may be dropping messages. Split its assets across agents.
+
+      - alert: KpcamonStateNotSaved
+        expr: increase(kpcamon_state_errors_total{operation="write"}[11m]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent at {{ $labels.instance }} cannot save its state"
+          description: >-
+            A restart would forget its alarms. Make room on its disk, or set state_dir.

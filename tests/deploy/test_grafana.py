@@ -42,13 +42,24 @@ def test_generated_files_are_current(path, script):
 
 
 def test_both_rule_files_agree():
-    for source, made in zip(rules_in(grafana_alerts.SOURCE), rules_in(ALERTS), strict=True):
+    for source, made in zip(rules_in(grafana_alerts.SOURCE), rules_in(ALERTS)[:-1], strict=True):
         assert (made["title"], made["for"]) == (source["alert"], source.get("for", "0s"))
         assert made["labels"] == source["labels"]
         assert source["expr"] in made["data"][0]["model"]["expr"]
         for key, text in source["annotations"].items():
             words = [re.sub(r"\{\{.*?\}\}", "", each).split() for each in (text, made["annotations"][key])]
             assert words[0] == words[1]
+
+
+def test_an_unreachable_prometheus_resolves_nothing_and_fires_one_rule():
+    *others, last = rules_in(ALERTS)
+    assert {rule["execErrState"] for rule in others} == {"KeepLast"}
+    assert (last["title"], last["execErrState"]) == ("KpcamonPrometheusUnreachable", "Alerting")
+
+
+def test_the_dashboard_is_not_named_like_its_folder():
+    (provider,) = yaml.safe_load((GRAFANA / "provisioning/dashboards/kpcamon.yml").read_text())["providers"]
+    assert json.loads(DASHBOARD.read_text())["title"].casefold() != provider["folder"].casefold()
 
 
 def test_grafana_texts_parse_and_use_only_the_queries_of_their_rule(tmp_path):

@@ -16,11 +16,7 @@ groups:
         to: 0
       model:
         refId: A
-        expr: 'group without () (
-
-          last_over_time(kpcamon_alarm[15m]) == 1 or increase(kpcamon_alarms_total[1m]) > 0
-
-          )'
+        expr: "group without () (\nlast_over_time(kpcamon_alarm[15m]) == 1\nor group without (sensor) (\n  last_over_time(kpcamon_last_alarm_timestamp_seconds[6m])\n  unless last_over_time(kpcamon_last_alarm_timestamp_seconds[6m])\n    == last_over_time(kpcamon_last_alarm_timestamp_seconds[25h] offset 6m)\n)\nor increase(kpcamon_alarms_total[1m]) > 0\n)"
         instant: true
         range: false
     - refId: B
@@ -70,7 +66,7 @@ groups:
         to: 0
       model:
         refId: F
-        expr: (kpcamon_state == 1 unless on (job, instance, asset) kpcamon_t2) or on () vector(0)
+        expr: ((topk by (job, instance, asset) (1, last_over_time(kpcamon_last_alarm_timestamp_seconds[15m])) or last_over_time(kpcamon_last_alarm_timestamp_seconds[15m]) unless last_over_time(kpcamon_last_alarm_timestamp_seconds[15m]) == last_over_time(kpcamon_last_alarm_timestamp_seconds[25h] offset 6m)) unless (topk by (job, instance, asset) (1, kpcamon_contribution_ratio) and on (job, instance, asset) kpcamon_alarm == 1)) or on () vector(0)
         instant: true
         range: false
     - refId: G
@@ -80,6 +76,26 @@ groups:
         to: 0
       model:
         refId: G
+        expr: (kpcamon_state == 1 and kpcamon_state{state=`off`} and on (job, instance, asset) last_over_time(kpcamon_alarm[15m]) == 1) or on () vector(0)
+        instant: true
+        range: false
+    - refId: H
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: H
+        expr: (kpcamon_state == 1 and kpcamon_state{state=~`stale|warming_up`} and on (job, instance, asset) last_over_time(kpcamon_alarm[15m]) == 1) or on () vector(0)
+        instant: true
+        range: false
+    - refId: I
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: I
         expr: (kpcamon_alarm == 0) or on () vector(0)
         instant: true
         range: false
@@ -99,60 +115,14 @@ groups:
             - 0
     for: 0s
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     labels:
       severity: critical
     annotations:
       summary: '{{ $labels.asset }} is behaving abnormally'
-      description: '{{ $labels.asset }} has left its healthy behaviour. {{- with and $values.B.Labels.asset $values.B }} Most to blame: {{ .Labels.sensor }}, which reads {{ printf "%.6g" .Value }}{{ end }} {{- with and $values.C.Labels.asset $values.C }} where {{ printf "%.6g" .Value }} is expected.{{ end }} {{- with and $values.D.Labels.asset $values.D }} Likeliest fault mode: {{ .Labels.mode }}.{{ end }} {{- with and $values.E.Labels.asset $values.E }} Severity is {{ printf "%.1f" .Value }}, where 1 is the limit.{{ end }} {{- with and $values.F.Labels.asset $values.F }} It is now {{ .Labels.state }}; the alarm stands until it is scored as healthy.{{ end }} {{- with and $values.G.Labels.asset $values.G }} The alarm has cleared again.{{ end }}'
-  - uid: KpcamonNotScoring
-    title: KpcamonNotScoring
-    condition: firing
-    data:
-    - refId: A
-      datasourceUid: kpcamon-prometheus
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: A
-        expr: "group without () (\nsum without (state) (kpcamon_state{state=~\"stale|warming_up\"}) == 1\nand ignoring (state) (\n  max_over_time(kpcamon_state{state=\"stale\"}[1h]) == 1\n  or min_over_time(kpcamon_state{state=\"warming_up\"}[3h]) == 1 and kpcamon_state offset 3h\n)\n)"
-        instant: true
-        range: false
-    - refId: B
-      datasourceUid: kpcamon-prometheus
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: B
-        expr: (kpcamon_state == 1) or on () vector(0)
-        instant: true
-        range: false
-    - refId: firing
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 0
-        to: 0
-      model:
-        refId: firing
-        type: threshold
-        expression: A
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 0
-    for: 5m
-    noDataState: OK
-    execErrState: Error
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $labels.asset }} is not being monitored'
-      description: The agent at {{ $labels.instance }} cannot score {{ $labels.asset }}, so a fault would go unseen. {{- with and $values.B.Labels.asset $values.B }} Its state is {{ .Labels.state }}.{{ end }} Run `kpcamon-agent probe` there to see which sensors are missing.
-  - uid: KpcamonSensorLost
-    title: KpcamonSensorLost
+      description: '{{ $labels.asset }} has left its healthy behaviour. {{- with and $values.B.Labels.asset $values.B }} Most to blame: {{ .Labels.sensor }}, which reads {{ printf "%.6g" .Value }}{{ end }} {{- with and $values.C.Labels.asset $values.C }} where {{ printf "%.6g" .Value }} is expected.{{ end }} {{- with and $values.D.Labels.asset $values.D }} Likeliest fault mode: {{ .Labels.mode }}.{{ end }} {{- with and $values.E.Labels.asset $values.E }} Severity is {{ printf "%.1f" .Value }}, where 1 is the limit.{{ end }} {{- with and $values.F.Labels.asset $values.F }} An alarm was raised by {{ .Labels.sensor }}.{{ end }} {{- with and $values.G.Labels.asset $values.G }} The machine has stopped; the alarm stands until it runs and is scored as healthy.{{ end }} {{- with and $values.H.Labels.asset $values.H }} It is now {{ .Labels.state }}; the alarm stands until it is scored as healthy.{{ end }} {{- with and $values.I.Labels.asset $values.I }} The alarm has cleared again.{{ end }}'
+  - uid: KpcamonWorsening
+    title: KpcamonWorsening
     condition: firing
     data:
     - refId: A
@@ -164,9 +134,7 @@ groups:
         refId: A
         expr: 'group without () (
 
-          count_over_time(kpcamon_sensor_estimated[15m])
-
-          / ignoring (sensor) group_left count_over_time(kpcamon_alarm[15m]) > 0.5
+          max_over_time(kpcamon_alarm_news[6m]) == 1
 
           )'
         instant: true
@@ -185,179 +153,14 @@ groups:
             type: gt
             params:
             - 0
-    for: 5m
+    for: 0s
     noDataState: OK
-    execErrState: Error
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $labels.asset }} has lost its sensor {{ $labels.sensor }}'
-      description: '{{ $labels.sensor }} gives no usable value. {{ $labels.asset }} is still scored, with that sensor estimated from the others, but a fault that shows only there would go unseen.'
-  - uid: KpcamonNoAssets
-    title: KpcamonNoAssets
-    condition: firing
-    data:
-    - refId: A
-      datasourceUid: kpcamon-prometheus
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: A
-        expr: 'group without () (
-
-          kpcamon_mqtt_connected unless on (job, instance) kpcamon_state
-
-          )'
-        instant: true
-        range: false
-    - refId: firing
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 0
-        to: 0
-      model:
-        refId: firing
-        type: threshold
-        expression: A
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 0
-    for: 15m
-    noDataState: OK
-    execErrState: Error
-    labels:
-      severity: warning
-    annotations:
-      summary: The agent at {{ $labels.instance }} monitors nothing
-      description: No message has matched the topics in its config. Run `kpcamon-agent probe` there.
-  - uid: KpcamonBrokerLost
-    title: KpcamonBrokerLost
-    condition: firing
-    data:
-    - refId: A
-      datasourceUid: kpcamon-prometheus
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: A
-        expr: 'group without () (
-
-          avg_over_time(kpcamon_mqtt_connected[2m]) < 0.5
-
-          )'
-        instant: true
-        range: false
-    - refId: firing
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 0
-        to: 0
-      model:
-        refId: firing
-        type: threshold
-        expression: A
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 0
-    for: 1m
-    noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     labels:
       severity: critical
     annotations:
-      summary: The agent at {{ $labels.instance }} has lost its MQTT broker
-      description: It keeps trying, and sees none of its machines meanwhile. `journalctl -u kpcamon-agent` gives the reason.
-  - uid: KpcamonAgentDown
-    title: KpcamonAgentDown
-    condition: firing
-    data:
-    - refId: A
-      datasourceUid: kpcamon-prometheus
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: A
-        expr: 'group without () (
-
-          avg_over_time(up{job=~"kpcamon.*"}[2m]) < 0.5 or absent(up{job=~"kpcamon.*"})
-
-          )'
-        instant: true
-        range: false
-    - refId: firing
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 0
-        to: 0
-      model:
-        refId: firing
-        type: threshold
-        expression: A
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 0
-    for: 1m
-    noDataState: OK
-    execErrState: Error
-    labels:
-      severity: critical
-    annotations:
-      summary: The kpcamon agent{{ with $labels.instance }} at {{ . }}{{ end }} is down
-      description: '{{ if $labels.instance }}Prometheus cannot read its metrics, so no alarm from it can reach you. Run `systemctl status kpcamon-agent` there.{{ else }}Prometheus has no target in a job whose name starts with kpcamon.{{ end }}'
-  - uid: KpcamonReloadFailed
-    title: KpcamonReloadFailed
-    condition: firing
-    data:
-    - refId: A
-      datasourceUid: kpcamon-prometheus
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: A
-        expr: 'group without () (
-
-          kpcamon_config_last_reload_successful == 0
-
-          )'
-        instant: true
-        range: false
-    - refId: firing
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 0
-        to: 0
-      model:
-        refId: firing
-        type: threshold
-        expression: A
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 0
-    for: 1m
-    noDataState: OK
-    execErrState: Error
-    labels:
-      severity: warning
-    annotations:
-      summary: The agent at {{ $labels.instance }} refused its new config
-      description: It still runs the old config and models, but would not start again with the new ones. `journalctl -u kpcamon-agent` names the mistake.
-  orgId: 1
-  folder: kpcamon
-- name: kpcamon-drift
-  interval: 1m
-  rules:
+      summary: '{{ $labels.asset }} has got worse under its alarm'
+      description: '{{ if eq $labels.reason "severity" }}Severity has grown at least threefold. Most to blame: {{ $labels.sensor }}.{{ else }}{{ $labels.sensor }} has gone wrong too.{{ end }}'
   - uid: KpcamonDrifting
     title: KpcamonDrifting
     condition: firing
@@ -369,7 +172,11 @@ groups:
         to: 0
       model:
         refId: A
-        expr: "group without () (\navg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[1h:1m]) > 0.8\nand (\n  increase(kpcamon_windows_total[1h:1m]) > 200\n  or increase(kpcamon_windows_total[12h:10m]) > 200\n  and avg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[12h:10m]) > 0.8\n  or increase(kpcamon_windows_total[2d:30m]) > 200\n  and avg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[2d:30m]) > 0.8\n  or increase(kpcamon_windows_total[10d:2h]) > 200\n  and avg_over_time((kpcamon_drift_time_to_limit_seconds >= bool 0 or kpcamon_drift > bool kpcamon_drift_limit)[10d:2h]) > 0.8\n)\nunless ignoring (state) kpcamon_state{state=\"off\"} == 1\n)"
+        expr: 'group without () (
+
+          last_over_time(kpcamon_warning[15m]) == 1
+
+          )'
         instant: true
         range: false
     - refId: B
@@ -416,13 +223,499 @@ groups:
             type: gt
             params:
             - 0
-    for: 15m
+    for: 0s
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     labels:
       severity: warning
     annotations:
       summary: '{{ $labels.asset }} is drifting from its healthy behaviour'
-      description: '{{ $labels.asset }} shows a lasting drift. {{- with and $values.B.Labels.asset $values.B }} It is at {{ printf "%.0f" .Value }}% of its limit.{{ end }} {{- with and $values.C.Labels.asset $values.C }} At this rate it gets there in {{ humanizeDuration .Value }}.{{ end }} {{- with and $values.D.Labels.asset $values.D }} Look first at {{ .Labels.sensor }}.{{ end }}'
+      description: '{{ $labels.asset }} has moved from its trained baseline. {{- with and $values.B.Labels.asset $values.B }} Drift is at {{ printf "%.0f" .Value }}% of its limit.{{ end }} {{- with and $values.C.Labels.asset $values.C }} At this rate it gets there in {{ humanizeDuration .Value }}.{{ end }} {{- with and $values.D.Labels.asset $values.D }} Look first at {{ .Labels.sensor }}.{{ end }}'
+  - uid: KpcamonBlind
+    title: KpcamonBlind
+    condition: firing
+    data:
+    - refId: A
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: 'group without () (
+
+          max_over_time(kpcamon_notice{kind=~"running_while_off|frozen"}[6m]) == 1
+
+          )'
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.asset }} is not being watched'
+      description: '{{ if eq $labels.kind "frozen" }}Its readings have stopped changing. Check the publisher. {{- else }}It counts as off, but its other sensors read as when it runs. Check the tags in its off condition.{{ end }}{{ with $labels.sensor }} Look first at {{ . }}.{{ end }}'
+  - uid: KpcamonNotice
+    title: KpcamonNotice
+    condition: firing
+    data:
+    - refId: A
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: 'group without () (
+
+          max_over_time(kpcamon_notice{kind!~"running_while_off|frozen"}[6m]) == 1
+
+          )'
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: info
+    annotations:
+      summary: '{{ $labels.asset }} has the notice {{ $labels.kind }}'
+      description: '{{ if eq $labels.kind "setting_changed" }}A setting that was constant in training has moved. {{- else if eq $labels.kind "outside_experience" }}It runs in conditions that its history lacks. {{- else }}Its live data differs from its history, and the agent''s log says how.{{ end }} {{- with $labels.sensor }} This concerns {{ . }}.{{ end }} If it lasts, train again on recent data.'
+  - uid: KpcamonNotScoring
+    title: KpcamonNotScoring
+    condition: firing
+    data:
+    - refId: A
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: "group without () (\n(\n  sum without (state) (kpcamon_state{state=~\"stale|warming_up\"}) == 1\n  or sum without (state) (avg_over_time(kpcamon_state{state=~\"stale|warming_up\"}[30m])) > 0.25\n  and sum without (state) (max_over_time(kpcamon_state{state=~\"stale|warming_up\"}[10m])) > 0\n  and ignoring (state) kpcamon_state offset 15m\n)\nand ignoring (state) (\n  max_over_time(kpcamon_state{state=\"stale\"}[1h]) == 1\n  or avg_over_time(kpcamon_state{state=\"warming_up\"}[3h]) > 0.9 and kpcamon_state offset 3h\n)\n)"
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        expr: (kpcamon_state == 1) or on () vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 5m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.asset }} is not being monitored'
+      description: The agent at {{ $labels.instance }} cannot score {{ $labels.asset }}, so a fault would go unseen. {{- with and $values.B.Labels.asset $values.B }} Its state is {{ .Labels.state }}.{{ end }} Run `kpcamon-agent probe` there to see which sensors are missing.
+  - uid: KpcamonSensorLost
+    title: KpcamonSensorLost
+    condition: firing
+    data:
+    - refId: A
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: 'group without () (
+
+          count_over_time(kpcamon_sensor_estimated[15m])
+
+          / ignoring (sensor) group_left count_over_time(kpcamon_alarm[15m]) > 0.5
+
+          )'
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 5m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.asset }} has lost its sensor {{ $labels.sensor }}'
+      description: '{{ $labels.sensor }} gives no usable value. {{ $labels.asset }} is still scored, with that sensor estimated from the others, but a fault that shows only there would go unseen.'
+  - uid: KpcamonNoAssets
+    title: KpcamonNoAssets
+    condition: firing
+    data:
+    - refId: A
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: 'group without () (
+
+          kpcamon_mqtt_connected unless on (job, instance) kpcamon_state
+
+          )'
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 15m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: The agent at {{ $labels.instance }} monitors nothing
+      description: No message has matched the topics in its config. Run `kpcamon-agent probe` there.
+  - uid: KpcamonBrokerLost
+    title: KpcamonBrokerLost
+    condition: firing
+    data:
+    - refId: A
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: 'group without () (
+
+          (avg_over_time(kpcamon_mqtt_connected[2m]) or avg_over_time(kpcamon_mqtt_connected[6m])) < 0.5
+
+          )'
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 1m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: critical
+    annotations:
+      summary: The agent at {{ $labels.instance }} has lost its MQTT broker
+      description: It keeps trying, and sees none of its machines meanwhile. `journalctl -u kpcamon-agent` gives the reason.
+  - uid: KpcamonAgentDown
+    title: KpcamonAgentDown
+    condition: firing
+    data:
+    - refId: A
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: 'group without () (
+
+          (avg_over_time(up{job=~"kpcamon.*"}[2m]) or avg_over_time(up{job=~"kpcamon.*"}[6m])) < 0.5
+
+          or absent(up{job=~"kpcamon.*"})
+
+          )'
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 1m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: critical
+    annotations:
+      summary: The kpcamon agent{{ with $labels.instance }} at {{ . }}{{ end }} is down
+      description: '{{ if $labels.instance }}Prometheus cannot read its metrics, so no alarm from it can reach you. Run `systemctl status kpcamon-agent` there.{{ else }}Prometheus has no target in a job whose name starts with kpcamon.{{ end }}'
+  - uid: KpcamonReloadFailed
+    title: KpcamonReloadFailed
+    condition: firing
+    data:
+    - refId: A
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: 'group without () (
+
+          kpcamon_config_last_reload_successful == 0
+
+          )'
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 1m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: The agent at {{ $labels.instance }} refused its new config
+      description: It still runs the old config and models, but would not start again with the new ones. `journalctl -u kpcamon-agent` names the mistake.
+  - uid: KpcamonDropping
+    title: KpcamonDropping
+    condition: firing
+    data:
+    - refId: A
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: "group without () (\nincrease(kpcamon_messages_dropped_total{reason!~\"duplicate|empty|no_value|other_machine|protocol|retained|unknown_topic\"}[11m]) > 0\nunless increase(kpcamon_messages_dropped_total[11m])\n  < ignoring (reason) group_left 0.001 * increase(kpcamon_messages_total[11m])\n)"
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 15m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: The agent at {{ $labels.instance }} keeps dropping data as {{ $labels.reason }}
+      description: A fault in that data would go unseen. `journalctl -u kpcamon-agent` gives an example.
+  - uid: KpcamonBacklogFull
+    title: KpcamonBacklogFull
+    condition: firing
+    data:
+    - refId: A
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: 'group without () (
+
+          increase(kpcamon_backlog_full_total[11m]) > 0 or min_over_time(kpcamon_backlog_messages[6m]) > 1000
+
+          )'
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 15m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: The agent at {{ $labels.instance }} cannot keep up
+      description: Its alarms come late, and the broker may be dropping messages. Split its assets across agents.
+  - uid: KpcamonStateNotSaved
+    title: KpcamonStateNotSaved
+    condition: firing
+    data:
+    - refId: A
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: 'group without () (
+
+          increase(kpcamon_state_errors_total{operation="write"}[11m]) > 0
+
+          )'
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 15m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: The agent at {{ $labels.instance }} cannot save its state
+      description: A restart would forget its alarms. Make room on its disk, or set state_dir.
+  - uid: KpcamonPrometheusUnreachable
+    title: KpcamonPrometheusUnreachable
+    condition: firing
+    data:
+    - refId: A
+      datasourceUid: kpcamon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: 'group without () (
+
+          vector(1) < 0
+
+          )'
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 1m
+    noDataState: OK
+    execErrState: Alerting
+    labels:
+      severity: critical
+    annotations:
+      summary: Grafana cannot reach the Prometheus that watches kpcamon
+      description: No new alarm can reach you. The other alerts keep their last state meanwhile.
   orgId: 1
   folder: kpcamon
