@@ -46,12 +46,12 @@ def test_a_change_that_is_missed_in_a_restart_leaves_its_sensor_lost(tmp_path, b
         assert plant.reach(agent, frame).value("sensor_estimated") is None
 
 
-@pytest.mark.parametrize("starts", [True, False])
-def test_after_a_break_a_machine_that_was_off_is_neither_off_nor_judged(tmp_path, kepware, starts):
-    frame = plant.stopped(plant.healthy(90).with_columns(speed_rpm=2400.0), (32 if starts else 90) > ROW)
+@pytest.mark.parametrize("off", [ROW < 32, ROW >= 0, ROW >= 31], ids=["starts", "stays off", "stops"])
+def test_a_machine_that_may_be_off_after_a_break_is_neither_off_nor_judged(tmp_path, kepware, off):
+    frame = plant.healthy(90).with_columns(speed_rpm=pl.when(ROW < 32).then("speed_rpm").otherwise(2400.0))
+    frame = plant.stopped(frame, off)
     messages, rig = plant.changes(frame), Rig(tmp_path, [kepware], plant.START)
     feed(rig, messages[:30])
-    assert plant.state(rig.page()) == "off"
     rig.fleet.interrupt()
     rig.wait(3)
     feed(rig, messages[33:])

@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 
+from kpcamon_agent.core.arrays import Ints
 from kpcamon_agent.core.scores import NO_NOTICE, NOTICES, WHOLE_ASSET, Scores
 from kpcamon_agent.service.alarms import describe
 from kpcamon_agent.service.journal import Journal
@@ -18,26 +19,36 @@ _MEANINGS = {
 }
 
 
+def _summaries(scores: Scores) -> Ints:
+    return np.concatenate([scores.notices, scores.warning[..., None]], axis=2)
+
+
+def steady_summaries(scores: Scores) -> list[list[int] | None]:
+    """For each stream, its notices and warning if all steps agree. Most need no more than a comparison."""
+    summaries = _summaries(scores)
+    steady = (summaries == summaries[0]).all(axis=(0, 2)).tolist()
+    return [summary if same else None for summary, same in zip(summaries[0].tolist(), steady, strict=True)]
+
+
 class Advisories:
     """`notices` maps a kind to its sensor, or to "" for the whole asset. It is replaced, never changed."""
 
     def __init__(self, journal: Journal) -> None:
         self.warning = False
         self.notices: dict[str, str] = {}
+        self.latest: list[int] = []  # the summary of the last step that it followed
         self._journal = journal
 
     def follow(self, scores: Scores, stream: int) -> None:
-        warning, notices = scores.warning[:, stream], scores.notices[:, stream]
-        steps = [0]
-        if len(warning) > 1:
-            moved = (warning[1:] != warning[:-1]) | (notices[1:] != notices[:-1]).any(axis=1)
-            steps += (np.flatnonzero(moved) + 1).tolist()
-        for step in steps:
-            if warning[step] != self.warning:
+        for step, summary in enumerate(_summaries(scores)[:, stream].tolist()):
+            if summary == self.latest:
+                continue
+            *notices, warning = self.latest = summary
+            if warning != self.warning:
                 self._warn(scores, step, stream)
             found = {
                 kind: "" if column == WHOLE_ASSET else scores.columns[column][0]
-                for kind, column in zip(NOTICES, notices[step].tolist(), strict=True)
+                for kind, column in zip(NOTICES, notices, strict=True)
                 if column != NO_NOTICE
             }
             if found != self.notices:

@@ -19,6 +19,18 @@ LEAST_BLAME = 0.15  # a faulty sensor drags the residuals of sound ones along, b
 NEWS_SHOWN = 8
 ANOTHER_SENSOR, SEVERITY = "another_sensor", "severity"
 
+Step = tuple[bool, bool, float, frozenset[str]]  # alarm, window, severity, and the sensors that are wrong
+
+
+def steps_by_stream(scores: Scores) -> list[list[Step]]:
+    """What `Alarms.follow` needs, for all streams at once, since NumPy is slow on one number at a time."""
+    wrong: list[list[frozenset[str]]] = [[frozenset()] * len(scores.time) for _ in scores.time[0]]
+    telling = scores.alarm[..., None] & (scores.blame >= LEAST_BLAME) & (np.abs(scores.residuals) > 1)
+    for step, stream, column in np.argwhere(telling).tolist():
+        wrong[stream][step] |= {scores.columns[column][0]}
+    numbers = (each.T.tolist() for each in (scores.alarm, scores.window, scores.severity))
+    return [list(zip(*stream, strict=True)) for stream in zip(*numbers, wrong, strict=True)]
+
 
 class Alarms:
     """`raised` and `news` are replaced and never changed, since reports share them with the scraper."""
@@ -30,17 +42,13 @@ class Alarms:
         self.news: list[News] = []
         self.known: set[str] = set()
         self.severity = 0.0  # the most that it reached while settling
-        self._shown_until = math.inf
+        self.wake = math.inf  # when to forget them
+        self._shown_until = -math.inf
         self._settling = self._grown = 0
         self._suspects: dict[str, int] = {}  # windows in a row for which each has been wrong
 
-    @property
-    def wake(self) -> float:
-        return math.inf if self.standing else self._shown_until
-
-    def forget(self, now: float) -> None:
-        if now >= self.wake:
-            self.raised, self._shown_until = {}, math.inf
+    def forget(self) -> None:
+        self.raised, self.wake = {}, math.inf
 
     def restore(self, saved: SavedAsset, same_model: bool, now: float, wall: float) -> None:
         self.standing, self.sensor, self.raised = saved.alarm, saved.sensor, saved.raised
@@ -49,26 +57,23 @@ class Alarms:
         self._settling = 0 if self.severity else SETTLING_WINDOWS
         if self.raised:
             self._shown_until = now + SHOWN_SECONDS - max(wall - max(self.raised.values()), 0.0)
-            self.forget(now)
+            self.wake = math.inf if self.standing else self._shown_until
+            if now >= self.wake:
+                self.forget()
 
-    def follow(self, scores: Scores, stream: int, now: float, wall: float) -> bool:
+    def follow(self, steps: list[Step], scores: Scores, stream: int, now: float, wall: float) -> bool:
         """Whether anything changed that a restart must not lose."""
         before = self.standing, self.count, self.news, self.sensor
-        wrong: dict[int, set[str]] = {}
-        telling = (scores.blame[:, stream] >= LEAST_BLAME) & (np.abs(scores.residuals[:, stream]) > 1)
-        for step, column in zip(*(axis.tolist() for axis in telling.nonzero()), strict=True):
-            wrong.setdefault(step, set()).add(scores.columns[column][0])
-        steps = (each[:, stream].tolist() for each in (scores.alarm, scores.window, scores.severity))
-        for step, (alarm, window, severity) in enumerate(zip(*steps, strict=True)):
+        for step, (alarm, window, severity, wrong) in enumerate(steps):
             if alarm and not self.standing:
                 self._raise(scores, step, stream, now, wall)
             elif self.standing and not alarm:
-                self.standing, self.news = False, []
+                self.standing, self.news, self.wake = False, [], self._shown_until
                 log.info("%s: alarm cleared", self.name)
             if alarm and window:
                 if not self.sensor:  # state format 1 did not keep it
                     self._name(_worst(scores, step, stream), now, wall)
-                if found := self._judge(severity, wrong.get(step, set())):
+                if found := self._judge(severity, wrong):
                     self._tell(*found, scores, step, stream)
         return before != (self.standing, self.count, self.news, self.sensor)
 
@@ -81,19 +86,20 @@ class Alarms:
     def _name(self, sensor: str, now: float, wall: float) -> None:
         self.sensor, self.raised = sensor, self.raised | {sensor: wall}
         self.known.add(sensor)
-        self._shown_until = now + SHOWN_SECONDS
+        self._shown_until, self.wake = now + SHOWN_SECONDS, math.inf
 
-    def _judge(self, severity: float, wrong: set[str]) -> tuple[str, str] | None:
+    def _judge(self, severity: float, wrong: frozenset[str]) -> tuple[str, str] | None:
         """The reason and the sensor, if this window makes news."""
         if self._settling:
             self._settling -= 1
             self.severity = max(self.severity, severity, 1.0)
             if not self.news:  # part of the fault that has just been told
                 self.known |= wrong
-        self._suspects = {sensor: self._suspects.get(sensor, 0) + 1 for sensor in wrong - self.known}
         self._grown = self._grown + 1 if severity >= GROWTH * self.severity else 0
-        if lasting := [sensor for sensor, windows in self._suspects.items() if windows >= LASTING_WINDOWS]:
-            return ANOTHER_SENSOR, min(lasting)
+        if self._suspects or not wrong <= self.known:
+            self._suspects = {sensor: self._suspects.get(sensor, 0) + 1 for sensor in wrong - self.known}
+            if lasting := [sensor for sensor, run in self._suspects.items() if run >= LASTING_WINDOWS]:
+                return ANOTHER_SENSOR, min(lasting)
         return (SEVERITY, "") if self._grown >= LASTING_WINDOWS else None
 
     def _tell(self, reason: str, sensor: str, scores: Scores, step: int, stream: int) -> None:

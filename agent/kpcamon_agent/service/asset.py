@@ -71,7 +71,6 @@ class Asset:
         self.state = WARMING_UP
         self.resting = False  # it was last scored as off, by values that stand until they change
         self._alive_at = self._ask_at = -math.inf
-        self.calm = True  # no alarm, warning or notice stands
         self.windows = 0
         self.over = (0,) * len(STATISTICS)
         self.last_window: float | None = None
@@ -150,7 +149,6 @@ class Asset:
             if self.alarms.standing:
                 monitor.raise_alarm(self.slot)
                 log.warning("%s: still in ALARM%s", self.name, saved.sensor and f", raised by {saved.sensor}")
-            self.calm = False
             self.publish()
 
     def _resume(self, saved: SavedAsset, now: float, wall: float) -> None:
@@ -161,13 +159,6 @@ class Asset:
         self.interrupt()
         self.last_window = saved.last_window
         self.advisories.warning, self.advisories.notices = saved.warning, saved.notices
-
-    def follow_levels(self, scores: Scores, stream: int, alarmed: bool, now: float, wall: float) -> None:
-        """`alarmed` says that some of these steps are in alarm."""
-        if (alarmed or self.alarms.standing) and self.alarms.follow(scores, stream, now, wall):
-            self.save_at = -math.inf
-        self.advisories.follow(scores, stream)
-        self.calm = not (self.alarms.standing or self.advisories.warning or self.advisories.notices)
 
     def note_source(self, quiet_for: float, now: float) -> None:
         """A resting machine has nothing to report, so it stays off for as long as its source is alive."""
@@ -183,7 +174,8 @@ class Asset:
                 f"no usable value for {self.entry.stale_after:g} s; `kpcamon-agent probe` shows what comes"
             )
             self.give_up("its source says that it has no values" if self.timeline.dead else quiet)
-        self.alarms.forget(now)
+        if now >= self.alarms.wake:
+            self.alarms.forget()
         self.journal.catch_up(now)
 
     def give_up(self, why: str) -> None:

@@ -24,6 +24,9 @@ class Journal:
             self._unsaid[subject] = value, line, level
 
     def catch_up(self, now: float) -> None:
+        if not self._unsaid:
+            self.wake = math.inf
+            return
         if now >= self.wake:
             self.wake = math.inf
             for subject, unsaid in list(self._unsaid.items()):

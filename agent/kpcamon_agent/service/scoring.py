@@ -1,6 +1,7 @@
 """Released steps → the monitor, in as few calls as possible → each asset's verdict."""
 
 import dataclasses
+import math
 from collections import defaultdict
 from itertools import compress
 from operator import add
@@ -9,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.scores import NO_NOTICE, SCORING, STALE, WARMING_UP, Scores
+from kpcamon_agent.core.scores import SCORING, STALE, WARMING_UP, Scores
+from kpcamon_agent.service.advisories import steady_summaries
+from kpcamon_agent.service.alarms import steps_by_stream
 from kpcamon_agent.service.asset import Asset
 from kpcamon_agent.service.drops import Drops
 
@@ -69,7 +72,8 @@ def _score_together(jobs: list[Job], now: float, wall: float) -> None:
     windows, over = scores.window.sum(axis=0).tolist(), scores.over.sum(axis=0).tolist()
     since_window = scores.window[::-1].argmax(axis=0).tolist()
     alarmed = scores.alarm.any(axis=0).tolist()
-    advised = (scores.warning | (scores.notices.max(axis=2) > NO_NOTICE)).any(axis=0).tolist()
+    alarm_steps = steps_by_stream(scores) if any(alarmed) or any(a.alarms.standing for a in assets) else []
+    summaries = steady_summaries(scores)
     states, any_lost = last.state[0].tolist(), last.estimated[0].any(axis=1).tolist()
     newest = last.time[0].tolist()
     for stream, asset in enumerate(assets):
@@ -84,8 +88,11 @@ def _score_together(jobs: list[Job], now: float, wall: float) -> None:
         lost = compress(entry.model.sensors, last.estimated[0, stream]) if any_lost[stream] else ()
         asset.note_state(states[stream], [sensor.name for sensor in lost])
         asset.scores, asset.stream = last if states[stream] == SCORING else None, stream
-        if alarmed[stream] or advised[stream] or not asset.calm:
-            asset.follow_levels(scores, stream, alarmed[stream], now, wall)
+        if summaries[stream] != asset.advisories.latest:
+            asset.advisories.follow(scores, stream)
+        involved = alarmed[stream] or asset.alarms.standing
+        if involved and asset.alarms.follow(alarm_steps[stream], scores, stream, now, wall):
+            asset.save_at = -math.inf
 
 
 def _last_step(scores: Scores) -> Scores:

@@ -8,7 +8,7 @@ import numpy as np
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.core.resample.off import OffCondition
 from kpcamon_agent.core.scores import OFF, SCORING, STALE, WARMING_UP
-from kpcamon_agent.core.sensors import BAD, Sensor, first_columns
+from kpcamon_agent.core.sensors import BAD, LARGEST, Sensor, first_columns
 from kpcamon_agent.core.streaks import carry
 
 
@@ -51,6 +51,7 @@ class Holding:
         self.first_columns = first_columns(sensors)
         self.holds = np.array(column_holds(sensors, holds))
         self.bridges = np.maximum(self.holds, patience)
+        self._lows, self._highs = np.array([(sensor.low, sensor.high) for sensor in sensors]).T
         self.patience, self.off, self.most_lost = patience, off, most_lost(len(sensors))
 
     def start(self) -> Floats:
@@ -79,9 +80,21 @@ class Holding:
             status[blind] = np.where(times - first < self.patience, WARMING_UP, STALE)[blind]
         if self.off:
             # A stopped machine's last word is that it stopped: do not estimate it back into running.
-            # If that word has been withdrawn, nobody knows whether it runs.
             scoring = status == SCORING
             if ended.any():
-                status[scoring & self.off.holds(values, np.isfinite(values))] = STALE
+                status[scoring & self._may_be_off(self.off, values, lost, ended)] = STALE
             status[self.off.holds(values, ~gone | (scoring[..., None] & ~ended))] = OFF
         return Held(values, fresh, lost, gone, status, gap)
+
+    def _may_be_off(self, off: OffCondition, values: Floats, lost: Bools, ended: Bools) -> Bools:
+        """Where nobody can tell whether it runs, though there is reason to think that it has stopped.
+
+        The condition hangs on a value that has ended, and either that value's last word was "off", or
+        half of the other sensors have left the range that they had while running.
+        """
+        everywhere = np.ones(values.shape, bool)
+        low, high = (off.holds(np.where(ended, far, values), everywhere) for far in (-LARGEST, LARGEST))
+        readings, known = values[..., self.first_columns], ~lost[..., self.first_columns]
+        outside = known & (self._lows < self._highs) & ((readings < self._lows) | (readings > self._highs))
+        strange: Bools = outside.sum(axis=2) >= np.maximum(known.sum(axis=2) / 2, 2)
+        return off.holds(values, np.isfinite(values)) | ((low | high) & strange)
