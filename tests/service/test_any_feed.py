@@ -31,8 +31,8 @@ def traffic(random, faulty):
     frame = plant.healthy(SECONDS, int(random.integers(100, 10_000)))
     sensor = str(random.choice(list(NOISE)[1:]))
     frame = frame.with_columns(pl.col(sensor) + faulty * 40 * NOISE[sensor] * (SECOND >= FAULT_FROM))
-    for start in random.integers(CALM_FROM - 40, size=random.integers(3)).tolist():
-        frame = plant.stopped(frame, SECOND.is_between(start, start + int(random.integers(5, 40))))
+    for start in random.integers(CALM_FROM - 90, size=random.integers(3)).tolist():
+        frame = plant.stopped(frame, SECOND.is_between(start, start + int(random.integers(5, 90))))
     frame = frame.gather_every(int(random.choice([1, 1, 2, 3, 6])))
     settings, send = [
         ({"topic": "plant/pump"}, plant.objects),

@@ -70,6 +70,14 @@ def test_values_that_are_sent_again_under_their_old_times_are_known_again(tmp_pa
     assert plant.state(rig.page()) == "off"
 
 
+def test_quiet_values_stand_through_a_change_of_model(tmp_path, kepware, pump):
+    rig = Rig(tmp_path, [kepware | {"model": pump.model}], plant.START)
+    feed(rig, plant.changes(plant.stopped(plant.healthy(30), ROW >= 20)))
+    rig.reload([kepware])
+    feed(rig, [KEEP_ALIVE] * 3, 10)
+    assert plant.state(rig.page()) == "off"
+
+
 def test_a_quiet_machine_stays_off_while_its_source_is_alive(tmp_path, kepware):
     rig = Rig(tmp_path, [kepware], plant.START)
     feed(rig, plant.changes(plant.stopped(plant.healthy(30), ROW >= 20)))

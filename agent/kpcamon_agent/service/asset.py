@@ -10,8 +10,10 @@ import numpy as np
 
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
+from kpcamon_agent.core.resample.holding import standing_values
 from kpcamon_agent.core.resample.timeline import SavedTimeline, Timeline
 from kpcamon_agent.core.scores import OFF, SCORING, STALE, STATES, STATISTICS, WARMING_UP, Scores
+from kpcamon_agent.core.sensors import BAD
 from kpcamon_agent.formats.state import News, SavedAsset, Stream
 from kpcamon_agent.service.advisories import Advisories
 from kpcamon_agent.service.alarms import Alarms
@@ -109,6 +111,18 @@ class Asset:
         if moved:
             self.interrupt()
         self.publish()
+
+    def inherit_values(self, old: "Asset", now: float, wall: float) -> None:
+        """Changes-only values stand through a change of model, since they will not be sent again."""
+        values = dict(enumerate(standing_values(old.entry.monitor.save(old.slot)["holding"])))
+        values |= old.timeline.last_words()
+        standing = {old.entry.model.columns[column]: values[column] for column in old.entry.changes_only}
+        names = self.entry.model.columns
+        columns = [column for column in self.entry.changes_only if standing.get(names[column], BAD) != BAD]
+        if columns and old.state != STALE and old.entry.topics == self.entry.topics:
+            self.timeline.take(
+                old.timeline.newest[0], columns, [standing[names[c]] for c in columns], now, wall
+            )
 
     def interrupt(self) -> None:
         """Messages may have been missed, and with them a change that will not be sent again."""

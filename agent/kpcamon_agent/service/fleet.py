@@ -151,12 +151,15 @@ class Fleet:
 
     def _place(self, name: str, entry: Entry, now: float, wall: float) -> Asset:
         """The running asset of this name if its model is the same, or else its heir, or else a new one."""
-        max_skew, asset = self._setup.config.limits.max_clock_skew, self.assets.get(name)
-        if asset and asset.entry.model.id == entry.model.id:
-            asset.move_to(entry, max_skew)
-            return asset
-        saved = asset.save(now, wall) if asset else self.store.read(name)
+        max_skew, old = self._setup.config.limits.max_clock_skew, self.assets.get(name)
+        if old and old.entry.model.id == entry.model.id:
+            old.move_to(entry, max_skew)
+            return old
         asset = Asset(name, entry, max_skew, self._drops, now)
+        saved = old.save(now, wall) if old else self.store.read(name)
+        if old:
+            asset.inherit_values(old, now, wall)
+            self._touched[asset] = None
         if saved:
             try:
                 asset.restore(saved, now, wall)

@@ -31,6 +31,12 @@ def column_holds(sensors: Sequence[Sensor], holds: Mapping[str, float] | None) -
     return [(holds or {}).get(sensor.name, sensor.hold) for sensor in sensors for _ in sensor.columns]
 
 
+def standing_values(state: Floats) -> list[float]:
+    """Each column's last value in one stream's state, or BAD where it has none."""
+    values, times = state[2:].reshape(2, -1)
+    return [value if time > -np.inf else BAD for value, time in zip(values.tolist(), times, strict=True)]
+
+
 class Holding:
     """A value stands for its sensor's hold. After that the sensor is lost, and is estimated from the others.
 

@@ -5,6 +5,7 @@ Three times meet here. `time` is a sample's own, `wall` is the gateway's clock, 
 
 import math
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 
 import msgspec
 
@@ -158,6 +159,13 @@ class ReorderBuffer:
             self._carried.pop(column, None)
         self._resumed_at = max(self._resumed_at, now + ALLOWANCE - RESTART_SECONDS)
         return True
+
+    def last_words(self) -> dict[int, float]:
+        """Each column's latest value among those that are not yet released."""
+        rows = [row for step in self._open.values() for row in step.rows.items()]
+        words = [(time, column, value) for time, row in rows for column, value in enumerate(row)]
+        words += [(time, column, value) for column, (time, value) in self._carried.items()]
+        return {column: value for _, column, value in sorted(words, key=itemgetter(0)) if value == value}
 
     def ended_with(self, samples: Iterable[tuple[float, Columns, Sequence[float]]]) -> bool:
         """Whether these repeat the newest row released. Just after a restart, any may."""

@@ -88,6 +88,10 @@ class Timeline:
         """The latest sample's time, and when it came."""
         return self._buffer.newest, self._buffer.newest_at
 
+    def last_words(self) -> dict[int, float]:
+        """Each column's latest value among those that are not yet released."""
+        return self._buffer.last_words()
+
     def configure(self, holds: Sequence[float], max_skew: float) -> None:
         self._buffer.holdover.set_holds(holds)
         self.max_skew = max_skew
