@@ -1,4 +1,4 @@
-"""The report in headless Chromium."""
+"""The report in headless Chromium and Firefox."""
 
 import re
 import subprocess
@@ -14,6 +14,7 @@ from tests.reporting import scenes
 from tests.reporting.pages import ROW, Report, blank, scripted
 from tests.reporting.scenes import PERIOD, x
 from tests.support import needs
+from tests.support.firefox import firefox
 
 SENSOR, OTHER, TARGET = "<script>", "</script><img src=x onerror=alert(1)>", "<b>x</b>"
 LABEL, FAULT, FILE = "<i>l</i>", "<a href='x'>%{x}&amp;</a>", "<u>.csv"
@@ -206,7 +207,7 @@ def test_an_episode_leads_to_its_sensor_and_live_ones_lead_on_screen_and_paper(p
 
 
 def test_a_phone_scrolls_hides_nothing_and_says_what_a_band_is(plant, tmp_path):
-    report = scripted(tmp_path, plant, scenes.eventful(plant))
+    report = scripted(tmp_path, plant, scenes.eventful(plant).dead(x(9), 50, 120).dead(x(10), 60, 140))
     phone = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
     with opened(report, NO_WEBGL, **phone) as page:
         assert page.evaluate(CUT_OFF) == []
@@ -215,6 +216,8 @@ def test_a_phone_scrolls_hides_nothing_and_says_what_a_band_is(plant, tmp_path):
         gap = "No data 7.5 h from 2026-03-22 02:00:00 to 2026-03-22 09:30:00"
         assert pointed_at(page, "timeline", 320 * PERIOD, 4) == gap
         assert pointed_at(page, "timeline", 1900 * PERIOD, 3).endswith(f"still on {x(8)}")
+        both = pointed_at(page, "timeline", 100 * PERIOD, 3)
+        assert both.startswith("Dead sensor, 2 times") and x(9) in both and x(10) in both
 
         touch = page.context.new_cdp_session(page)
         for plot, y in ("readings", 10), ("residuals", 30):
@@ -228,3 +231,16 @@ def test_a_phone_scrolls_hides_nothing_and_says_what_a_band_is(plant, tmp_path):
         page.touchscreen.tap(*spot(page, "timeline", 1500 * PERIOD, 0))
         page.wait_for_function("() => control.layout.xaxis.range[0] > 0")
         assert charted(page) == x(50)
+
+
+def test_firefox_draws_it_and_an_episode_leads_to_its_sensor(plant, tmp_path):
+    report = scripted(tmp_path, plant, scenes.eventful(plant))
+    with firefox(tmp_path / "profile") as send:
+        send("Navigate", url=report.path.as_uri())
+        send("FindElement", using="css selector", value="body[data-drawn]")
+        assert set(send("ExecuteScript", script=f"return {DRAWN}")) >= set(report.figures) - WEBGL
+        (button,) = send("FindElement", using="xpath", value=f"//tr[contains(., '{x(18)}')]//button").values()
+        send("ElementClick", id=button)
+        script = """const plot = document.getElementById("readings");
+            return [plot.previousElementSibling.textContent, plot.layout.xaxis.range]"""
+        assert send("ExecuteScript", script=script) == [x(18), [120 * PERIOD, 200 * PERIOD]]

@@ -7,11 +7,17 @@ import numpy as np
 import pytest
 
 from kpcamon.evaluation.episodes import UNSCORED
+from kpcamon.history.reader import Run
+from kpcamon.reporting.entries import Entry, timeline_figure
+from kpcamon.reporting.figure import BLUE
 from kpcamon.reporting.kinds import BLIND_NOTICES, KINDS, OTHER_NOTICES
 from kpcamon.reporting.names import shortened
+from kpcamon.reporting.page import EntryList, Page, Section, render
+from kpcamon.reporting.timeline import Timeline
+from kpcamon.reporting.verdict import Verdict
 from kpcamon_agent.core.scores import NOTICES, OFF
 from tests.reporting import scenes
-from tests.reporting.pages import scripted, words
+from tests.reporting.pages import Written, scripted, words
 from tests.reporting.scenes import DAY, quiet, x
 
 
@@ -101,14 +107,26 @@ def test_the_engine_with_least_life_leads_with_its_interval(engine, tmp_path):
     assert "The alarm in run 1 began at row 51" in report.verdict
 
 
-def test_the_heat_map_has_every_sensor_and_the_first_to_move_on_top(plant, tmp_path):
+def test_the_heat_map_has_every_sensor_with_the_blamed_and_the_first_to_move_on_top(plant, tmp_path):
     script = quiet(plant, 1000).fault(x(9), 600).fault(x(30), 650, size=-9).dead(x(8), 900)
     script.said.residuals[400:, 19] += np.linspace(0, 3, 600)
+    script.said.residuals[620:, 4] = 20
     script.said.residuals[10, 44] = 3  # a spike that raised nothing
     (trace,) = scripted(tmp_path, plant, script).figures["residuals"][0]["data"]
-    assert trace["columns"][:3] == [19, 8, 29] and sorted(trace["columns"]) == [*range(52)]
-    assert [row[-1] for row in trace["z"][:3]] == pytest.approx([3, 3, -9], abs=0.3)
+    assert trace["columns"][:4] == [8, 29, 19, 4] and sorted(trace["columns"]) == [*range(52)]
+    assert [row[-1] for row in trace["z"][:3]] == pytest.approx([3, -9, 3], abs=0.3)
     assert trace["z"][trace["columns"].index(7)][-1] is None
+
+
+def test_another_command_can_put_its_own_entries_on_the_timeline(tmp_path):
+    timeline = Timeline([Run("pump", scenes.START + np.arange(100))], timed=True, period=1)
+    marks = [Entry("Overhaul", "Log", BLUE, 40, 45, cells=("pump", "then", "later", "5 s", "", "New seal"))]
+    section = Section("when", "When", [timeline_figure(timeline, marks), EntryList("Log", "As it was kept")])
+    page = Page("Back-test", "pump", Verdict("model", "Two found", [], []), [section], "", timeline, marks)
+    (path := tmp_path / "other.html").write_bytes(render(page))
+    report = Written(path)
+    assert report.figures["timeline"][0]["layout"]["yaxis"]["ticktext"] == ["Alarm", "Log", "Watched"]
+    assert (report.headline, report.spans("Overhaul")) == ("Two found", [(40, 45)])
 
 
 def test_times_are_in_the_historys_zone_across_the_start_of_summer_time(plant, tmp_path):

@@ -103,8 +103,8 @@ def timeline_figure(timeline: Timeline, entries: list[Entry]) -> Figure:
     }
     y = named_axis(lanes, range=[len(lanes) - 0.5, -0.5], showgrid=False)
     caption = (
-        "All that happened, and when the machine was watched. Choose a band to see it close up. "
-        "Every chart in this section zooms with this one."
+        "All that happened, and when the machine was watched. Choose a band to see it close up; a hatched "
+        "one holds several. Every chart in this section zooms with this one."
     )
     views = {
         "": view(

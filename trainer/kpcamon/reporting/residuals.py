@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kpcamon.evaluation.episodes import ALARM, WARNING
 from kpcamon.reporting.figure import BLUE, ORANGE, PALE, RED, Figure, named_axis, numbers, view
 from kpcamon.reporting.findings import Findings
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
@@ -12,7 +13,10 @@ _STIRRING = 0.5  # of the limit: paler than this is noise
 
 def heat_map(found: Findings) -> Figure:
     means, size = found.residuals.rows, found.residuals.size
-    order, views = first_to_move(means, found.residuals.marked), {}
+    # A large fault shifts what is expected of many sensors, which would bury the next one at fault.
+    blamed = {turn.column for each in found.episodes if each.kind in (ALARM, WARNING) for turn in each.turns}
+    order = sorted(first_to_move(means, found.residuals.marked).tolist(), key=lambda each: each not in blamed)
+    views = {}
     # Pale up to where noise reaches, so that the eye finds the moves.
     stops = [(0, BLUE), (0.25, "#6ea3d4"), (0.42, PALE), (0.58, PALE), (0.75, ORANGE), (1, RED)]
     bar = {"tickvals": [-1, 0, 1], "ticktext": ["low limit", "as expected", "high limit"], "outlinewidth": 0}
@@ -26,7 +30,7 @@ def heat_map(found: Findings) -> Figure:
             "x0": size / 2,
             "dx": size,
             "z": [numbers(row.round(1)) for row in means.T[columns]],
-            "columns": columns.tolist(),
+            "columns": columns,
             "hovertemplate": "%{text}<br>%{z} × the limit<extra></extra>",
             "hoverongaps": False,
             "zmin": -2,
@@ -38,8 +42,9 @@ def heat_map(found: Findings) -> Figure:
         y = named_axis(names, 17, range=[len(names) - 0.5, -0.5], showgrid=False, ticks="")
         views[f"{first + 1} to {first + len(names)}"] = view([trace], yaxis=y, margin={"t": 48})
     caption = (
-        "How far each sensor read above or below what was expected. Those that moved first are on top, and "
-        "what was not watched is blank. Choose a row to chart that sensor."
+        "How far each sensor read above or below what was expected. Those that were blamed are on top and "
+        "the others follow, each in the order in which they moved. What was not watched is blank. Choose a "
+        "row to chart that sensor."
     )
     if size > found.timeline.period:
         caption += (

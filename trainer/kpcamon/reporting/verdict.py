@@ -161,11 +161,11 @@ def _past_alarms(found: Findings, budget: float) -> list[str]:
     timeline, narrator = found.timeline, found.narrator
     last = max(past, key=lambda episode: timeline.place(episode.run, episode.end))
     span = timeline.between(last.start, last.end)
-    latest = f"on {narrator.sensor(last)}{narrator.where(last.run)} lasted {span}"
+    about = f"on {narrator.sensor(last)}{narrator.where(last.run)}"
     if len(past) == 1:
-        sentences = [f"An alarm {latest}, and is over."]
+        sentences = [f"An alarm {about} lasted {span}, and is over."]
     else:
-        sentences = [f"{len(past):,} alarms are over. The last one {latest}."]
+        sentences = [f"{len(past):,} alarms are over. The last, {about}, lasted {span}."]
         blamed = [
             f"{name} ({n:,} alarms)"
             for name, n in Counter(map(narrator.sensor, past)).most_common(3)

@@ -1,7 +1,7 @@
 // Entries as bands: in the timeline's lanes, and faintly behind the other charts.
 "use strict";
 
-const LEAST_BAND = 3; // pixels
+const [LEAST_BAND, WIDEST_CROWD] = [3, 45]; // pixels
 const SHADED = ["Alarm", "Warning", "No data", "Too few sensors", "Switched off"];
 
 class Bands {
@@ -22,14 +22,16 @@ class Bands {
 
   // None is too short to see. Those that would then lie on one another become one band, with a `crowd`.
   within(title, [from, to], width) {
-    const least = (LEAST_BAND * (to - from)) / width;
+    const [least, widest] = [LEAST_BAND, WIDEST_CROWD].map((pixels) => (pixels * (to - from)) / width);
+    const brief = (piece) => piece.end - piece.start < least;
     const bands = [];
     for (const piece of this.pieces.get(title) ?? []) {
       if (piece.end <= from || piece.start >= to) continue;
       const last = bands.at(-1);
       const left = Math.max(from, Math.min(piece.start, to - least));
       const right = Math.min(to, Math.max(piece.end, left + least));
-      if (last && left < last.right - least / 100 && (piece.end - piece.start < least || piece.start < last.end)) {
+      const jostles = last && left < last.right && last.right - last.left < widest && brief(piece) && (last.crowd || brief(last));
+      if (jostles || piece.start < last?.end) {
         last.crowd ??= new Set([last.entry]);
         last.crowd.add(piece.entry);
         [last.right, last.end] = [Math.max(last.right, right), Math.max(last.end, piece.end)];
@@ -40,7 +42,11 @@ class Bands {
 
   hover({ entry, crowd, start, end, column }) {
     const [from, to] = [start, end].map((place) => this.timeline.words(place));
-    if (crowd?.size > 1) return `<b>${escaped(entry.title)}</b>, ${crowd.size.toLocaleString("en")} times<br>from ${from}<br>to ${to}`;
+    if (crowd?.size > 1) {
+      const some = [...crowd].slice(0, 4).filter(({ cells }) => cells.length);
+      const lines = some.map(({ cells: [, since, , lasted, sensor] }) => escaped(`${since}, ${lasted} ${sensor}`));
+      return [`<b>${escaped(entry.title)}</b>, ${crowd.size.toLocaleString("en")} times`, `from ${from}`, `to ${to}`, ...lines].join("<br>");
+    }
     const [run, since, until, lasted] = entry.cells.length ? entry.cells.map(escaped) : ["", from, to, ""];
     const lines = [`<b>${escaped(entry.title)}</b> ${lasted}`, this.timeline.several && run && `Run ${run}`];
     lines.push(`from ${since}`, entry.live ? until : `to ${until}`);
@@ -69,7 +75,11 @@ class Bands {
         textangle: 0,
         hovertext: bands.map((band) => this.hover(band)),
         hoverinfo: "text",
-        marker: { color: entry.colour, line: { color: "var(--card)", width: bands.map((band) => (band.part ? 1 : 0)) } },
+        marker: {
+          color: entry.colour,
+          line: { color: "var(--card)", width: bands.map((band) => (band.part ? 1 : 0)) },
+          pattern: { shape: bands.map((band) => (band.crowd?.size > 1 ? "/" : "")), fillmode: "overlay", fgcolor: "var(--card)" },
+        },
         bands,
       };
     });
