@@ -232,6 +232,10 @@ def test_a_phone_scrolls_hides_nothing_and_says_what_a_band_is(plant, tmp_path):
         page.wait_for_function("() => control.layout.xaxis.range[0] > 0")
         assert charted(page) == x(50)
 
+        # In a frame that is hidden, such as a mail program's, the charts have no width at all.
+        page.evaluate("document.body.style.display = 'none'; dispatchEvent(new Event('resize'))")
+        assert page.evaluate("readings.layout.xaxis.tickvals.length") < 10
+
 
 def test_firefox_draws_it_and_an_episode_leads_to_its_sensor(plant, tmp_path):
     report = scripted(tmp_path, plant, scenes.eventful(plant))

@@ -108,7 +108,7 @@ class Figures {
     const lines = data.every((trace) => trace.mode);
     // A phone has no room to spare, so there only names get the wide margin.
     const left = plot.clientWidth < NARROW ? (lines ? 62 : 84) : MARGIN.l;
-    const width = plot.clientWidth - left - MARGIN.r;
+    const width = Math.max(100, plot.clientWidth - left - MARGIN.r); // a hidden frame has none
     const { xaxis, annotations, shapes } = timeline.layout(range, width);
     if (plot.id === "timeline") {
       data.push(...bands.traces(layout.meta, range, width));
