@@ -93,6 +93,7 @@ HEADERS = {
     "offset in brackets": wide("Time (UTC+5:30),flow,pressure,temp", hours=5.5),
     "zone in the title": wide("Date/Time (America/New_York),flow,pressure,temp", hours=-4),
     "abbreviation in the title": wide("Zeit (MEZ),flow,pressure,temp", hours=1),
+    "a zone of Windows": wide("Time (Eastern Standard Time),flow,pressure,temp", hours=-4),
     "zone above the header": wide("Time zone:,Asia/Tokyo\n\ntime,flow,pressure,temp", hours=9),
     "zone among the units": wide("time,flow,pressure,temp\nUTC+02:00,l/s,bar,°C", hours=2),
 }
@@ -170,6 +171,7 @@ def test_quality_beside_one_value(read, name, good, bad):
         ("time,flow,flow Status,pressure,pressure Status,temp,temp Status", "OK", "Fault"),
         ("time,flow,flow_Q,pressure,pressure_Q,temp,temp_Q", 192, 0),
         ("time,flow,Quality(flow),pressure,Quality(pressure),temp,Quality(temp)", 1, 0),
+        ("time,flow,Sts_00,pressure,Sts_01,temp,Sts_02", " ", "U"),
         ("time,flow,Status,pressure,Status,temp,Status", "", "E"),
         ("time,flow,flow.valid,pressure,pressure.valid,temp,temp.valid", "true", "false"),
     ],
@@ -190,7 +192,15 @@ def test_mostly_bad_readings_do_not_become_the_good_ones(read):
 
 @pytest.mark.parametrize(
     ("name", "usual", "rare"),
-    [("Status", "OK", "Fault"), ("Pump status", 1, 0), ("flow status", "on", "off")],
+    [
+        ("Status", "OK", "Fault"),
+        ("Pump status", 1, 0),
+        ("flow status", "on", "off"),
+        ("flow status", 1, 0),
+        ("Status", 3, 0),
+        ("Air quality", "Good", "Poor"),
+        ("Q", 1.5, 0),
+    ],
 )
 def test_the_state_of_a_machine_is_a_sensor(read, name, usual, rare):
     result = read(wide(f"time,flow,pressure,temp,{name}", "{t},{a},{b},{c},{q}", 0, usual, rare))
@@ -241,6 +251,8 @@ ADVICE = [
     (long("time,tag,value,Status", "{t},{tag},{v},{q}", "live", "held"), "if only the rows", TAGS),
     (long("time,tag,value,Status", "{t},{tag},{v},s{n!s:.1}x"), "if every reading is good", TAGS),
     (wide("time,flow,Quality,pressure,temp", "{t},{a},{q},{b},{c}", 0, 3, 1), "if only the rows", TAGS),
+    (wide("time,flow,Status,pressure,temp", "{t},{a},{q},{b},{c}", 0, "", "E"), "if only the rows", TAGS),
+    (long("Tag,Time,Min,Avg", "{tag},{t},0.{n},{v}"), "if it names sensors", TAGS),
     (long("time,tag,value,server", "{t},{tag},{v},s{t.minute}x"), "if it names neither", TAGS),
 ]
 

@@ -169,6 +169,8 @@ def test_workbook_keeps_every_digit_and_joins_date_and_time(read, tmp_path):
         ("Давление", "cp1251"),
         ("ポンプ温度", "cp932"),
         ("轴承温度", "gbk"),
+        ("Direction (°)", "gbk"),
+        ("Vitesse à vide", "cp1252"),
     ],
 )
 def test_legacy_code_page(read, name, encoding):

@@ -44,7 +44,7 @@ class TableReader:
         return {i: r.mark for i, r in enumerate(self.readers) if r.mark and r.plain and self.height}
 
     def add(self, block: pl.DataFrame) -> None:
-        pairs = list(zip(self.readers, block, strict=True))
+        pairs = list(zip(self.readers, block.get_columns(), strict=False))  # a block may have spare columns
         for reader, cells in pairs:
             if not reader.mark and not reader.verbatim:
                 reader.mark = _proven_mark(cells)

@@ -90,7 +90,7 @@ def read_frame(
     check_width(where, len(schema))
     height = collect(where, frame.select(pl.len())).item()
     # Plain names, since polars takes one such as ^a$ or * for a pattern.
-    frame = frame.select(pl.nth(i).alias(str(i)) for i in range(len(schema)))
+    frame = frame.rename({name: str(i) for i, name in enumerate(schema)})
     numeric = [
         str(i) for i, (name, kind) in enumerate(schema.items()) if kind.is_numeric() and not verbatim(name)
     ]
@@ -98,10 +98,11 @@ def read_frame(
     table = CellTable(where, height, [], release=window.release)
     for position, (title, kind) in enumerate(schema.items()):
         name, named = column_name(title, position)
-        one = frame.select(str(position))
         if kind.is_numeric() and not verbatim(title):
-            column = Column(name, _Stored(window, str(position)))
-        elif isinstance(kind, pl.List | pl.Array):
+            table.columns.append(Column(name, _Stored(window, str(position)), named=named))
+            continue
+        one = frame.select(str(position))
+        if isinstance(kind, pl.List | pl.Array):
             column = Column(name, np.full(height, np.nan), bursts=one)
         elif isinstance(kind, pl.Datetime | pl.Date | pl.Duration) and not verbatim(title):
             column = _temporal(name, collect(where, one).to_series())

@@ -61,14 +61,14 @@ def _add_rows(where: str, reader: TableReader, block: pl.DataFrame, headers: pl.
     if first.dtype == pl.String and first.str.starts_with("#").any():
         skip |= first.str.contains(f"{ANNOTATION}|^#$").fill_null(False)
     block = block.filter(~skip) if (skip := skip | headers).any() else block
-    for beyond in block.get_columns()[width:]:
+    for beyond in block[:, width:] if block.width > width else ():
         if beyond.null_count() < len(block) and (full := ~_is_blank(beyond)).any():
             row = names.listing(_trimmed(block.filter(full).cast(pl.String).row(0)), 4)
             raise InputError(
                 f"{where}: the row that starts {row} has more cells than the header's {width}; "
                 "name every column, and put quotes around a cell that holds the separator"
             )
-    reader.add(block[:, :width])
+    reader.add(block)
 
 
 def _is_blank(cells: pl.Series) -> pl.Series:

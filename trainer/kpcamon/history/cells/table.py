@@ -98,6 +98,8 @@ class CellTable:
 def distinct(series: pl.Series) -> tuple[pl.Series, Ints]:
     """The distinct values in order of first appearance, and the index of each element among them."""
     values = series.unique(maintain_order=True)
+    if series.dtype == pl.String and not series.has_nulls():
+        return values, series.cast(pl.Enum(values)).to_physical().cast(pl.Int64).to_numpy()
     index = series.replace_strict(values, pl.Series(np.arange(len(values))), return_dtype=pl.Int64)
     return values, index.to_numpy()
 

@@ -18,7 +18,7 @@ OPC_DA_GOOD = range(192, 256)
 OPC_UA_UNCERTAIN = 1 << 30  # and every code above it is uncertain or bad
 
 # A reading that is in alarm, or overridden, is still a reading.
-_GOOD = re.compile(r"good.*|ok|valid|normal|gut|bon|buen[oa]|好|良好|正常|хорош\w*|.*alarm.*|overridden")
+_GOOD = re.compile(r"good.*|ok|valid|normal|gut|gültig|bon|buen[oa]|好|良好|正常|.*alarm.*|overridden")
 _BAD = re.compile(r"bad|uncertain|questionable|suspect|error|stale|invalid|fault|fail|down|null|schlecht|坏")
 _YES, _NO = {"true", "yes", "1"}, {"false", "no", "0"}
 
@@ -30,7 +30,7 @@ class Flags:
         self.name = column.name
         texts, self.index = column.spelled(slice(None))
         self.texts = [names.key(text).strip("{}[]. ") for text in texts[: MAX_FLAGS + 1]]
-        self.few = len(texts) <= MAX_FLAGS
+        self.few = len(texts) <= MAX_FLAGS and not any(re.fullmatch(r"-?\d+\.\d+", text) for text in texts)
         self.shares = np.bincount(self.index) / len(self.index)
         whole = (text for text in self.texts if re.fullmatch(r"-?[0-9]{1,12}|0x[0-9a-f]{1,8}", text))
         self.codes = {text: int(text, 16 if "x" in text else 10) for text in whole}
@@ -63,8 +63,10 @@ class Flags:
         return words + [text for text, code in self.codes.items() if code in OPC_DA_GOOD]
 
     def marks_stuck(self, values: Column) -> bool:
-        """Whatever its name: it has one usual cell, and beside any other the readings are one placeholder."""
+        """It has one usual cell, and beside any other the readings are one placeholder."""
         rare = self.index != self.shares.argmax()
+        if re.search("mode|state", names.key(self.name)):  # a stop, which is no bad reading
+            return False
         return self.few and 5 <= rare.sum() <= len(rare) / 5 and _stuck(values, rare) > _stuck(values, ~rare)
 
     def bad_rows(self, where: str, values: Column) -> Bools:

@@ -1,5 +1,6 @@
 """Wide tables, which have a column for each sensor."""
 
+import itertools
 import re
 
 import numpy as np
@@ -12,7 +13,7 @@ from kpcamon.history.times.clock import FOOTER_ROWS
 from kpcamon_agent.core.arrays import Ints
 
 _TOTAL = r"(?i)^(grand )?(totals?|sum|summe|gesamt|average|mean)\b"
-_ROW_NUMBER = re.compile(r"index|level_0|#|n[or°]\.?|id|row|record")
+_ROW_NUMBER = re.compile(r"index|level_0|#|n[or°]\.?|id|row|record|number|scan")
 
 
 def sensor_columns(
@@ -47,30 +48,34 @@ def _under_flags(where: str, columns: list[Column], given: str | None) -> list[C
 
     But `Quality` may be that of the product and `Status` that of the machine, and those are sensors.
     """
-    named = {
-        c: flag for c in columns if (flag := names.names_flag(c.name) or (c.name == given and ("", True)))
-    }
-    kept = {column: column for column in columns}
-    stems = {names.stem(c.name): c for c in columns if c not in named} if named else {}
-    one_each, start = len(named) >= max(len(columns) / 2, 2), 0
-    for column, (stem, sure) in named.items():
-        place = columns.index(column)
-        owners = [c for c in columns[start:place] or columns[place:] if c not in named]
+    named = {c: flag for c in columns if (flag := names.names_flag(c.name))}
+    named |= {c: ("", True) for c in columns if c.name == given and c not in named}
+    read = {c: cells for c in named if (cells := flags.Flags(c)).few or c.name == given}
+    kept, start = {column: column for column in columns}, 0
+    stems = {names.stem(c.name): c for c in columns if c not in read} if read else {}
+    numeric = (c for c in stems.values() if c.mostly_numbers() and c.filled().any())
+    one_each = len([*itertools.islice(numeric, len(read) + 1)]) <= len(read)
+    for column, cells in read.items():
+        (stem, sure), place = named[column], columns.index(column)
+        owners = [c for c in columns[start:place] or columns[place:] if c not in read]
         if stem in stems:
             owners = [stems[stem]]
-        elif stem and (sure or column.name != given):
-            owners = [c for c in owners[-1:] if sure and names.key(c.name).startswith(stem)]
-        if not owners:
-            continue
-        cells = flags.Flags(column)
-        usual, known = cells.shares.max() >= 0.8, cells.few and (cells.good or len(cells.texts) == 1)
-        beside = (bool(stem) or one_each) and (cells.good or (cells.coded and (sure or one_each) and usual))
-        if column.name == given or cells.unmistakable or beside or (sure and known):
+        elif stem:
+            owners = [c for c in owners[-1:] if column.name == given or names.key(c.name).startswith(stem)]
+        own, usual = stem in stems or (one_each and not stem), cells.shares.max() >= 0.8
+        switch = set(cells.texts) <= {"0", "1", "true", "false"} and not (one_each and len(read) > 1)
+        if sure:
+            used = cells.good or (own and usual) or (len(cells.texts) == 1 and not stem)
+            doubted = len(cells.texts) < 5 and ((own and len(columns) > 2) or (usual and not stem))
+        else:
+            used = own and not switch and (cells.good or (cells.coded and usual))
+            doubted = not stem and usual and cells.coded and not cells.codes and len(cells.texts) > 1
+        if owners and (used or column.name == given or (cells.unmistakable and (sure or own or not stem))):
             bad = cells.bad_rows(where, owners[-1])
             kept |= {owner: flags.spoil(kept[owner], bad) for owner in owners}
             del kept[column]
             start = place + 1
-        elif sure and len(cells.texts) < 5 and (usual or stem):
+        elif owners and doubted:
             raise cells.unclear(where)
     return list(kept.values())
 

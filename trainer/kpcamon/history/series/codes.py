@@ -58,6 +58,8 @@ def _is_customary(value: float) -> bool:
 
 def _far_off(values: Floats) -> list[tuple[float, float]]:
     """Of distinct values in rising order, those that could be codes, each with its distance from the rest."""
+    if len(values) > _MANY and np.diff(values).max() < (values[-3] - values[2]) / 4:
+        return []
     ends = sorted({*values[:3].tolist(), *values[-3:].tolist()})
     codes = [value for value in ends if _is_customary(value)]
     rest = values[~np.isin(values, codes)] if codes else values

@@ -63,7 +63,9 @@ def _refuse_separator(strand: Strand, suspects: list[Column]) -> None:
 
 
 def _variety(column: Column) -> tuple[bool, int]:
-    return names.names_value(column.name), len(np.unique(column.numbers[:1000]))
+    return bool(re.search("value|avg|average|mean", names.key(column.name))), len(
+        np.unique(column.numbers[:1000])
+    )
 
 
 def _refuse_conflict(sensor: Sensor, sources: list[tuple[Strand, Column]]) -> None:
@@ -79,8 +81,10 @@ def _refuse_conflict(sensor: Sensor, sources: list[tuple[Strand, Column]]) -> No
     one, other = (sources[i][0] for i in origin[clash[0] : clash[0] + 2])
     where = one.series.table.name
     if one is not other:
-        also = "another table or column" if other.series.table.name == where else other.series.table.name
-        cause = f"{also} has that name too; give each a name of its own, or --ignore {sensor.name!r}"
+        also = other.series.table.name
+        cause = (
+            f"{'another column' if also == where else also} has that name too; give each a name of its own"
+        )
     else:
         # A column that was ignored still tells the cause, unless it holds the rest of the time.
         unused = [c for c in one.series.table.columns if c not in one.series.columns.values()]

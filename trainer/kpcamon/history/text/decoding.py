@@ -26,11 +26,12 @@ def as_utf8(where: str, raw: Iterator[bytes], encoding: str | None, notes: list[
 
 
 def _detect(block: bytes, notes: list[str]) -> str:
-    """chardet judges by language, so it gets a line of words and not the figures below it."""
+    """chardet judges by language, so it gets the header's foreign words, without the figures around them."""
     import chardet
 
     line = next(line for line in block.splitlines() if re.search(rb"[^\x01-\x7f]", line))
-    found = chardet.detect(line, include_encodings=ENCODINGS)["encoding"] or "utf-8"
+    words = b" ".join(word for word in re.split(rb"[\s,;]", line) if not word.isascii())
+    found = chardet.detect(words or line, include_encodings=ENCODINGS)["encoding"] or "utf-8"
     if not found.lower().startswith("utf"):
         notes.append(f"the text is read as {found}; if a name is garbled, give --encoding")
     return found

@@ -104,9 +104,8 @@ def _headings(rows: Sequence[Row], sample: Sequence[Row]) -> tuple[list[int], Ro
 
 
 def _names_time(row: Row) -> bool:
-    return (
-        sum(map(bool, row)) > 1 and any(map(names.names_time, row[:50])) and not any(map(is_time, row[:50]))
-    )
+    words = (cell for cell in row[:50] if not cell[-1:].isdigit() or cell[:1].isalpha())
+    return any(map(names.names_time, words)) and sum(map(bool, row)) > 1 and not any(map(is_time, row[:50]))
 
 
 def _anchors(sample: Sequence[Row]) -> tuple[list[int], bool]:

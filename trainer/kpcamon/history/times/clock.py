@@ -18,7 +18,7 @@ EXCEL_1970 = 25_569
 EXCEL_DAYS = (30_000, 60_000)  # 1982 to 2064
 LAST_TIME = 1e10  # the year 2286
 FOOTER_ROWS = 10
-_MILLISECONDS = re.compile("millitm|millis|millisec(ond)?s?|msecs?")
+_MILLISECONDS = re.compile("(?i:millitm|millis|millisec(ond)?s?|msecs?)|ms")
 _SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "seconds": 1, "min": 60, "h": 3600}
 
 
@@ -92,7 +92,9 @@ def is_named_time(column: Column) -> bool:
 
 def _counts_time(column: Column, first: bool) -> bool:
     """Numbers are the time if the name says so, or if they lead the table and rise like an epoch."""
-    hinted = (first and not column.named) or re.search("time|date|epoch|^(t|ts|dt)$", names.key(column.name))
+    hinted = (first and not column.named) or re.search(
+        "time|date|epoch|^(t|ts|dt|clock)$", names.key(column.name)
+    )
     if column.bursts is not None or not (hinted or is_named_time(column)):
         return False
     numbers = column.numbers[:]
@@ -124,7 +126,7 @@ def _with_partners(chosen: Column, free: list[Column], kinds: dict[Column, str])
     near = [column for i, column in enumerate(free) if abs(i - place) <= 1 or is_named_time(column)]
     partner = next((column for column in near if wanted and kind(column) == wanted), None)
     both = [chosen] if partner is None else [chosen, partner] if wanted == "clock" else [partner, chosen]
-    return both + [c for c in free[place + 1 : place + 3] if _MILLISECONDS.fullmatch(names.key(c.name))][:1]
+    return both + [c for c in free[place + 1 : place + 3] if _MILLISECONDS.fullmatch(c.name)][:1]
 
 
 def _read(table: CellTable, columns: list[Column], kinds: dict[Column, str], layout: Layout) -> Clock:
@@ -145,7 +147,7 @@ def _read(table: CellTable, columns: list[Column], kinds: dict[Column, str], lay
     for column in columns[1:]:
         if column in kinds:
             _, clock, offset, _ = _stamps(table, column, layout, zone)
-        elif _MILLISECONDS.fullmatch(names.key(column.name)):
+        elif _MILLISECONDS.fullmatch(column.name):
             clock = np.nan_to_num(column.numbers[:]) / 1000
         else:
             clock = _from_days(column.numbers[:])
@@ -184,7 +186,7 @@ def _from_numbers(table: CellTable, column: Column, layout: Layout) -> tuple[Flo
             day, clock, _, _ = dates.parse(table.name, text.fill_null(""), None, True)
             if np.isfinite(day).sum() == len(finite):
                 return day + np.nan_to_num(clock), True, "digits of year, month and day", None
-        if np.median(finite) / scale >= 3e8:
+        if np.median(finite) / scale >= (1e9 if unit else 3e8):
             name = {1: "s", 1e3: "ms", 1e6: "µs", 1e9: "ns"}[scale]
             return numbers / scale, False, f"{name} since 1970", None
     # Whole numbers of that size could as well count the steps of a shorter period.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from kpcamon.history.cells.table import distinct
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.errors import InputError
 
@@ -74,7 +75,7 @@ def share_of_stamps(text: pl.Series) -> tuple[float, float]:
 
 def parse(where: str, text: pl.Series, order: str | None, zone_given: bool) -> Stamps:
     """`where` names the file and column. `zone_given` lets unknown zone abbreviations stand for that zone."""
-    if stamps := _parse_iso(text):
+    if stamps := _parse_padded(where, text, order):
         return stamps
     fields = _fields(text)
     day, proven = _days(where, fields.filter(pl.col("c").is_not_null()).unique(["a", "b", "c"]), order)
@@ -106,18 +107,25 @@ def parse(where: str, text: pl.Series, order: str | None, zone_given: bool) -> S
     return Stamps(parts["day"].to_numpy(), parts["clock"].to_numpy(), parts["offset"].to_numpy(), proven)
 
 
-def _parse_iso(text: pl.Series) -> Stamps | None:
-    """The commonest spelling, several times faster."""
-    if not text.str.contains(r"^$|^[12][0-9]{3}-[0-9-]{5}[T ][0-9:]{8}(?:\.[0-9]+)?(?:Z|\+00:00)?$").all():
+def _parse_padded(where: str, text: pl.Series, order: str | None) -> Stamps | None:
+    """The commonest spellings, many times faster: ten characters of date, each read once, and a full time."""
+    if (text == "").all() or not text.str.contains(
+        r"^$|^[0-9./-]{10}[T ][0-9:]{8}(?:\.[0-9]+)?(?:Z|\+00:00)?$"
+    ).all():
         return None
-    plain = text.str.replace("T", " ", literal=True).str.strip_suffix("Z").str.strip_suffix("+00:00")
-    times = plain.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False, cache=False)
-    if times.null_count() > (text == "").sum():
+    plain = text.str.strip_suffix("Z").str.strip_suffix("+00:00")
+    form = "%H:%M:%S%.f" if (plain.str.len_bytes() > 19).any() else "%H:%M:%S"
+    clock = ("1970-01-01 " + plain.str.slice(11)).str.to_datetime(f"%F {form}", strict=False, cache=False)
+    days, index = distinct(text.str.head(10))
+    day, proven = days.str.to_date("%Y-%m-%d", strict=False).dt.epoch("s").to_numpy(), None
+    if not days.str.contains("^$|^[0-9]{4}-").all():
+        day, _, _, proven = parse(where, days, order, False)
+    if clock.null_count() > (text == "").sum():
         return None
-    micros = times.dt.epoch("us").to_numpy()
-    day = np.floor(micros / (DAY * 1e6)) * DAY
     utc = (text.str.len_bytes() > plain.str.len_bytes()).to_numpy()
-    return Stamps(day, (micros - day * 1e6) / 1e6, np.where(utc, 0.0, np.nan))
+    return Stamps(
+        day[index].astype(float), clock.dt.epoch("us").to_numpy() / 1e6, np.where(utc, 0.0, np.nan), proven
+    )
 
 
 def _fields(text: pl.Series) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -24,13 +24,15 @@ _ABOUT_ZONE = re.compile(r"(?i)time ?zone|zeitzone|times?(stamps)? (are )?in\b")
 def zone_of(where: str, title: str, above: Sequence[Sequence[str]], given: str) -> str:
     """The zone of a column's times: the one in its title, else the `given` one, else one named above it.
 
-    An abbreviation yields to a zone that is given, since people write CET or EST for summer time too.
+    CET, or `(UTC+01:00) Berlin`, yields to a zone that is given, since people write it for summer time too.
     """
     notes = [" ".join(row) for row in above if any(map(_ABOUT_ZONE.search, row[:4]))]
     notes += [cell for row in above for cell in row[:4] if re.fullmatch(rf"[(\[]?(?:{_OFFSET})[)\]]?", cell)]
     for text in [title, *notes] if given == "UTC" else [title]:
+        if windows := re.search(r"(?:[A-Z][\w.]* )+Standard Time", text):
+            text = _windows_zones().get(windows[0], text) if given == "UTC" else ""
         for name in _ZONE.findall(text.replace("−", "-")):
-            if re.fullmatch(_OFFSET, name):
+            if re.fullmatch(_OFFSET, name) and (given == "UTC" or not re.search(r"\d\) \w", text)):
                 return re.sub("(?i)utc|gmt| ", "", name) or "UTC"
             if name in _known() and ("/" in name or given == "UTC"):
                 return str(name)
@@ -46,6 +48,13 @@ _known = functools.cache(available_timezones)
 
 def name_of(offset: float) -> str:
     return str(timezone(timedelta(seconds=offset)))
+
+
+def _windows_zones() -> Mapping[str, str]:
+    """By their names in Windows, which offers one zone for each set of rules."""
+    from babel.core import get_global
+
+    return get_global("windows_zone_mapping")
 
 
 def fixed_offset(zone: str) -> float | None:
@@ -116,11 +125,8 @@ def _hours_run_twice(wall: Floats) -> Floats:
 
 @functools.lru_cache(1 << 16)
 def _zones_that_repeat(hour: float) -> list[str]:
-    """Of the zones that Windows offers, which is one for each set of rules."""
-    from babel.core import get_global
-
     first = datetime(1970, 1, 1) + timedelta(hours=hour)
-    zones = map(ZoneInfo, sorted(_known().intersection(get_global("windows_zone_mapping").values())))
+    zones = map(ZoneInfo, sorted(_known().intersection(_windows_zones().values())))
     return [
         z.key
         for z in zones
