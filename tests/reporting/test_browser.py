@@ -211,7 +211,7 @@ def test_a_phone_scrolls_hides_nothing_and_says_what_a_band_is(plant, tmp_path):
     phone = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
     with opened(report, NO_WEBGL, **phone) as page:
         assert page.evaluate(CUT_OFF) == []
-        assert texts(page, "#residuals .ytick")[:3] == ["…x18…", "…x50…", "…x3…"]
+        assert texts(page, "#residuals .ytick")[:3] == ["…x50…", "…x3…", "…x18…"]
         assert len(set(texts(page, "#readings-view option"))) == 52
         gap = "No data 7.5 h from 2026-03-22 02:00:00 to 2026-03-22 09:30:00"
         assert pointed_at(page, "timeline", 320 * PERIOD, 4) == gap

@@ -35,6 +35,7 @@ def test_a_mild_live_alarm_leads_eleven_worse_ones_and_any_sensor_can_be_charted
     report = scripted(tmp_path, plant, scenes.crowded(plant))
     assert report.headline == f"In alarm: check {x(40)}"
     assert [entry.live for entry in report.entries] == [True] + [False] * 11
+    assert report.figures["residuals"][0]["data"][0]["columns"][:3] == [39, 12, 13]
     assert [view["heading"].split()[0] for view in report.figures["readings"]] == [*map(x, range(1, 53))]
 
 

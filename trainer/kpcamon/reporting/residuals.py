@@ -14,8 +14,9 @@ _STIRRING = 0.5  # of the limit: paler than this is noise
 def heat_map(found: Findings) -> Figure:
     means, size = found.residuals.rows, found.residuals.size
     # A large fault shifts what is expected of many sensors, which would bury the next one at fault.
-    blamed = {turn.column for each in found.episodes if each.kind in (ALARM, WARNING) for turn in each.turns}
-    order = sorted(first_to_move(means, found.residuals.marked).tolist(), key=lambda each: each not in blamed)
+    levels = sorted((e for e in found.episodes if e.kind in (ALARM, WARNING)), key=lambda e: e.standing)
+    rank = {turn.column: -1 - episode.standing for episode in levels for turn in episode.turns}
+    order = sorted(first_to_move(means, found.residuals.marked).tolist(), key=lambda each: rank.get(each, 0))
     views = {}
     # Pale up to where noise reaches, so that the eye finds the moves.
     stops = [(0, BLUE), (0.25, "#6ea3d4"), (0.42, PALE), (0.58, PALE), (0.75, ORANGE), (1, RED)]
@@ -42,9 +43,9 @@ def heat_map(found: Findings) -> Figure:
         y = named_axis(names, 17, range=[len(names) - 0.5, -0.5], showgrid=False, ticks="")
         views[f"{first + 1} to {first + len(names)}"] = view([trace], yaxis=y, margin={"t": 48})
     caption = (
-        "How far each sensor read above or below what was expected. Those that were blamed are on top and "
-        "the others follow, each in the order in which they moved. What was not watched is blank. Choose a "
-        "row to chart that sensor."
+        "How far each sensor read above or below what was expected. Those blamed now are on top, then "
+        "those blamed earlier, then the rest, each in the order in which they moved. What was not watched is "
+        "blank. Choose a row to chart that sensor."
     )
     if size > found.timeline.period:
         caption += (
