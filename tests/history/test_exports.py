@@ -215,6 +215,11 @@ def test_files_with_other_tags_are_joined_though_they_share_one(read):
         read(first, wide("time,pressure,temp", "{t},{a},{c}"))
 
 
+@pytest.mark.parametrize(("head", "row"), [("time,Odczyt", "{t},{v}"), ("time,Id,Value", "{t},7{j},{v}")])
+def test_files_of_one_point_each(read, head, row):
+    assert_right(read(*(long(head, row, tags=[j]) for j in range(3))), list("abc"))
+
+
 def test_points_of_one_name_in_different_folders(read, tmp_path):
     for j, tag in enumerate(TAGS):
         (tmp_path / tag).mkdir()

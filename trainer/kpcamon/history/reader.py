@@ -3,12 +3,10 @@
 `text` (rows of text) → `cells` (tables) → `times` and `roles` (series) → `series` (sensors, runs and chunks)
 """
 
-import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from kpcamon.history import names
@@ -20,23 +18,19 @@ from kpcamon.history.roles.series import Series
 from kpcamon.history.roles.split import split_table
 from kpcamon.history.roles.units import stated_units
 from kpcamon.history.series import runs
-from kpcamon.history.series.chunks import Chunk, History, Plan, Run
+from kpcamon.history.series.chunks import Chunk, History, Run, plan_chunks
 from kpcamon.history.series.codes import find_codes
 from kpcamon.history.series.conflicts import refuse_blends
-from kpcamon.history.series.discovery import Census, discover
-from kpcamon.history.series.values import Encoder
+from kpcamon.history.series.discovery import Census, discover, take_census
+from kpcamon.history.series.summary import first_rows, notes_on, review
 from kpcamon.history.times import zones
 from kpcamon.history.times.dates import AmbiguousDates
-from kpcamon.text.wording import listed, moment, name_of
-from kpcamon_agent.core import units
-from kpcamon_agent.core.sensors import Sensor, first_columns
+from kpcamon.text.wording import listed, name_of
+from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats.recordings import recorded_holds
 
 __all__ = ["Chunk", "History", "Run", "open_history"]
-
-CENSUS_ROWS = 65536
-ROWS_SHOWN, SENSORS_SHOWN = 3, 5
 
 
 def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Sensor] | None = None) -> History:
@@ -61,11 +55,11 @@ def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Senso
     found = [Run(bundle.name(len(files) > 1), bundle.times()) for bundle in bundles]
     if sensors is None:
         keys = [key for one in series for key in map(names.key, one.columns) if key not in roles]
-        counts = _count(series, dict.fromkeys(keys, layout.codes))
+        counts = take_census(series, dict.fromkeys(keys, layout.codes))
         known = _discover(where, {spelling[key]: counts[key] for key in counts}, found, layout, quality)
     else:
         known = {names.key(sensor.name): sensor for sensor in sensors}
-        counts = _count(series, {key: (*sensor.missing, *layout.codes) for key, sensor in known.items()})
+        counts = take_census(series, {key: (*sensor.missing, *layout.codes) for key, sensor in known.items()})
         quality.dropped.clear()
     for tag, hold in recorded_holds(sources).items():
         if (key := names.key(tag)) in known:
@@ -79,18 +73,18 @@ def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Senso
 
     def assembled() -> History:
         coded = tuple(replace(sensor, missing=counts[key].codes) for key, sensor in known.items())
-        plans = _plans(series, coded, absent, layout)
+        plans = plan_chunks(series, coded, absent, layout)
         return History(coded, timed, found, absent, quality, [bundle.strands for bundle in bundles], plans)
 
     history = assembled()
-    quality.notes = _notes(list(by_table.values()), layout)
+    quality.notes = notes_on(list(by_table.values()), layout)
     if sensors is None and (codes := find_codes(history, [counts[key] for key in known])):
-        counts |= _count(series, {key: (*layout.codes, *more) for key, more in codes.items()})
+        counts |= take_census(series, {key: (*layout.codes, *more) for key, more in codes.items()})
         history = assembled()
         some = listed([f"{code:.12g} in {known[key].name}" for key in codes for code in codes[key]])
         quality.notes.append(f"Taken for no reading, since it is exact and far from all the others: {some}")
     for key, sensor in known.items():
-        _review(where, sensor, counts[key], quality)
+        review(where, sensor, counts[key], quality)
     quality.dropped = list(dict.fromkeys(quality.dropped))
     quality.time_unit = next((one.clock.unit for one in series if one.clock and one.clock.unit), None)
     own = [one.clock.zone for one in series if one.clock]
@@ -99,7 +93,7 @@ def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Senso
     for key, sensor in known.items():
         if len(sensor.columns) == 1:
             history.units[sensor.name] = sensor.unit or min(counts[key].units, default=stated.get(key, ""))
-    quality.first_rows = _first_rows(history)
+    quality.first_rows = first_rows(history)
     return history
 
 
@@ -132,9 +126,8 @@ def _check_names(where: str, layout: Layout, spelling: dict[str, str], tables: l
     """These options may name a column or a tag, and one that only some of the files have."""
     known = spelling | {names.key(column.name): column.name for table in tables for column in table.columns}
     asked = [("--target", layout.target), ("--label", layout.label)]
-    asked += [("--ignore", name) for name in layout.ignore] + [
-        ("waveforms", name) for name in layout.waveforms
-    ]
+    asked += [("--ignore", name) for name in layout.ignore]
+    asked += [("waveforms", name) for name in layout.waveforms]
     for option, name in asked:
         if name and names.key(name) not in known:
             raise names.no_such_column(where, option, name, known.values())
@@ -165,21 +158,6 @@ def _ascii_part(name: str) -> str:
     return re.sub(r"[^ -~]+[A-Za-z]?", "\0", name)  # a code page of two bytes swallows the next letter
 
 
-def _count(series: list[Series], codes: dict[str, tuple[float | str, ...]]) -> dict[str, Census]:
-    """`codes` has the key of each sensor to count, with its codes for no reading."""
-    counts = {key: Census(tuple(dict.fromkeys(some))) for key, some in codes.items()}
-    for table, of_table in itertools.groupby(series, lambda one: one.table):
-        for one in of_table:
-            columns = [(counts.get(names.key(name)), column) for name, column in one.columns.items()]
-            for start in range(0, one.height, CENSUS_ROWS):
-                rows = one.timed_rows(start, start + CENSUS_ROWS)
-                for census, column in columns:
-                    if census:
-                        census.add(column, rows)
-        table.release()
-    return counts
-
-
 def _discover(
     where: str, counts: dict[str, Census], runs: list[Run], layout: Layout, quality: Quality
 ) -> dict[str, Sensor]:
@@ -194,75 +172,3 @@ def _discover(
         why = "".join(f"; {dropped.name!r}: {dropped.reason}" for dropped in quality.dropped[:3])
         raise InputError(f"{where}: no column holds a sensor's readings{why}")
     return sensors
-
-
-def _first_rows(history: History) -> list[str]:
-    chunk = next(history.chunks(ROWS_SHOWN))
-    shown = list(zip(history.sensors[:SENSORS_SHOWN], first_columns(history.sensors), strict=False))
-    return [
-        f"{moment(time)} UTC, " * history.timed
-        + ", ".join(f"{s.name} = {_cell(s, row[first : first + len(s.columns)])}" for s, first in shown)
-        + ", …" * (len(history.sensors) > SENSORS_SHOWN)
-        for time, row in zip(chunk.times, chunk.values, strict=True)
-    ]
-
-
-def _cell(sensor: Sensor, values: np.ndarray) -> str:
-    if not np.isfinite(values[0]):
-        return "(empty)" if np.isnan(values[0]) else "(bad)"
-    if sensor.states:
-        return (*sensor.states, "(unseen)")[values.argmax()]
-    return "(a waveform)" if sensor.waveform else f"{values[0]:.8g} {sensor.unit}".strip()
-
-
-def _review(where: str, sensor: Sensor, census: Census, quality: Quality) -> None:
-    written = sorted({*map(units.spelling, census.units)})
-    if written and len(sensor.columns) == 1:
-        if census.bare or (len(written) > 1 and not sensor.unit):
-            plain = " and with no unit" * census.bare
-            raise InputError(
-                f"{where}: {sensor.name!r} has readings in {', '.join(written)}{plain}, and the unit to "
-                "use is not clear; export it as plain numbers"
-            )
-        quality.notes.append(f"{sensor.name} is read in {sensor.unit or written[0]}")
-    if share := 1 - census.filled(sensor) / max(census.cells, 1):
-        quality.missing[sensor.name] = share
-    if words := census.status_words(sensor):
-        quality.status_words[sensor.name] = words
-
-
-def _notes(by_table: list[list[Series]], layout: Layout) -> list[str]:
-    """What holds for many files is said once."""
-    notes = []
-    for series in filter(None, by_table):
-        if clock := series[0].clock:
-            zone = f"in {clock.zone}" * bool(clock.on_wall.any())
-            how = ", ".join(filter(None, [clock.meaning, clock.order, zone]))
-            notes.append(f"time is {names.listing(c.name for c in clock.columns)}" + f" ({how})" * bool(how))
-        else:
-            notes.append(f"no time column, so rows are {layout.period or 1:g} s apart")
-        notes += series[0].table.notes
-    return [note[0].upper() + note[1:] for note in dict.fromkeys(notes)][:20]
-
-
-def _plans(
-    series: list[Series], sensors: Sequence[Sensor], absent: tuple[str, ...], layout: Layout
-) -> dict[Series, Plan]:
-    places = {
-        names.key(sensor.name): (first, sensor)
-        for first, sensor in zip(first_columns(sensors).tolist(), sensors, strict=True)
-        if sensor.name not in absent
-    }
-    plans = {}
-    for one in series:
-        columns = {names.key(name): column for name, column in one.columns.items()}
-        used = sorted(
-            ((*places[key], column) for key, column in columns.items() if key in places), key=lambda u: u[0]
-        )
-        target, label = (columns.get(names.key(name or "")) for name in (layout.target, layout.label))
-        plans[one] = Plan(
-            [(first, Encoder(sensor, one, column)) for first, sensor, column in used],
-            Encoder(Sensor(target.name), one, target) if target else None,
-            label,
-        )
-    return plans

@@ -1,20 +1,22 @@
 """A history, ready to be read run by run in chunks of rows."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kpcamon.history import names
 from kpcamon.history.cells.table import Column, Rows
+from kpcamon.history.layout import Layout
 from kpcamon.history.quality import Quality
 from kpcamon.history.roles.series import Series
 from kpcamon.history.series.runs import Strand
 from kpcamon.history.series.values import Encoder, merge_equal_times
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.core.sensors import Sensor, first_columns
 
 TILE_ROWS = 1024
 
@@ -86,6 +88,29 @@ class History:
                     ):
                         found[row] = burst or found[row]
         return found
+
+
+def plan_chunks(
+    series: list[Series], sensors: Sequence[Sensor], absent: tuple[str, ...], layout: Layout
+) -> dict[Series, Plan]:
+    places = {
+        names.key(sensor.name): (first, sensor)
+        for first, sensor in zip(first_columns(sensors).tolist(), sensors, strict=True)
+        if sensor.name not in absent
+    }
+    plans = {}
+    for one in series:
+        columns = {names.key(name): column for name, column in one.columns.items()}
+        used = sorted(
+            ((*places[key], column) for key, column in columns.items() if key in places), key=lambda u: u[0]
+        )
+        target, label = (columns.get(names.key(name or "")) for name in (layout.target, layout.label))
+        plans[one] = Plan(
+            [(first, Encoder(sensor, one, column)) for first, sensor, column in used],
+            Encoder(Sensor(target.name), one, target) if target else None,
+            label,
+        )
+    return plans
 
 
 def _within(chunk: Chunk, strand: Strand) -> tuple[Floats, Rows]:

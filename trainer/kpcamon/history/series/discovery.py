@@ -1,17 +1,21 @@
 """What each column holds, and from that, what kind of sensor it is."""
 
+import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from kpcamon.history import names
 from kpcamon.history.cells.table import Column, Rows
+from kpcamon.history.roles.series import Series
 from kpcamon_agent.core import units
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import CODE_TOLERANCE, LARGEST, SWITCH_WORDS, Sensor, to_state
 
+CENSUS_ROWS = 65536
 MAX_STATES = 32
 MAX_WORDS = 1000  # that are counted for a column
 
@@ -101,6 +105,21 @@ class Census:
             return self.bursts
         words = self.states()
         return self.numbers + sum(words[word] for word in words if sensor.states or word in SWITCH_WORDS)
+
+
+def take_census(series: list[Series], codes: dict[str, tuple[float | str, ...]]) -> dict[str, Census]:
+    """`codes` has the key of each sensor to count, with its codes for no reading."""
+    counts = {key: Census(tuple(dict.fromkeys(some))) for key, some in codes.items()}
+    for table, of_table in itertools.groupby(series, lambda one: one.table):
+        for one in of_table:
+            columns = [(counts.get(names.key(name)), column) for name, column in one.columns.items()]
+            for start in range(0, one.height, CENSUS_ROWS):
+                rows = one.timed_rows(start, start + CENSUS_ROWS)
+                for census, column in columns:
+                    if census:
+                        census.add(column, rows)
+        table.release()
+    return counts
 
 
 def _all_sound(numbers: Floats) -> bool:

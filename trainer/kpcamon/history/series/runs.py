@@ -123,24 +123,31 @@ def _overlap(one: Bundle, other: Bundle) -> float:
     return min(one.span[1], other.span[1]) - max(one.span[0], other.span[0])
 
 
+def _half(bundle: Bundle) -> float:
+    return (bundle.span[1] - bundle.span[0]) / 2
+
+
 def _name_points(bundles: list[Bundle], dropped: list[Dropped]) -> None:
-    """Files of `time,value` that cover the same time are one tag each, and only their names say which."""
-    points = [b for b in bundles if len(b.strands) == 1 and _values_of_point(b.strands[0].series)]
+    """Files of one value each that cover the same time are one tag each, and only their names say which.
+
+    That takes a name like `Value`, or the same name in every file, and then dates rather than a count.
+    """
+    measured = {b: _measured(b.strands[0].series) for b in bundles if len(b.strands) == 1}
+    one_name = len({names.key(name) for b in bundles for s in b.strands for name in s.series.columns}) == 1
+    points = [b for b, some in measured.items() if some and all(map(names.names_value, some))]
+    points = points or [b for b, some in measured.items() if some and one_name and b.span[0] > 3e8]
     points.sort(key=lambda bundle: bundle.span)
-    pairs = [(a, b) for a, b in itertools.pairwise(points) if _overlap(a, b) > 0 and a.files != b.files]
-    alike = any(Path(a.files[0]).name == Path(b.files[0]).name for a, b in pairs)
-    for series in dict.fromkeys(bundle.strands[0].series for bundle in points) if pairs else ():
-        path, values = Path(series.table.name.removesuffix(".gz")), _values_of_point(series)
+    beside = [(a, b) for a, b in itertools.pairwise(points) if _overlap(a, b) > min(map(_half, (a, b)))]
+    pairs = [(Path(a.files[0]), Path(b.files[0])) for a, b in beside if a.files != b.files]
+    alike = any(a.name == b.name for a, b in pairs)
+    for series, values in {b.strands[0].series: measured[b] for b in points if pairs}.items():
+        path, cells = Path(series.table.name.removesuffix(".gz")), series.columns
         point = f"{path.absolute().parent.name}.{path.stem}" if alike else path.stem
-        dropped += [
-            Dropped(name, "it stands beside a point's value") for name in series.columns if name not in values
-        ]
-        series.columns = {
-            names.tidy(f"{point} {name * (len(values) > 1)}"): series.columns[name] for name in values
-        }
+        dropped += [Dropped(name, "it stands beside a point's value") for name in cells if name not in values]
+        series.columns = {names.tidy(f"{point} {name * (len(values) > 1)}"): cells[name] for name in values}
 
 
-def _values_of_point(series: Series) -> list[str]:
-    values = [name for name in series.columns if names.names_value(name)]
-    others = (column for name, column in series.columns.items() if name not in values)
-    return values if values and not any(c.mostly_numbers() and c.filled().any() for c in others) else []
+def _measured(series: Series) -> list[str]:
+    """The columns that are called `Value` or hold numbers that change, where they are few."""
+    columns = series.columns.items() if len(series.columns) < 9 and not series.tags else ()
+    return [n for n, c in columns if names.names_value(n) or len(np.unique(c.numbers[:10_000])) > 2]
