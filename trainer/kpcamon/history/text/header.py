@@ -47,7 +47,7 @@ def has_values(row: Row) -> bool:
 
 def find_header(where: str, rows: Sequence[Row]) -> Header:
     """Find the block of data first, and then its names in the rows above it."""
-    titled = [index for index, row in enumerate(rows) if _names_time(row)]
+    titled = [index for index, row in enumerate(rows) if not has_values(row[:3]) and _names_time(row)]
     ends = (end for start, end in itertools.pairwise(titled) if sum(map(has_values, rows[start:end])) > 2)
     rows = rows[: next(ends, None)]  # a second table may have another shape
     body = [row for row in rows if has_values(row)]
@@ -104,7 +104,7 @@ def _headings(rows: Sequence[Row], sample: Sequence[Row]) -> tuple[list[int], Ro
 
 
 def _names_time(row: Row) -> bool:
-    words = (cell for cell in row[:50] if not cell[-1:].isdigit() or cell[:1].isalpha())
+    words = (cell for cell in row[:50] if not cell[:1].isdigit())
     return any(map(names.names_time, words)) and sum(map(bool, row)) > 1 and not any(map(is_time, row[:50]))
 
 

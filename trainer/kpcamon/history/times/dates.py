@@ -136,7 +136,7 @@ def _fields(text: pl.Series) -> pl.DataFrame:
     odd = fields.select(
         pl.col("hour").is_null() | ~pl.col("zone").is_in([*ZONES]).fill_null(True)
     ).to_series()
-    for pattern in _BESIDE:
+    for pattern in _BESIDE if odd.any() else ():
         words = plain.filter(odd & (plain.str.len_chars() < 48)).str.extract_groups(pattern).struct["word"]
         for word, half in _halves(words.drop_nulls().unique().to_list()).items():
             english = plain.str.replace(pattern.replace(_WORD, pl.escape_regex(word)), f" ${{time}} {half}")
