@@ -5,7 +5,10 @@
 false_alarm_budget: 0.1%
 
 # What you know about the machine.
-# off_when: speed < 100
+# off_when: speed < 100 and power < 5
+# settle: 2h
+# inputs: [ambient, demand]
+# angles: [wind_direction]
 # exclude: [2026-03-01..2026-03-04, 2026-04-10 06:00..2026-04-10 09:30]
 # period: 10s
 # hold: {oil_sample: 2d}
@@ -27,16 +30,9 @@ false_alarm_budget: 0.1%
 # The trainer chooses the rest for itself. Pin one only to repeat or to study a result.
 # seed: 1
 # clean: false
-# kernel: polynomial
-# width: 3
-# components: 25
-# whiten: true
-# pca: 0.99
-# lags: 1
-# Or, in place of lags:
-# window: {length: 10, hop: 5, features: [mean, spread, slope]}
-# method: nystroem
-# anchors: 256
-# regions: 8
+# kernel: linear
+# width: 0.3
+# components: 3
+# anchors: 128
 # smoothing: 0.04
 # alarm: {raise_after: 10, clear_after: 30, clear_below: 0.7}

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -11,10 +12,12 @@ import kpcamon
 from kpcamon.evaluation.replay import open_for
 from kpcamon.history.layout import Layout
 from kpcamon.training.export import serialise
+from kpcamon_agent.core.constants import Constants
 from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats import model as modelfile
 from kpcamon_agent.formats.model import load_model, parse_model
+from kpcamon_agent.formats.state import memory_of
 
 STORED = Path(__file__).with_name("model-format-1")
 
@@ -36,7 +39,7 @@ def test_it_is_plain_onnx_and_round_trips(model):
     file = onnx.load_from_string(model.content)
     onnx.checker.check_model(file, full_check=True)
     assert (file.ir_version, file.opset_import[0].version) == (8, 17)
-    assert [output.name for output in file.graph.output] == ["scores", "t2", "spe"]
+    assert [output.name for output in file.graph.output] == ["scores", "t2", "spe", "expected"]
     assert serialise(model.core) == model.content
 
 
@@ -52,20 +55,20 @@ def test_every_flipped_bit_and_every_cut_is_refused(model):
 
 
 def newer(file):
-    file.metadata_props[0].value = "2"
+    file.metadata_props[0].value = "3"
 
 
 def external(file):
-    tensor(file, "projection.anchors").data_location = onnx.TensorProto.EXTERNAL
+    tensor(file, "detector.behaviour.slopes").data_location = onnx.TensorProto.EXTERNAL
 
 
 def not_finite(file):
-    noise = tensor(file, "drift.noise")
+    noise = tensor(file, "detector.charts.allowances")
     noise.raw_data = np.full(noise.dims, np.nan).tobytes()
 
 
 def misshapen(file):
-    dims = tensor(file, "projection.coefficients").dims
+    dims = tensor(file, "detector.trajectory.components").dims
     dims[:] = dims[::-1]
 
 
@@ -77,11 +80,11 @@ def one_sensor_short(file):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (newer, "has model format 2, newer than format 1 that this kpcamon reads: upgrade"),
-        (external, "projection.anchors is external"),
-        (not_finite, "drift.noise is not finite"),
-        (misshapen, "coefficients has shape"),
-        (one_sensor_short, "reference mean has shape"),
+        (newer, "has model format 3, newer than format 2 that this kpcamon reads: upgrade"),
+        (external, "detector.behaviour.slopes is external"),
+        (not_finite, "detector.charts.allowances is not finite"),
+        (misshapen, "has shape"),
+        (one_sensor_short, "mean has shape"),
     ],
 )
 def test_a_whole_but_unsound_file_is_refused(model, change, message):
@@ -89,28 +92,36 @@ def test_a_whole_but_unsound_file_is_refused(model, change, message):
         parse_model(resigned(model.content, change), "m.onnx")
 
 
-def test_a_model_stored_in_format_1_opens_and_scores_as_it_did():
+def test_a_model_stored_in_format_1_opens_whole_and_finds_what_it_did():
     """It has every part: states, a waveform, an off condition, a window, a predictor and fault modes."""
-    model = kpcamon.load(STORED / "model.onnx")
-    found, stored = (
-        kpcamon.replay(model, STORED / "history.parquet"),
-        pl.read_parquet(STORED / "scores.parquet"),
-    )
-    assert "Fault modes" in str(model)
-    for name in stored.columns:
-        if stored[name].dtype.is_float():
-            assert_allclose(found[name], stored[name], rtol=1e-7, atol=1e-9, err_msg=name)
-        else:
-            assert found[name].equals(stored[name]), name
+    model, stored = kpcamon.load(STORED / "model.onnx"), pl.read_parquet(STORED / "scores.parquet")
+    found = kpcamon.replay(model, STORED / "history.parquet")
+    assert (model.id, model.sensors) == ("b776fa4478f94099", ["speed", "flow", "power", "gear", "burst"])
+    assert (model.facts()["off"], model.core.mode_names) == ("speed < 100", ("normal", "leak", "unknown"))
+    assert "upgraded from format 1" in str(model)
+    scored = stored["state"] == "scoring"
+    whole = scored & (stored["sensors_lost"] == 0)
+    assert_allclose(found["prediction"].filter(whole), stored["prediction"].filter(whole), rtol=1e-7)
+    for name in "alarm", "mode":
+        assert (found[name] == stored[name]).filter(scored).mean() > 0.9
+    both = (found["alarm"] & stored["alarm"]) == 1
+    assert found["top_sensor"].filter(both).mode().equals(stored["top_sensor"].filter(both).mode())
 
 
-def test_a_stream_saved_in_state_format_1_carries_on_as_it_did():
+def test_a_stream_saved_in_state_format_1_carries_on_predicting():
     core, stored = load_model(STORED / "model.onnx"), pl.read_parquet(STORED / "scores.parquet")[65:]
     (steps,) = open_for(core, [STORED / "history.parquet"], Layout()).chunks()
     monitor = Monitor(core)
     slot = monitor.open()
-    monitor.restore(slot, {"format-1": np.load(STORED / "state-after-65-steps.npy")})
+    saved = SimpleNamespace(monitor={"format-1": np.load(STORED / "state-after-65-steps.npy").tobytes()})
+    monitor.restore(slot, memory_of(saved, monitor.save(slot)))
+    assert monitor.last_time(slot) == steps.times[64]
     scores = monitor.advance(np.array([slot]), steps.times[65:, None], steps.values[65:, None])
-    assert_allclose(scores.statistics[:, 0], stored.select("t2", "spe", "drift"), rtol=1e-7)
     assert_allclose(scores.prediction[:, 0, 0], stored["prediction"], rtol=1e-7)
-    assert scores.alarm[:, 0].tolist() == stored["alarm"].to_list()
+
+
+def test_the_constants_travel_in_the_model(model):
+    file = onnx.load_from_string(model.content)
+    stored = json.loads(file.metadata_props[1].value)["detector"]["constants"]
+    assert list(stored) == list(Constants.__struct_fields__)
+    assert len(stored) <= 15

@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+from msgspec.structs import replace
 from numpy.testing import assert_allclose
 
 from kpcamon_agent.core.monitor import Monitor
@@ -11,24 +12,25 @@ from kpcamon_agent.core.sensors import BAD
 from tests.support.frames import quick, readings
 
 STEPS = 400
-WINDOWS = {
-    "one step": {},
-    "lags": {"lags": 2, "kernel": "polynomial"},
-    "hops": {"lags": None, "window": {"length": 6, "hop": 3, "features": ["mean", "spread", "slope"]}},
-    "off": {"off_when": "speed < 1020", "method": "random_features"},
+SETTINGS = {
+    "plain": {},
+    "linear": {"kernel": "linear"},
+    "inputs": {"inputs": ["speed", "ambient"], "angles": ["temperature"]},
+    "off": {"off_when": "speed < 1020", "settle": "20s"},
 }
 
 
-@pytest.fixture(scope="module", params=WINDOWS)
+@pytest.fixture(scope="module", params=SETTINGS)
 def trained(request):
-    return quick(readings(800, seed=0), **WINDOWS[request.param])
+    return quick(readings(800, seed=0), **SETTINGS[request.param])
 
 
 def rough_stream(seed):
-    """A fault, holes, a dead sensor, an outage of most, a wild reading and a gap in time."""
+    """A fault, holes, a dead sensor, an outage of most, a wild reading, a gap, a freeze and noise."""
     rng = np.random.default_rng(seed)
     values = readings(STEPS, seed + 1).drop("time").to_numpy().copy()
     values[60:120, 3] += 15
+    values[310:335], values[340:] = values[310], values[340:] + 9 * rng.normal(size=(60, 6))
     values[rng.random(values.shape) < 0.03] = np.nan
     values[150:170, 1], values[200:220, :4], values[250, 2] = BAD, np.nan, 1e30
     return np.arange(STEPS) + 100.0 * (np.arange(STEPS) > 300), values
@@ -38,7 +40,9 @@ def numbers(scores):
     columns = scores.statistics, scores.blame, scores.expected, scores.components
     columns += scores.severity[..., None], scores.drift_rate[..., None]
     kept = np.where((scores.state == SCORING)[..., None], np.concatenate(columns, axis=2), 0.0)
-    return np.concatenate([kept, np.stack([scores.state, scores.alarm, scores.window], axis=2)], axis=2)
+    return np.concatenate(
+        [kept, scores.notices, np.stack([scores.state, scores.alarm, scores.warning], axis=2)], axis=2
+    )
 
 
 def alone(core, times, values):
@@ -69,26 +73,16 @@ def test_a_step_does_not_depend_on_later_ones(trained):
     )
 
 
-def test_onnxruntime_gives_the_monitors_t2_and_spe(trained):
-    core, values = trained.core, readings(100, seed=5).drop("time").to_numpy()
-    found = alone(core, np.arange(100.0), values)
-    ends = np.flatnonzero(found[:, -1])
-    features = core.window.rows(values[ends[:, None] - np.arange(core.window.length)])
-    t2, spe = onnxruntime.InferenceSession(trained.content).run(["t2", "spe"], {"features": features})
-    assert len(ends) > 20
-    assert_allclose(found[ends, :2], np.column_stack([t2, spe]), rtol=1e-9)
-
-
-def test_window_features_match_numpy(trained):
-    window = trained.core.window
-    steps = np.random.default_rng(0).normal(size=(window.length, 2))
-    blocks = {
-        "lags": lambda: steps[::-1].ravel(),
-        "mean": lambda: steps.mean(0),
-        "spread": lambda: steps.std(0),
-    }
-    blocks["slope"] = lambda: np.polyfit(np.arange(window.length), steps, 1)[0]
-    assert_allclose(window.rows(steps[None, ::-1])[0], np.concatenate([blocks[f]() for f in window.features]))
+def test_onnxruntime_gives_the_monitors_numbers(trained):
+    core = replace(trained.core, off=None, detector=replace(trained.core.detector, starts=None))
+    values = readings(100, seed=5).drop("time").to_numpy() + np.eye(100, 6, -40) * 300
+    monitor = Monitor(core)
+    slots = np.array([monitor.open() for _ in values])
+    ours = monitor.advance(slots, np.zeros((1, 100)), values[None])
+    scores, t2, spe, expected = onnxruntime.InferenceSession(trained.content).run(None, {"features": values})
+    assert_allclose(np.column_stack([t2, spe]), ours.statistics[0, :, :2], rtol=1e-7)
+    assert_allclose(scores[:, :3], ours.components[0], atol=1e-9)
+    assert_allclose(expected, ours.expected[0], rtol=1e-9)
 
 
 def test_a_closed_slot_is_reused_afresh_and_a_foreign_state_is_refused(model):

@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.signal import medfilt
+from scipy.signal import lfilter, medfilt
 
 from kpcamon_agent.core.alarm import AlarmRule
-from kpcamon_agent.core.drift.charts import LEVEL, LONE, SIGNS, SPIKE, Drift
 from kpcamon_agent.core.resample.steps import Grid
 from kpcamon_agent.core.sensors import BAD
-from kpcamon_agent.core.smoothing import smooth
+from kpcamon_agent.core.smoothing import ewma, running_median, smooth
 from kpcamon_agent.core.streaks import carry, streak
 
 SEEDS = range(8)
@@ -50,36 +49,33 @@ def test_carry_and_streak(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_alarm_follows_its_table(seed):
-    rng, rule, echoes = np.random.default_rng(seed), AlarmRule(3, 4, 0.8), np.array([2, 2, 0])
-    ratios = rng.choice([0.5, 0.9, 1.5], (100, 3), p=[0.7, 0.1, 0.2]).repeat(4, axis=0)
-    window, off = rng.random(400) < 0.85, rng.random(400) < 0.02
-    window &= ~off
-    alarm, over, calm, expected = False, np.zeros(3), 0, []
-    for ratio, scored, stopped in zip(ratios, window, off, strict=True):
+    rng, rule = np.random.default_rng(seed), AlarmRule(3, 4, 0.8)
+    ratios, window = rng.choice([0.5, 0.9, 1.5], 100, p=[0.6, 0.1, 0.3]).repeat(4), rng.random(400) < 0.85
+    alarm, over, calm, expected = False, 0, 0, []
+    for ratio, scored in zip(ratios, window, strict=True):
         if scored:
-            over, calm = (over + 1) * (ratio > 1), (calm + 1) * (ratio.max() < 0.8)
-            alarm = bool((over >= 3 + echoes).any()) or (alarm and calm < 4)
-        if stopped:
-            alarm, over = False, over * 0
+            over, calm = (over + 1) * (ratio > 1), (calm + 1) * (ratio < 0.8)
+            alarm = over >= 3 or (alarm and calm < 4)
         expected.append(alarm)
-    state = rule.start()[None]
-    found = in_pieces(
-        rng, lambda *a: rule.advance(state, *a, echoes), ratios[:, None], window[:, None], off[:, None]
-    )
-    assert found[:, 0].tolist() == expected
+    state = {name: start[None] for name, start in rule.start(1).items()}
+    found = in_pieces(rng, lambda *a: rule.advance(state, *a), ratios[:, None, None], window[:, None])
+    assert found[:, 0, 0].tolist() == expected
     assert 0 < np.mean(expected) < 1
 
 
-def test_drift_cuts_a_spike_back_to_the_running_median():
-    deviations = np.random.default_rng(0).standard_cauchy(200)
-    drift, yes = Drift(1.0, np.ones(1), np.ones((len(SIGNS), 1))), np.ones((200, 1, 1), dtype=bool)
-    series = deviations[:, None, None]
-    level = drift.advance(drift.start()[None], series, series, yes, yes, ~yes)[:, 0, LEVEL, 0]
-    median = medfilt(np.concatenate([np.zeros(4), deviations]), 5)[2:-2]
-    lone = (np.abs(deviations - median) > LONE) & (np.abs(np.append(0, deviations[:-1]) - median) < SPIKE)
-    path = np.where(lone, median, deviations.clip(median - SPIKE, median + SPIKE))
-    assert lone.any()
-    assert_allclose(level, np.minimum(np.abs(path), np.abs(median) + 1.5))
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("holes", [0, 0.4])
+def test_the_running_median_and_the_ewma_pass_over_what_is_not_valid(seed, holes):
+    rng = np.random.default_rng(seed)
+    values, valid = rng.standard_cauchy((120, 2, 3)), rng.random((120, 2, 3)) >= holes
+    recent, level = np.zeros((2, 4, 3)), np.zeros((2, 3))
+    medians = in_pieces(rng, lambda v, k: running_median(v, k if holes else None, recent), values, valid)
+    averages = in_pieces(rng, lambda v, k: ewma(v, 0.1, k if holes else None, level), values, valid)
+    for at in np.ndindex(2, 3):
+        own = valid[:, *at]
+        series = values[own, *at]
+        assert_array_equal(medians[own, *at], medfilt(np.append(np.zeros(4), series), 5)[2:-2])
+        assert_allclose(averages[own, *at], lfilter([0.1], [1, -0.9], series), atol=1e-12)
 
 
 def test_a_step_is_the_mean_of_its_samples_at_the_time_of_the_newest():

@@ -35,7 +35,7 @@ def worn_out(rng, unit):
 def test_the_agent_predicts_and_names_as_replay_does(tmp_path):
     rng = np.random.default_rng(0)
     history = pl.concat(worn_out(rng, unit) for unit in range(8))
-    model = kpcamon.train(history, run="unit", target="left", label="fault", width=3, whiten=True, lags=0)
+    model = kpcamon.train(history, run="unit", target="left", label="fault")
     new = worn_out(rng, 0).select("time", *SENSORS)
     scores = kpcamon.replay(model, new)
     assert (scores["mode"][20], scores["mode"][-1], scores["alarm"][-1]) == ("normal", "wear", 1)

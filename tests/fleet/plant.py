@@ -12,7 +12,7 @@ from kpcamon.commands.cli import main
 from kpcamon.demo.machine import simulate
 
 # Pins the search, so that a model takes a fraction of a second.
-QUICK = {"width": 3, "whiten": True, "lags": 0, "smoothing": 0.3, "regions": 2}
+QUICK = {"anchors": 24}
 
 
 class Plant:

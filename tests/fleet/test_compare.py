@@ -11,7 +11,6 @@ from kpcamon.evaluation.compare.scores import compare
 from kpcamon.history.layout import Layout
 from kpcamon_agent.core.alarm import AlarmRule
 from kpcamon_agent.core.scores import STATES
-from tests.fleet.plant import QUICK
 
 SHAKE, POWER = "vibration_mm_s", "power_kw"
 ROW = pl.int_range(pl.len())
@@ -38,7 +37,7 @@ def models(tmp_path_factory):
 
     def model(name):
         if not (path := folder / f"{name}.onnx").exists():
-            kpcamon.train(recipes[name][0], **QUICK | {"regions": 8}, **recipes[name][1]).save(path)
+            kpcamon.train(recipes[name][0], **recipes[name][1]).save(path)
         return path
 
     return model

@@ -57,9 +57,7 @@ def test_a_stop_a_saturation_and_a_set_point_are_readings(read, seed, level, exa
 def test_a_declared_code_travels_in_the_model(declared):
     columns = plant(0)
     columns["x"][ROWS] = 0
-    model = kpcamon.train(
-        pl.DataFrame(columns), missing=declared, width=3, whiten=True, lags=0, smoothing=0.3
-    )
+    model = kpcamon.train(pl.DataFrame(columns), missing=declared)
     assert model.core.sensors[0].encode(0) == [BAD]
     scores = kpcamon.replay(model, pl.DataFrame(columns))
     assert scores["sensors_lost"][ROWS].to_list() == [1] * 40

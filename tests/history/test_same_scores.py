@@ -8,8 +8,6 @@ import pytest
 
 import kpcamon
 
-QUICK = {"width": 3, "whiten": True, "lags": 0, "smoothing": 0.3}
-
 
 @pytest.fixture(scope="module")
 def exports(tmp_path_factory):
@@ -41,7 +39,7 @@ def exports(tmp_path_factory):
 @pytest.mark.parametrize("name", ["long", "european", "influx"])
 def test_same_scores(exports, name):
     expected, scores = (
-        kpcamon.replay(kpcamon.train(path, **QUICK), path) for path in (exports / "wide", exports / name)
+        kpcamon.replay(kpcamon.train(path), path) for path in (exports / "wide", exports / name)
     )
     assert (expected["state"] == "scoring").sum() > 500
     assert scores.equals(expected)

@@ -7,8 +7,6 @@ import pytest
 import kpcamon
 from kpcamon_agent.errors import InputError
 
-QUICK = {"width": 3, "whiten": True, "lags": 0, "smoothing": 0.3}
-
 
 def plant(rng, rows):
     load = rng.uniform(1, 2, rows)
@@ -43,7 +41,7 @@ def test_any_readable_history_trains_or_is_refused_for_its_data(read, tmp_path, 
         (frame.cast(pl.String).unpivot(index="time").drop_nulls() if long else frame).write_csv(files[-1])
     read(*files)
     try:
-        model = kpcamon.train(files, **QUICK)
+        model = kpcamon.train(files)
     except InputError as refusal:
         message = str(refusal)
     else:
@@ -59,7 +57,7 @@ def test_a_tag_with_one_reading_in_each_file():
         pl.DataFrame({"time": start + np.arange(300), **plant(rng, 300), "set": [55] + [None] * 299})
         for start in (1.8e9, 1.9e9)
     ]
-    assert [sensor.name for sensor in kpcamon.train(files, **QUICK).core.sensors] == list("abc")
+    assert [sensor.name for sensor in kpcamon.train(files).core.sensors] == list("abc")
 
 
 @pytest.mark.parametrize(
@@ -75,6 +73,6 @@ def test_a_tag_with_one_reading_in_each_file():
 )
 def test_the_unit_of_a_bare_time_is_stored(trained, period, later, seconds):
     rng = np.random.default_rng(0)
-    model = kpcamon.train(pl.DataFrame({"time": trained, **plant(rng, 300)}), period=period, **QUICK)
+    model = kpcamon.train(pl.DataFrame({"time": trained, **plant(rng, 300)}), period=period)
     times = kpcamon.replay(model, pl.DataFrame({"time": later, **plant(rng, len(later))}))["time"]
     assert (np.diff(times.dt.epoch("ms")) / 1000).tolist() == seconds

@@ -10,9 +10,9 @@ from sklearn.decomposition import PCA, KernelPCA
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from kpcamon.training.kpca.fit import approximation_error, fit_projection
+from kpcamon.training.kpca.projection import Projection
 from kpcamon.training.kpca.width import median_distance, rbf
 from kpcamon_agent.core.kpca.kernel import Kernel
-from kpcamon_agent.core.kpca.projection import Projection
 from tests.kpca.cases import KERNELS, MODELS, bent
 
 

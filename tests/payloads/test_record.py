@@ -108,7 +108,7 @@ def test_a_model_trained_on_a_recording_reads_the_same_traffic(tmp_path, tag, hi
             recording.add("m", moment, values)
     recording.flush()
     assert len(files_in(tmp_path)) > 1
-    sensors = kpcamon.train(files_in(tmp_path), width=3, whiten=True, lags=0, smoothing=0.3).core.sensors
+    sensors = kpcamon.train(files_in(tmp_path)).core.sensors
     assert {sensor.name for sensor in sensors} == {tag, "io.oil, °C", "lamp", "gear", "shaft"}
     assert {state for sensor in sensors for state in sensor.states} == {"low", high}
     ((_, values),) = Wiretap(list(sensors)).send(message)

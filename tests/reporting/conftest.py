@@ -9,8 +9,7 @@ from tests.reporting import scenes
 def stopping_pump(tmp_path_factory):
     """The model of a pump that is off below 100 rpm."""
     path = tmp_path_factory.mktemp("stopping") / "pump.onnx"
-    pinned = {"width": 3, "whiten": True, "lags": 0, "smoothing": 0.3}
-    kpcamon.train(simulate(3000, seed=1), off_when="speed_rpm < 100", **pinned).save(path)
+    kpcamon.train(simulate(3000, seed=1), off_when="speed_rpm < 100").save(path)
     return path
 
 

@@ -38,10 +38,8 @@ def history(rows, seed, fault_from):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    path, pinned = tmp_path_factory.mktemp("markup") / "<s>.onnx", {"width": 3, "whiten": True, "lags": 0}
-    kpcamon.train(
-        history(1500, 1, 1200), target=TARGET, label=LABEL, regressor="ridge", smoothing=0.3, **pinned
-    ).save(path)
+    path = tmp_path_factory.mktemp("markup") / "<s>.onnx"
+    kpcamon.train(history(1500, 1, 1200), target=TARGET, label=LABEL, regressor="ridge").save(path)
     return path
 
 

@@ -12,8 +12,6 @@ from kpcamon.reporting.learned import component_map
 from kpcamon.reporting.trajectory import local_means
 from tests.reporting.pages import ROW, Report, blank
 
-PINNED = {"width": 3, "whiten": True, "smoothing": 0.3}
-
 
 def test_an_estimate_is_not_drawn_as_a_reading(stopping_pump, tmp_path):
     history = blank(simulate(300, seed=2), [FAULT_SENSOR], ROW >= 200)
@@ -32,7 +30,7 @@ def test_the_surface_follows_a_plane_and_stops_where_the_points_do():
 
 
 def test_the_models_target_is_used_where_the_file_has_it(tmp_path):
-    kpcamon.train(simulate(600, seed=1), target="power_kw", regressor="ridge", lags=0, **PINNED).save(
+    kpcamon.train(simulate(600, seed=1), target="power_kw", regressor="ridge").save(
         model := tmp_path / "m.onnx"
     )
     history = simulate(300, seed=2)
@@ -86,11 +84,7 @@ def test_the_zone_and_the_units_are_the_historys_own(stopping_pump, tmp_path, ho
     [
         (SENSORS[:1], {}),
         (SENSORS, {"components": 1}),
-        (SENSORS, {"components": 2, "kernel": "linear", "lags": 2}),
-        (
-            SENSORS,
-            {"method": "random_features", "window": {"length": 6, "hop": 3, "features": ["mean", "spread"]}},
-        ),
+        (SENSORS, {"components": 2, "kernel": "linear"}),
         ((*SENSORS, "valve", "fixed"), {}),
     ],
 )
@@ -99,8 +93,7 @@ def test_every_shape_of_model_has_a_report(tmp_path, columns, settings):
         valve = pl.when(pl.col("flow_m3h") > 80).then(pl.lit("open")).otherwise(pl.lit("half"))
         return simulate(rows, **how).with_columns(valve=valve, fixed=1.5).select("time", *columns)
 
-    lags = {} if "window" in settings else {"lags": 0}
-    kpcamon.train(history(800, seed=1), **PINNED | lags | settings).save(model := tmp_path / "m.onnx")
+    kpcamon.train(history(800, seed=1), **settings).save(model := tmp_path / "m.onnx")
     faulty = history(300, seed=3).with_columns(pl.col("speed_rpm") + 50_000 * (ROW > 200), wear=ROW)
     report = Report(tmp_path, model, faulty, options=["--target", "wear"])
     assert "In alarm: check speed_rpm" in report.verdict

@@ -13,7 +13,7 @@ HEALTHY, FAULTY = simulate(600, seed=2), simulate(600, seed=3, fault_from=200)
 
 
 def stopped(frame, where):
-    return frame.with_columns(speed_rpm=pl.when(where).then(0).otherwise("speed_rpm"))
+    return frame.with_columns(pl.exclude("time", "suction_bar", "bearing_temp_c") * ~where)
 
 
 def bad(frame, where):

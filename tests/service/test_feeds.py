@@ -139,9 +139,9 @@ def test_an_upload_of_one_topic_after_another_gives_the_alarm_in_it(tmp_path, br
     assert (page.value("alarms_total"), plant.drops(page)) == (1, {})
 
 
-@pytest.mark.parametrize(("lags", "every", "watched"), [(0, 6, True), (3, 6, False), (0, 20, False)])
-def test_a_slow_feed_is_scored_or_else_noticed_within_a_minute(tmp_path, entry, caplog, lags, every, watched):
-    kpcamon.train(plant.healthy(600, seed=1), lags=lags, width=3).save(tmp_path / "m.onnx")
+@pytest.mark.parametrize(("every", "watched"), [(6, True), (20, False)])
+def test_a_slow_feed_is_scored_or_else_noticed_within_a_minute(tmp_path, entry, caplog, every, watched):
+    kpcamon.train(plant.healthy(600, seed=1)).save(tmp_path / "m.onnx")
     messages = plant.objects(plant.healthy(120))
     rig = Rig(tmp_path, [entry | {"model": "m.onnx"}], plant.START)
     feed(rig, messages[:60:every], every)

@@ -125,8 +125,7 @@ def test_silence_is_stale_with_no_scores_and_the_alarm_kept(tmp_path, broker, en
 
 
 def test_a_stopped_machine_is_off(tmp_path, broker, entry):
-    pinned = {"width": 3, "whiten": True, "lags": 0, "smoothing": 0.3}
-    kpcamon.train(plant.healthy(1000), off_when="speed_rpm < 100", **pinned).save(tmp_path / "off.onnx")
+    kpcamon.train(plant.healthy(1000), off_when="speed_rpm < 100").save(tmp_path / "off.onnx")
     frame = plant.healthy(40).with_columns(pl.col("speed_rpm") * (pl.int_range(40) < 30))
     with Agent(tmp_path, broker.url, [entry | {"model": "off.onnx"}]) as agent:
         broker.publish(plant.objects(frame))
@@ -135,12 +134,11 @@ def test_a_stopped_machine_is_off(tmp_path, broker, entry):
 
 
 def test_prediction_and_mode_equal_replay(tmp_path, broker, entry):
-    pinned = {"width": 3, "whiten": True, "lags": 0, "smoothing": 0.3}
     label = pl.when(pl.int_range(2000) >= 1500).then(pl.lit("bearing")).otherwise(pl.lit("normal"))
     history = plant.simulate(2000, seed=5, fault_from=1450).with_columns(
         label=label, head=pl.col("discharge_bar") * 10
     )
-    kpcamon.train(history, target="head", label="label", **pinned).save(tmp_path / "heads.onnx")
+    kpcamon.train(history, target="head", label="label").save(tmp_path / "heads.onnx")
     frame = plant.simulate(400, seed=6, fault_from=50)
     with Agent(tmp_path, broker.url, [entry | {"model": "heads.onnx"}]) as agent:
         broker.publish(plant.objects(frame))
@@ -203,7 +201,9 @@ def test_another_history_over_the_same_times_is_scored_whole(broker, agent, pump
     earlier = agent.after(300).value("windows_total")
     frame = plant.healthy(299)
     broker.publish(plant.objects(frame))
-    plant.assert_equals_replay(plant.reach(agent, frame), pump.model, frame, earlier_windows=-earlier)
+    page, last = plant.reach(agent, frame), kpcamon.replay(pump.model, frame)[-1]
+    assert page.value("windows_total") - earlier == len(frame)
+    assert [page.value("t2"), page.value("spe")] == pytest.approx(last.select("t2", "spe").row(0), rel=1e-9)
 
 
 def test_rubbish_beside_a_healthy_asset_adds_no_series_and_no_nan(tmp_path, broker, entry, pump):

@@ -48,6 +48,7 @@ def example_page(**changes):
         "statistics": [41.5, 0.031, 3.5],
         "over": [True, True, False],
         "alarm": True,
+        "widening": 1.0,
         "severity": 1.75,
         "drift_rate": 0.001,
         "time_to_limit": 500.0,

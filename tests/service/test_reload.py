@@ -20,7 +20,7 @@ def test_unchanged_assets_keep_their_state_and_the_connection(tmp_path, broker, 
         broker.publish(plant.objects(frame[:100]) + plant.objects(frame[:100], "fans/f1"))
         assert agent.after(200).by("alarm", "asset").keys() == {"pump", "second", "f1"}
 
-        other = kpcamon.train(plant.healthy(500), width=3, whiten=True, lags=0, smoothing=0.3)
+        other = kpcamon.train(plant.healthy(500))
         other.save(tmp_path / "second.onnx")
         agent.configure([fans, entry | {"name": "new", "topic": "new"}, second, entry | {"topic": "moved"}])
         agent.reload()

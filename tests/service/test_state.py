@@ -82,8 +82,8 @@ def test_a_damaged_file_costs_one_asset_its_state(tmp_path, entry, damage, caplo
     assert rig.page().by("alarm", "asset") == {"twin": 1} | ({"pump": 1} if damage == "misfit" else {})
     assert rig.fleet.store.errors == {"read": 1, "write": 0}
     assert f"{path}: cannot use the saved state" in caplog.text
-    rig.send(plant.objects(plant.healthy(30)))
-    plant.assert_equals_replay(rig.page(), entry["model"], plant.healthy(30))
+    rig.send(plant.objects(plant.healthy(60)))
+    plant.assert_equals_replay(rig.page(), entry["model"], plant.healthy(60))
 
 
 def test_a_full_disk_stops_nothing_and_the_write_is_tried_again(tmp_path, entry, monkeypatch, caplog):

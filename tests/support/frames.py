@@ -1,4 +1,4 @@
-"""Small histories, and training that skips the search where a test is not about it."""
+"""Small histories, and ways to spoil them."""
 
 from datetime import UTC, datetime
 
@@ -9,11 +9,11 @@ import kpcamon
 from benchmarks.machines import SENSORS, machine
 
 START = datetime(2026, 3, 1, tzinfo=UTC).timestamp()
-PINNED = {"width": 3, "whiten": True, "lags": 0, "components": 12, "anchors": 128}
 
 
 def quick(history, **settings):
-    return kpcamon.train(history, **(PINNED | settings))
+    """With no input, so that every sensor is watched."""
+    return kpcamon.train(history, **({"inputs": []} | settings))
 
 
 def timed(frame, seconds):

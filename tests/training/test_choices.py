@@ -4,84 +4,61 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
 
 import kpcamon
 from benchmarks.machines import SENSORS
 from kpcamon import InputError
 from kpcamon.training.dataset import sampling
-from kpcamon.training.drift.limits import alarms, joint_limits, tail_limit
-from kpcamon.training.folds import time_folds
-from kpcamon_agent.core.alarm import AlarmRule
-from kpcamon_agent.core.kpca.windows import Window
 from tests.support.frames import START, blanked, during, quick, readings, shifted, timed
 
 HISTORY = readings(600, seed=0)
 
 
-def test_the_search_is_shown_and_a_seed_repeats_it():
-    model = kpcamon.train(HISTORY)
-    (chosen,) = (trial for trial in model.summary.trials if trial.chosen)
-    assert len({(trial.width, trial.whiten, trial.window) for trial in model.summary.trials}) == 10
-    assert (chosen.window, chosen.components) == (
-        model.core.window.length,
-        model.core.projection.n_components,
-    )
-    assert kpcamon.train(HISTORY).content == model.content
-    assert kpcamon.train(HISTORY, seed=1).id != model.id
+def test_training_is_repeatable():
+    assert kpcamon.train(HISTORY).content == kpcamon.train(HISTORY).content
 
 
 def test_every_choice_can_be_pinned(tmp_path):
     config = tmp_path / "train.yaml"
     config.write_text(
-        "sigma: 2.5\ncomponents: 7\nwhiten: no\npca: 3\nmethod: nystroem\nanchors: 40\nregions: 2\n"
-        "smoothing: 0.2\nwindow: {length: 4, hop: 2, features: [mean, slope]}\nalarm: {raise_after: 9}\n"
+        "sigma: 2.5\ncomponents: 3\nanchors: 10\nsmoothing: 0.2\nsettle: 2h\nalarm: {raise_after: 9}\n"
     )
-    facts = kpcamon.train(HISTORY, config).facts()
-    assert facts["kernel"]["gamma"] == pytest.approx(1 / (2 * 2.5**2))
-    assert [facts[key] for key in ("components", "method", "anchors", "regions")] == [7, "nystroem", 40, 2]
-    assert (facts["smoothing"], facts["window"]["hop"], facts["alarm"]["raise_after"]) == (0.2, 2, 9)
-    assert kpcamon.train(HISTORY, config, components=0.5).core.projection.n_features == 3
+    model = kpcamon.train(HISTORY, config)
+    assert model.core.detector.behaviour.anchors.metric.max() == pytest.approx(0.5**0.5 / 2.5, rel=0.01)
+    facts = model.facts()
+    assert [facts[key] for key in ("components", "anchors", "smoothing", "settle")] == [3, 10, 0.2, 7200]
+    assert facts["alarm"]["raise_after"] == 9
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "linear", "polynomial", "sigmoid"])
+def test_settings_that_have_gone_are_named_and_change_nothing():
+    old = {"kernel": "polynomial", "whiten": True, "lags": 2, "method": "nystroem", "regions": 8}
+    model = kpcamon.train(HISTORY, **old)
+    assert model.core.limits == kpcamon.train(HISTORY).core.limits
+    assert "removed: whiten, lags, method, regions, kernel: polynomial." in model.summary.notes[-1]
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_each_kernel_makes_a_working_monitor(kernel):
     model = quick(readings(2000, seed=0), kernel=kernel)
     alarm = kpcamon.replay(model, shifted(readings(600, seed=1), "flow", 10, 300))["alarm"]
     assert (alarm[:300].sum(), alarm[320:].mean()) == (0, 1)
 
 
-def test_labelled_faults_judge_the_search_and_stay_out_of_the_limits():
+def test_labelled_faults_stay_out_of_the_limits():
     labelled = shifted(HISTORY, "flow", 30, 450).with_columns(fault=pl.when(during(450)).then(pl.lit("leak")))
-    model = quick(labelled, label="fault")
-    assert (model.summary.judged_by_labels, model.summary.learned_from) == (True, 450)
-    assert model.summary.trials[0].found > 0.9
+    assert quick(labelled, label="fault").core.limits == quick(HISTORY[:450]).core.limits
 
 
 def test_a_smaller_budget_gives_higher_limits():
-    strict, loose = (quick(HISTORY, false_alarm_budget=budget).core.limits for budget in ("0.01%", 0.05))
-    assert (np.array(strict) > loose).all()
+    strict, loose = (quick(HISTORY, false_alarm_budget=each).core.detector for each in ("0.01%", 0.05))
+    assert (strict.charts.fast_limits >= loose.charts.fast_limits).all()
+    assert strict.charts.fast_limits.sum() > loose.charts.fast_limits.sum()
 
 
-def test_the_tail_limit_is_a_pareto_quantile():
-    sample = stats.pareto(4).rvs(200_000, random_state=0)
-    assert_allclose(tail_limit(sample, 1e-4), stats.pareto(4).isf(1e-4), rtol=0.05)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_limits_keep_held_out_alarms_within_the_budget(seed):
-    rng, rule = np.random.default_rng(seed), AlarmRule()
-    bursts = np.exp(rng.standard_t(2, (1000, 3)).clip(-20, 20)).repeat(20, axis=0)
-    limits = joint_limits(bursts, np.ones(3), rule, Window(), 0.01)
-    assert 0.005 < alarms(bursts / limits, rule, Window()).mean() <= 0.01
-
-
-@pytest.mark.parametrize(("steps", "window"), [(50, 1), (500, 3), (4001, 40)])
-def test_each_step_is_held_out_once_and_no_window_lies_on_both_sides(steps, window):
-    folds = time_folds(steps, window=window)
-    assert (sum(fold.test for fold in folds) == 1).all()
-    for train, test in folds:
-        assert np.abs(np.flatnonzero(train)[:, None] - np.flatnonzero(test)).min() > window
+def test_the_summary_never_promises_no_false_alarms():
+    low, high = quick(HISTORY).summary.false_alarms
+    assert 0 <= low < high
+    assert f"Expect {low:.0%} to {high:.0%} of healthy time in alarm" in str(quick(HISTORY))
 
 
 def test_what_is_set_aside_is_named():
@@ -114,7 +91,7 @@ def test_counters_and_empty_tags_are_dropped_and_cost_no_rows():
 def test_a_regular_file_gives_one_step_for_each_row(period, phase, jitter):
     seconds = period * (np.arange(200) + phase + np.random.default_rng(0).uniform(-jitter, jitter, 200))
     rows = timed(HISTORY[:200], seconds)
-    model = quick(rows, regions=1, clean=False)
+    model = quick(rows, clean=False)
     assert kpcamon.replay(model, rows)["time"].equals(rows["time"])
     assert model.core.grid.period == pytest.approx(period, rel=0.01)
 
@@ -157,9 +134,8 @@ def test_the_sample_of_a_long_history_keeps_a_rare_way_of_running(monkeypatch):
         (HISTORY, {"off_when": "speed = 1"}, "is not a condition"),
         (HISTORY, {"exclude": ["March"]}, "is not a range of time"),
         (HISTORY, {"hold": {"flo": 5}}, "did you mean 'flow'"),
-        (HISTORY, {"lags": None, "window": {"length": 590}}, "too little history for windows of 590 steps"),
         (HISTORY, {"false_alarm_budget": 1}, "is not a share"),
-        (HISTORY, {"sigma": 1}, "give one of them"),
+        (HISTORY, {"sigma": 1, "width": 1}, "give one of them"),
         (HISTORY, {"kernal": "rbf"}, "unknown field `kernal`"),
         (HISTORY.select("time", a=pl.lit(1.0)), {}, "every sensor is constant"),
         (HISTORY.select("time", a=pl.int_range(pl.len()) * 1.5), {}, "no sensor to learn from"),

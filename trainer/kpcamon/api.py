@@ -34,10 +34,12 @@ def train(
         return TrainedModel(serialise(fit_model(opened, chosen, name_of(sources), progress)))
 
 
-def replay(model: TrainedModel | str | os.PathLike[str], history: Any, **layout: Any) -> Any:
+def replay(
+    model: TrainedModel | str | os.PathLike[str], history: Any, *, expected: bool = False, **layout: Any
+) -> Any:
     """Score a history: the table of scores.csv, in pandas if the history was and else in polars.
 
-    Keywords say how to read the history, such as `run="unit"`.
+    Keywords say how to read the history, such as `run="unit"`. `expected` adds what each sensor should read.
     """
     import polars as pl
 
@@ -46,7 +48,7 @@ def replay(model: TrainedModel | str | os.PathLike[str], history: Any, **layout:
     core = (model if isinstance(model, TrainedModel) else load(model)).core
     sources, chosen = as_sources(history), settings_from(None, layout)
     opened = open_for(core, sources, chosen)
-    scores = pl.concat(tables(core, opened, bool(chosen.run)), rechunk=True)
+    scores = pl.concat(tables(core, opened, bool(chosen.run), expected), rechunk=True)
     return scores.to_pandas() if type(sources[0]).__module__.startswith("pandas") else scores
 
 

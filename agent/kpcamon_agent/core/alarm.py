@@ -1,20 +1,18 @@
-"""Statistics → the alarm, with persistence and hysteresis."""
+"""Statistics → a level, with persistence and hysteresis. The alarm and the warning each have their own."""
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Ints, Part
-from kpcamon_agent.core.scores import STATISTICS
+from kpcamon_agent.core.arrays import Bools, Floats, Part
 from kpcamon_agent.core.streaks import carry, streak
 
 
 class AlarmRule(Part, frozen=True):
     """The whole state machine:
 
-    from    on                                                           to
-    quiet   one statistic over its limit for `raise_after` windows       alarm
-    alarm   all under `clear_below` of theirs for `clear_after` windows  quiet
-    alarm   the machine is switched off                                  quiet
-    any     a step with no window (warming up, stale, between hops)      the same
+    from    on                                                         to
+    quiet   the ratio over 1 for `raise_after` windows                 raised
+    raised  the ratio under `clear_below` for `clear_after` windows    quiet
+    any     a step with no window (off, stale or warming up)           the same, and the counts carry on
     """
 
     raise_after: int = 4
@@ -25,17 +23,13 @@ class AlarmRule(Part, frozen=True):
         if min(self.raise_after, self.clear_after) < 1 or not 0 < self.clear_below <= 1:
             raise ValueError("raise_after and clear_after must be 1 or more, and clear_below 0 to 1")
 
-    def start(self) -> Floats:
-        """The alarm, the calm windows, and each statistic's windows over its limit."""
-        return np.zeros(2 + len(STATISTICS))
+    def start(self, levels: int) -> dict[str, Floats]:
+        return {name: np.zeros(levels) for name in ("raised", "windows_over", "windows_calm")}
 
-    def advance(self, state: Floats, ratios: Floats, window: Bools, off: Bools, echoes: Ints) -> Bools:
-        """The alarm (T, B), given the statistics over their limits (T, B, 3).
-
-        `echoes` (3,) is how many further windows one odd step shows in. They do not count as persistence.
-        """
-        over, calm = window[..., None] & (ratios > 1), window & (ratios.max(axis=2) < self.clear_below)
-        runs = streak(over, (window | off)[..., None] ^ over, state[:, 2:])
-        raised = (runs - echoes).max(axis=2) >= self.raise_after
-        cleared = streak(calm, window ^ calm, state[:, 1]) >= self.clear_after
-        return carry(raised.astype(np.float64), raised | cleared | off, state[:, 0]) > 0
+    def advance(self, state: dict[str, Floats], ratios: Floats, window: Bools) -> Bools:
+        """The levels (T, B, L), given each one's worst statistic over its limit."""
+        window = window[..., None]
+        over, calm = window & (ratios > 1), window & (ratios < self.clear_below)
+        raised = streak(over, window ^ over, state["windows_over"]) >= self.raise_after
+        cleared = streak(calm, window ^ calm, state["windows_calm"]) >= self.clear_after
+        return carry(raised.astype(np.float64), raised | cleared, state["raised"]) > 0

@@ -5,14 +5,11 @@ from typing import Any
 
 from kpcamon_agent.core.alarm import AlarmRule
 from kpcamon_agent.core.arrays import Part, require_shape
+from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.diagnosis.modes import Modes
 from kpcamon_agent.core.diagnosis.prediction import Predictor
-from kpcamon_agent.core.drift.charts import Drift
 from kpcamon_agent.core.drift.trend import Trend
-from kpcamon_agent.core.kpca.projection import Projection
-from kpcamon_agent.core.kpca.reference import Reference
-from kpcamon_agent.core.kpca.windows import Whitening, Window
-from kpcamon_agent.core.resample.off import OffCondition
+from kpcamon_agent.core.resample.off import OffCondition, Witnesses
 from kpcamon_agent.core.resample.steps import Grid
 from kpcamon_agent.core.sensors import Sensor
 
@@ -22,15 +19,11 @@ class Model(Part, frozen=True):
 
     sensors: tuple[Sensor, ...]
     grid: Grid
-    patience: float  # seconds of silence that are bridged
+    patience: float  # the longest gap, in seconds, that is bridged
     off: OffCondition | None
-    reference: Reference
-    window: Window
-    whitening: Whitening
-    projection: Projection
-    drift: Drift
+    witnesses: Witnesses | None
+    detector: Detector
     trend: Trend
-    limits: tuple[float, float, float]  # in the order of STATISTICS
     alarm: AlarmRule
     predictor: Predictor | None = None
     modes: Modes | None = None
@@ -39,18 +32,27 @@ class Model(Part, frozen=True):
 
     def __post_init__(self) -> None:
         columns = len(self.columns)
-        require_shape("reference mean", self.reference.mean, columns)
-        require_shape("drift noise", self.drift.noise, columns)
-        shape = columns * self.window.blocks, self.projection.n_features
-        require_shape("whitening matrix", self.whitening.matrix, *shape)
-        if not min(*self.limits, self.patience) > 0:
-            raise ValueError("limits and patience must be positive")
-        if self.off and not 0 <= self.off.column < columns:
-            raise ValueError("the off condition names no column")
+        require_shape("the columns' mean", self.detector.behaviour.mean, columns)
+        if not self.patience > 0:
+            raise ValueError("the longest gap must be positive")
+        named = {each.column for each in self.witnesses.running} if self.witnesses else set()
+        for condition in self.off, self.detector.starts and self.detector.starts.stopped:
+            named |= condition.columns if condition else set()
+        if not named <= set(range(columns)):
+            raise ValueError("an off condition names no column")
 
     @cached_property
     def columns(self) -> tuple[tuple[str, str], ...]:
         return tuple((sensor.name, column) for sensor in self.sensors for column in sensor.columns)
+
+    @property
+    def column_names(self) -> list[str]:
+        return [name for _, name in self.columns]
+
+    @property
+    def limits(self) -> tuple[float, float, float]:
+        """In the order of STATISTICS. Drift is already a share of its limit."""
+        return (*self.detector.limits, 1.0)
 
     @property
     def mode_names(self) -> tuple[str, ...]:

@@ -5,16 +5,17 @@ from collections.abc import Mapping
 import numpy as np
 
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.drift.starts import compare_settling
+from kpcamon_agent.core.kpca.behaviour import FURTHEST, Comparison
 from kpcamon_agent.core.model import Model
+from kpcamon_agent.core.notices import Notices
 from kpcamon_agent.core.resample.holding import Held, Holding
-from kpcamon_agent.core.scores import NO_NOTICE, NOTICES, OFF, SCORING, WARMING_UP, Scores
-from kpcamon_agent.core.streaks import after, carry, streak
-
-SHOWN_COMPONENTS = 3
+from kpcamon_agent.core.scores import OFF, SCORING, Scores
+from kpcamon_agent.core.sensors import LARGEST
 
 
 class Monitor:
-    """Each stream's memory is one row of numbers, so that many streams advance in one pass.
+    """Each stream's memory is one row of numbers, in named parts, so that many streams advance in one pass.
 
     A stream's scores depend neither on how its steps are cut into calls nor on the streams beside it.
     """
@@ -22,16 +23,20 @@ class Monitor:
     def __init__(self, model: Model, holds: Mapping[str, float] | None = None) -> None:
         self.model = model
         self._holding = Holding(model.sensors, model.patience, model.off, holds)
-        self._limits = np.array(model.limits)
-        self._shown = min(SHOWN_COMPONENTS, model.projection.n_components)
+        self._notices, self._limits = Notices(model), np.array(model.limits)
+        places = np.arange(len(model.columns))
+        self._states = [
+            ((places >= first) & (places < first + len(sensor.states)), first + len(sensor.states))
+            for sensor, first in zip(model.sensors, self._holding.first_columns.tolist(), strict=True)
+            if sensor.states
+        ]
         starts = {
             "holding": self._holding.start(),
-            "filled": np.zeros(1),
-            "recent": np.tile(model.reference.mean, model.window.length - 1),
-            "latest": np.zeros(2 + self._shown),
-            "drift": model.drift.start(),
+            **model.detector.start(),
+            **self._notices.start(),
+            **model.alarm.start(levels=2),
+            "grace": np.zeros(1),
             "trend": model.trend.start(),
-            "alarm": model.alarm.start(),
             "predictor": model.predictor.start() if model.predictor else np.zeros(0),
             "modes": model.modes.start() if model.modes else np.zeros(0),
         }
@@ -60,20 +65,19 @@ class Monitor:
         return float(self._memory[slot, self._parts["holding"]][1])
 
     def alarm(self, slot: int) -> bool:
-        return bool(self._memory[slot, self._parts["alarm"]][0])
+        return bool(self._memory[slot, self._parts["raised"].start])
 
     def raise_alarm(self, slot: int) -> None:
-        """Take over an alarm that another model raised. It stands until this one clears it."""
-        self._memory[slot, self._parts["alarm"].start] = 1.0
+        """Take over an alarm that another model raised. It cannot clear until the slow charts have filled."""
+        if not self.alarm(slot):
+            self._memory[slot, self._parts["raised"].start] = 1.0
+            self._memory[slot, self._parts["grace"]] = round(1 / self.model.detector.constants.slow_weight)
 
     def save(self, slot: int) -> dict[str, Floats]:
         """A stream's memory, by part."""
         return {name: self._memory[slot, part].copy() for name, part in self._parts.items()}
 
     def restore(self, slot: int, saved: Mapping[str, Floats]) -> None:
-        """State format 1 has one part, "format-1", which is all the others in a row."""
-        if "format-1" in saved and saved["format-1"].shape == self._start.shape:
-            saved = {name: saved["format-1"][part] for name, part in self._parts.items()}
         for name, part in self._parts.items():
             if (
                 name not in saved
@@ -85,84 +89,77 @@ class Monitor:
 
     def advance(self, slots: Ints, times: Floats, values: Floats) -> Scores:
         """Score T steps of B streams: slots (B,), times (T, B) and values (T, B, C) as from `Grid.steps`."""
-        model, shape = self.model, values.shape
+        model, behaviour, shape = self.model, self.model.detector.behaviour, values.shape
         memory = self._memory[slots]
-        part = {name: memory[:, columns] for name, columns in self._parts.items()}
+        state = {name: memory[:, columns] for name, columns in self._parts.items()}
 
-        held = self._holding.advance(part["holding"], times, values)
-        usable, off = held.state == SCORING, held.state == OFF
-        values = self._completed(held, usable)
-        compared = model.reference.compare(values.reshape(-1, shape[2]))
+        held = self._holding.advance(state["holding"], times, values)
+        live = held.state == SCORING
+        values, uncut, scaled = self._completed(held, live)
+        compared = self._compared(state, times, held, scaled)
+        detected = model.detector.advance(state, held, scaled, compared)
 
-        filled = streak(usable, held.gap | ~usable, part["filled"][:, 0]) - model.window.length
-        live = filled >= 0
-        window = live if model.window.hop == 1 else live & (filled % model.window.hop == 0)
-        latest = self._project(part, values, window)
-
-        signs = self._signs(part["drift"], held, values, compared.deviations.reshape(shape))
-        drift = signs.max(axis=(2, 3))
-        rate, steps_left = model.trend.advance(part["trend"], drift, live, model.limits[2])
-
-        statistics = np.concatenate([latest[..., :2], drift[..., None]], axis=2)
-        ratios = statistics / self._limits
-        alarm = model.alarm.advance(part["alarm"], ratios, window, off, model.window.echoes)
-        # T² and SPE level off, so they take severity only as far as 1. Drift has no ceiling.
-        severity = np.maximum(ratios[..., 2], np.minimum(ratios.max(axis=2), 1.0))
+        severity = detected.ratios[..., 0].copy()
+        if state["grace"].any():
+            graced = live.cumsum(axis=0) <= state["grace"][:, 0]
+            detected.ratios[graced, 0] = np.maximum(severity[graced], model.alarm.clear_below)
+            state["grace"][:, 0] = np.maximum(state["grace"][:, 0] - live.sum(axis=0), 0)
+        levels = model.alarm.advance(state, detected.ratios, live)
+        rate, steps_left = model.trend.advance(state["trend"], detected.statistics[..., 2], live)
         scores = Scores(
             time=times,
-            state=np.where(usable ^ live, WARMING_UP, held.state),
-            window=window,
-            statistics=statistics,
-            over=(ratios > 1) & window[..., None],
-            alarm=alarm,
-            warning=alarm,
-            notices=np.full((*alarm.shape, len(NOTICES)), NO_NOTICE),
+            state=held.state,
+            window=live,
+            statistics=detected.statistics,
+            over=(detected.statistics > self._limits) & live[..., None],
+            alarm=levels[..., 0],
+            warning=levels[..., 1],
+            notices=self._notices.advance(state, held, uncut.reshape(shape), detected),
+            widening=detected.widening,
             severity=severity,
             drift_rate=rate / model.grid.period,
             time_to_limit=steps_left * model.grid.period,
-            components=latest[..., 2:],
+            components=detected.components,
             estimated=held.lost[..., self._holding.first_columns],
-            blame=model.drift.blame(signs, compared.emphasis.reshape(shape)),
+            blame=detected.blame,
             value=values,
-            expected=compared.expected.reshape(shape),
-            residuals=compared.deviations.reshape(shape) / (model.drift.allowances[0] * model.limits[2]),
-            prediction=model.predictor.advance(part["predictor"], values, usable)
-            if model.predictor
-            else None,
-            mode=model.modes.advance(part["modes"], values, usable, alarm) if model.modes else None,
+            expected=values - (compared.errors * behaviour.scale).reshape(shape),
+            residuals=detected.residuals,
+            prediction=model.predictor.advance(state["predictor"], values, live) if model.predictor else None,
+            mode=model.modes.advance(state["modes"], values, live, levels[..., 0]) if model.modes else None,
             columns=model.columns,
         )
         self._memory[slots] = memory
         return scores
 
-    def _completed(self, held: Held, usable: Bools) -> Floats:
-        """Finite values, with lost columns estimated. A step that cannot be scored is not worth that."""
-        reference = self.model.reference
-        values = np.minimum(np.maximum(held.values, reference.bounds[0]), reference.bounds[1])
-        if not held.lost.any():
-            return values
-        lost = (held.lost | ~usable[..., None]).reshape(-1, values.shape[2])
-        return reference.complete(values.reshape(lost.shape), lost).reshape(values.shape)
+    def _compared(self, state: dict[str, Floats], times: Floats, held: Held, scaled: Floats) -> Comparison:
+        behaviour, starts, live = (
+            self.model.detector.behaviour,
+            self.model.detector.starts,
+            held.state == SCORING,
+        )
+        if starts:
+            ages = starts.ages(state, times, held.values, live, held.state == OFF)
+            if (live & (ages < starts.settle)).any():
+                allowed = starts.allowed(ages) * live[..., None]
+                lost = (held.lost & (allowed > 0).any(axis=2, keepdims=True)).reshape(scaled.shape)
+                return compare_settling(behaviour, scaled, lost, allowed.reshape(scaled.shape))
+        return behaviour.compare(scaled)
 
-    def _signs(self, state: Floats, held: Held, values: Floats, deviations: Floats) -> Floats:
-        """While the machine is off its deviations are zero, so the next start forgets the run-down."""
-        usable, off = (held.state == SCORING)[..., None], (held.state == OFF)[..., None]
-        valid, gap = (usable & ~held.lost) | off, held.gap[..., None] | off
-        signs = self.model.drift.advance(state, deviations * usable, values, valid, held.fresh & usable, gap)
-        if held.gone.any():  # the last word of a sensor that is gone can keep an alarm up, but not raise one
-            np.minimum(signs, self.model.limits[2], out=signs, where=held.gone[:, :, None])
-        return signs
-
-    def _project(self, part: dict[str, Floats], values: Floats, window: Bools) -> Floats:
-        """T², SPE and the leading scores (T, B, 2 + shown) of the latest window."""
-        model = self.model
-        steps = after(part["recent"].reshape(len(part["recent"]), -1, values.shape[2]), values)
-        latest = np.zeros((*window.shape, 2 + self._shown))
-        step, stream = window.nonzero()
-        if len(step):
-            windows = steps[step[:, None] + model.window.newest_first, stream[:, None]]
-            scores, t2, spe = model.projection.project(model.whitening(model.window.rows(windows)))
-            latest[step, stream] = np.concatenate(
-                [t2[:, None], spe[:, None], scores[:, : self._shown]], axis=1
-            )
-        return carry(latest, window[..., None], part["latest"])
+    def _completed(self, held: Held, live: Bools) -> tuple[Floats, Floats, Floats]:
+        """Finite values (T, B, C), with lost ones estimated; and (T·B, C) scaled, before and after bounds."""
+        behaviour, shape = self.model.detector.behaviour, held.values.shape
+        values = np.minimum(held.values, LARGEST).reshape(-1, shape[2])
+        uncut = behaviour.scaled(values)
+        scaled = np.minimum(np.maximum(uncut, behaviour.bounds[0]), behaviour.bounds[1])
+        replaced = np.abs(uncut) > FURTHEST
+        lost = held.lost.reshape(scaled.shape)
+        for seen, unseen in self._states:  # a state that is new is as good as unknown
+            lost = lost | (seen & (values[:, unseen, None] > 0))
+        if lost.any():  # a step that cannot be scored is not worth an estimate
+            lost = lost | ~live.reshape(-1, 1)
+            scaled = behaviour.complete(scaled, lost)
+            replaced |= held.lost.reshape(scaled.shape)
+        if replaced.any():
+            values = np.where(replaced, behaviour.mean + behaviour.scale * scaled, values)
+        return values.reshape(shape), uncut, scaled

@@ -33,21 +33,22 @@ class Scores:
 
     time: Floats
     state: Ints
-    window: Bools  # a window ended on this step; between hops the latest window's numbers repeat
+    window: Bools  # the step was scored
     statistics: Floats  # (T, B, 3), in the order of STATISTICS
     over: Bools  # (T, B, 3): a window that is over that statistic's limit
     alarm: Bools
     warning: Bools
     notices: Ints  # (T, B, kinds), in the order of NOTICES
+    widening: Floats  # the largest factor by which a noisy feed has widened a limit, else 1
     severity: Floats  # distance from healthy, 1 at the limit; it keeps rising with the fault
     drift_rate: Floats  # change of drift per second
     time_to_limit: Floats  # seconds until drift meets its limit; NaN unless it is rising steadily
     components: Floats  # (T, B, up to 3): leading kernel coordinates
     estimated: Bools  # (T, B, S): sensors that are lost; while scoring, estimated from the others
-    blame: Floats  # (T, B, C): each column's share of the deviation, summing to 1
+    blame: Floats  # (T, B, C): each column's contribution, summing to 1
     value: Floats  # (T, B, C)
     expected: Floats  # (T, B, C): what the other columns say that this one should read
-    residuals: Floats  # (T, B, C): signed, as a share of the alarm limit; 0 for inputs
+    residuals: Floats  # (T, B, C): each column's worst chart over its limit, signed; 0 for inputs
     prediction: Floats | None  # (T, B, 3): estimate, low, high
     mode: Ints | None  # index into the model's `mode_names`
     columns: tuple[tuple[str, str], ...]  # (sensor, column) names

@@ -1,13 +1,17 @@
-"""Exponential smoothing, for one step at a time as for a whole history."""
+"""Exponential smoothing and a running median, for one step at a time as for a whole history."""
 
+from functools import lru_cache
 from itertools import cycle
 
 import numpy as np
 
 from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.streaks import after
 
 # Up to this many numbers a step, a pass over the array costs less than a Python loop over its steps.
 _NARROW = 64
+_BLOCK = 16
+MEDIAN_OF = 5  # so a spike of two steps leaves no trace
 
 
 def smooth(values: Floats, weight: Floats, level: Floats) -> Floats:
@@ -43,3 +47,48 @@ def running_weights(live: Bools, count: Floats, spans: Floats) -> tuple[Floats, 
     counts = (count + live.cumsum(axis=0))[..., None]
     count += live.sum(axis=0)
     return counts, live[..., None] / np.minimum(counts.clip(1), spans)
+
+
+def ewma(values: Floats, weight: float, valid: Bools | None, level: Floats) -> Floats:
+    """`smooth` of (T, B, N) with one weight, passing over what is not `valid`. None says that all is."""
+    if valid is not None:
+        return smooth(values, np.where(valid, weight, 0.0), level)
+    if len(values) == 1:
+        level += weight * (values[0] - level)
+        return level[None].copy()
+    # Within a block of steps the average is a triangular matrix product, plus what is left of its start.
+    triangle, left = _block_weights(weight)
+    flat = values.reshape(len(values), -1)
+    result, start = np.empty_like(flat), level.reshape(1, -1)
+    for at in range(0, len(flat), _BLOCK):
+        size = min(_BLOCK, len(flat) - at)
+        block = np.matmul(triangle[:size, :size], flat[at : at + size], out=result[at : at + size])
+        block += left[:size] * start
+        start = block[-1:]
+    level[...] = start.reshape(level.shape)
+    return result.reshape(values.shape)
+
+
+@lru_cache(maxsize=16)
+def _block_weights(weight: float) -> tuple[Floats, Floats]:
+    ages = np.arange(_BLOCK)[:, None] - np.arange(_BLOCK)
+    return np.tril(weight * (1 - weight) ** np.abs(ages)), (1 - weight) ** (ages[:, :1] + 1)
+
+
+def running_median(values: Floats, valid: Bools | None, recent: Floats) -> Floats:
+    """The median of each entry's last five valid values (T, B, N). `recent` (B, 4, N) is updated in place."""
+    if valid is None:
+        return _medians(after(recent, values))
+    packed = np.take_along_axis(values, np.argsort(~valid, axis=0, kind="stable"), axis=0)
+    joined, counts = np.concatenate([recent.swapaxes(0, 1), packed]), valid.cumsum(axis=0)
+    newest = counts[-1] + np.arange(MEDIAN_OF - 1)[:, None, None]
+    recent[...] = np.take_along_axis(joined, newest, axis=0).swapaxes(0, 1)
+    return np.take_along_axis(_medians(joined), np.maximum(counts - 1, 0), axis=0)
+
+
+def _medians(joined: Floats) -> Floats:
+    """Of the four earlier steps this finds the middle two. The newest, cut to them, is the median."""
+    low, high = np.minimum(joined[:-2], joined[1:-1]), np.maximum(joined[:-2], joined[1:-1])
+    one, other = np.maximum(low[:-2], low[2:]), np.minimum(high[:-2], high[2:])
+    median: Floats = np.maximum(joined[4:], np.minimum(one, other))
+    return np.minimum(median, np.maximum(one, other, out=one), out=median)

@@ -13,7 +13,7 @@ from kpcamon_agent.core.model import Model
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.protoschema import message_classes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LARGEST_FILE = 256 * 2**20
 VERSION_KEY, MODEL_KEY, HASH_KEY = "kpcamon.format", "kpcamon.model", "kpcamon.sha256"
 TENSOR_KEY = "$tensor"
@@ -70,8 +70,12 @@ def parse_model(content: bytes, name: str) -> Model:
     try:
         tensors = {tensor.name: _array(tensor) for tensor in onnx.graph.initializer}
         fields = _with_tensors(msgspec.json.decode(metadata[MODEL_KEY]), tensors)
+        if version == 1:
+            from kpcamon_agent.formats.model_1 import upgraded  # few gateways need the fitting code
+
+            fields = upgraded(fields)
         return msgspec.convert(fields | {"id": digest[:16]}, Model)
-    except (msgspec.MsgspecError, KeyError, ValueError, TypeError, RecursionError) as error:
+    except (msgspec.MsgspecError, LookupError, ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{name} is not a sound model ({error}): {remedy}") from None
 
 

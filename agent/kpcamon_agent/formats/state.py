@@ -11,6 +11,8 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from kpcamon_agent.core.arrays import Floats
+
 FORMAT = 2
 FORMAT_1_MEMORY = "format-1"
 
@@ -93,6 +95,24 @@ def decode_state(content: bytes) -> SavedAsset:
         return msgspec.convert(_from_format_1(fields) if version == 1 else fields, SavedAsset)
     except (msgspec.MsgspecError, KeyError, TypeError):
         raise ValueError("it is damaged") from None
+
+
+def memory_of(saved: SavedAsset, fresh: dict[str, Floats]) -> dict[str, Floats]:
+    """The monitor's memory by part, given that of a new stream.
+
+    Format 1 has one vector. It begins with the held values and ends with the predictor's and the modes'
+    memory. What lies between belonged to the detector of model format 1, and starts afresh.
+    """
+    parts = {name: np.frombuffer(numbers, "<f8") for name, numbers in saved.monitor.items()}
+    if (vector := parts.get(FORMAT_1_MEMORY)) is None:
+        return parts
+    modes = len(vector) - len(fresh["modes"])
+    predictor = modes - len(fresh["predictor"])
+    return fresh | {
+        "holding": vector[: len(fresh["holding"])],
+        "predictor": vector[predictor:modes],
+        "modes": vector[modes:],
+    }
 
 
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import zlib
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
@@ -14,7 +13,7 @@ from kpcamon_agent.core.resample.holding import standing_values
 from kpcamon_agent.core.resample.timeline import SavedTimeline, Timeline
 from kpcamon_agent.core.scores import OFF, SCORING, STALE, STATES, STATISTICS, WARMING_UP, Scores
 from kpcamon_agent.core.sensors import BAD
-from kpcamon_agent.formats.state import News, SavedAsset, Stream
+from kpcamon_agent.formats.state import News, SavedAsset, Stream, memory_of
 from kpcamon_agent.service.advisories import Advisories
 from kpcamon_agent.service.alarms import Alarms
 from kpcamon_agent.service.drops import Drops
@@ -166,8 +165,7 @@ class Asset:
             self.publish()
 
     def _resume(self, saved: SavedAsset, now: float, wall: float) -> None:
-        memory = {part: np.frombuffer(numbers, "<f8") for part, numbers in saved.monitor.items()}
-        self.entry.monitor.restore(self.slot, memory)
+        self.entry.monitor.restore(self.slot, memory_of(saved, self.entry.monitor.save(self.slot)))
         timeline = msgspec.convert(saved.stream, SavedTimeline, from_attributes=True)
         self.timeline.restore(timeline, max(wall - saved.wall, 0.0), now)
         self.interrupt()

@@ -90,7 +90,7 @@ def _entries(config: Config, models: list[Model], router: Router) -> list[Entry]
 def _warmed(monitor: Monitor) -> Monitor:
     """The first call derives tables from the model, which would otherwise stall the first burst of data."""
     slot = monitor.open()
-    monitor.advance(np.array([slot]), np.zeros((1, 1)), monitor.model.reference.mean[None, None])
+    monitor.advance(np.array([slot]), np.zeros((1, 1)), monitor.model.detector.behaviour.mean[None, None])
     monitor.close(slot)
     return monitor
 

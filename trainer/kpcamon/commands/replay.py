@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path)
     parser.add_argument("files", metavar="FILE", nargs="+", type=Path)
     parser.add_argument("-o", "--output", metavar="scores.csv", type=Path, required=True)
+    parser.add_argument("--expected", action="store_true", help="add a column expected:NAME for each sensor")
     layout.add_arguments(parser)
 
 
@@ -28,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
         say("Reading the history")
         history = open_for(model, args.files, settings_from(None, options(args)))
         with replacing(args.output) as file:
-            for rows in tables(model, history, run_column=bool(args.run)):
+            for rows in tables(model, history, bool(args.run), args.expected):
                 write_csv(rows, file, header=not totals.steps)
                 totals.add(rows)
                 say(f"Scored {totals.steps:,} steps")

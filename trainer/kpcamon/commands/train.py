@@ -15,6 +15,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--period", metavar="10s", help="the length of a step (default: the history's own)")
     add("--false-alarm-budget", metavar="0.1%", help="the share of healthy time that may be in alarm")
     add("--off-when", metavar="'speed < 100'", help="while this holds the machine is off, and is not scored")
+    add("--settle", metavar="2h", help="the time to steady after a start (default: learned)")
+    add(
+        "--input",
+        metavar="COL",
+        action="append",
+        dest="inputs",
+        help="explains the rest and is never blamed; repeatable",
+    )
+    add(
+        "--angle",
+        metavar="COL",
+        action="append",
+        dest="angles",
+        help="a column that wraps at 360; repeatable",
+    )
     add("--exclude", metavar="FROM..TO", action="append", help="dates or times not to learn from; repeatable")
     add("--target", metavar="COL", help="a column to predict, such as remaining life")
     add("--label", metavar="COL", help="a column that names faults; normal or empty is healthy")

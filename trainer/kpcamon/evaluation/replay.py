@@ -17,12 +17,16 @@ from kpcamon.text.wording import count, listed, name_of
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.core.resample.holding import most_lost
-from kpcamon_agent.core.scores import SCORING, STATES, STATISTICS, Scores
+from kpcamon_agent.core.scores import NO_NOTICE, NOTICES, SCORING, STATES, STATISTICS, Scores
 from kpcamon_agent.errors import InputError
 
 _CELLS = 50_000  # scored at once: small enough to stay in cache
 _ROWS = 65_536  # read at once
 _PARTS = 32  # in one table
+_NOTICE_SETS = [
+    ";".join(kind for bit, kind in enumerate(NOTICES) if number >> bit & 1)
+    for number in range(2 ** len(NOTICES))
+]
 
 
 def open_for(model: Model, sources: Sequence[Any], layout: Layout) -> History:
@@ -53,12 +57,15 @@ def scored(model: Model, history: History) -> Iterator[tuple[Chunk, Scores]]:
                 yield steps, monitor.advance(np.array([slot]), steps.times[:, None], steps.values[:, None])
 
 
-def tables(model: Model, history: History, run_column: bool) -> Iterator[pl.DataFrame]:
+def tables(
+    model: Model, history: History, run_column: bool, expected: bool = False
+) -> Iterator[pl.DataFrame]:
     """The rows of scores.csv."""
-    parts = (_numbers(model, scores, chunk.run) for chunk, scores in scored(model, history))
+    parts = (_numbers(model, scores, chunk.run, expected) for chunk, scores in scored(model, history))
     words = {
         "state": STATES,
         "top_sensor": [sensor for sensor, _ in model.columns],
+        "notice": _NOTICE_SETS,
         "mode": model.mode_names,
         "run": [run.name for run in history.runs],
     }
@@ -77,7 +84,7 @@ def tables(model: Model, history: History, run_column: bool) -> Iterator[pl.Data
         yield rows if run_column else rows.drop("run")
 
 
-def _numbers(model: Model, scores: Scores, run: int) -> dict[str, np.ndarray]:
+def _numbers(model: Model, scores: Scores, run: int, expected: bool) -> dict[str, np.ndarray]:
     """One stream's columns, with an index for each word. What is not scored is NaN."""
     steps, void = len(scores.time), np.where(scores.state[:, 0] == SCORING, 0.0, np.nan)
     columns: dict[str, np.ndarray] = {
@@ -96,7 +103,12 @@ def _numbers(model: Model, scores: Scores, run: int) -> dict[str, np.ndarray]:
         columns["mode"] = scores.mode[:, 0] + void
     for name in "severity", "drift_rate", "time_to_limit":
         columns[name] = getattr(scores, name)[:, 0] + void
-    return columns | {"sensors_lost": scores.estimated[:, 0].sum(axis=1), "run": np.full(steps, run)}
+    columns["sensors_lost"] = scores.estimated[:, 0].sum(axis=1)
+    columns["warning"] = scores.warning[:, 0].astype(np.int64)
+    columns["notice"] = (scores.notices[:, 0] != NO_NOTICE) @ (1 << np.arange(len(NOTICES)))
+    for index, name in enumerate(model.column_names if expected else ()):
+        columns[f"expected:{name}"] = scores.expected[:, 0, index] + void
+    return columns | {"run": np.full(steps, run)}
 
 
 def write_csv(rows: pl.DataFrame, file: BinaryIO, header: bool) -> None:
@@ -112,6 +124,7 @@ class Totals:
         self.steps = self.in_alarm = self.alarms = self.estimated = self._last = 0
         self.states: Counter[str] = Counter()
         self.blamed: Counter[str] = Counter()
+        self.advisories: Counter[str] = Counter()
 
     def add(self, rows: pl.DataFrame) -> None:
         alarm = rows["alarm"].to_numpy()
@@ -121,6 +134,9 @@ class Totals:
         self._last = int(alarm[-1])
         self.estimated += len(rows.filter(pl.col("sensors_lost") > 0, state=STATES[SCORING]))
         self.states.update(dict(rows["state"].value_counts().rows()))
+        self.advisories["a warning"] += int(rows["warning"].sum())
+        for kinds, steps in rows["notice"].value_counts().rows():
+            self.advisories.update({f"the notice {kind}": steps for kind in kinds.split(";") if kind})
         self.blamed.update(dict(rows["top_sensor"].filter(alarm > 0).drop_nulls().value_counts().rows()))
 
     def __str__(self) -> str:
@@ -130,6 +146,7 @@ class Totals:
             lines.append(
                 f"{count(self.estimated, 'step')} scored with a lost sensor estimated, and so unwatched"
             )
+        lines += [f"{count(steps, 'step')} with {what}" for what, steps in self.advisories.items() if steps]
         if not self.alarms:
             return "\n".join(
                 [*lines, "No alarm" if self.states[STATES[SCORING]] else "Nothing could be scored"]

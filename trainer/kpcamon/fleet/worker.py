@@ -52,7 +52,7 @@ def _train(job: Job) -> Answer:
     summary = model.summary
     words = (
         f"{len(model.sensors)} sensors, {summary.learned_from:,} of {summary.steps:,} steps of "
-        f"{duration(model.core.grid.period)}, {summary.held_out_share:.2%} held-out alarms"
+        f"{duration(model.core.grid.period)}, up to {summary.false_alarms[1]:.0%} false alarms"
     )
     return Answer(words + "; has notes, see `kpcamon inspect`" * bool(summary.notes), model.content)
 

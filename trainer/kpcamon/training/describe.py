@@ -1,12 +1,13 @@
 """A model in words, as `train` and `inspect` print it."""
 
-import math
 import textwrap
+from itertools import compress
 
 from kpcamon.history.quality import describe as quality_lines
-from kpcamon.text.wording import duration, listed, moment
+from kpcamon.text.wording import count, duration, listed, moment
 from kpcamon.training.diagnosis.summaries import mode_lines, prediction_lines
 from kpcamon.training.summary import Summary
+from kpcamon_agent.core.kpca.behaviour import Role
 from kpcamon_agent.core.model import Model
 
 _WIDTH = 110
@@ -15,8 +16,8 @@ _WIDTH = 110
 def describe(model: Model, summary: Summary) -> str:
     sections = {
         "History": [*quality_lines(summary.quality), *_use(model, summary)],
-        "Tried": _trials(summary),
-        "Learned": _learned(model, summary),
+        "Roles": _roles(model),
+        "Learned": _learned(model),
         "False alarms": _false_alarms(model, summary),
         "Smallest lasting shift that raises the alarm": _sensitivities(summary),
         "Prediction": prediction_lines(summary.prediction) if summary.prediction else [],
@@ -46,7 +47,7 @@ def _use(model: Model, summary: Summary) -> list[str]:
         "set aside as spikes": summary.spikes,
     }
     lines += [
-        f"{count:,} steps ({count / summary.steps:.1%}) {why}" for why, count in unused.items() if count
+        f"{steps:,} steps ({steps / summary.steps:.1%}) {why}" for why, steps in unused.items() if steps
     ]
     longest = sorted(summary.set_aside, key=lambda each: -each.steps)
     for each in sorted(longest[:8], key=lambda each: each.start):
@@ -56,59 +57,46 @@ def _use(model: Model, summary: Summary) -> list[str]:
     return lines
 
 
-def _trials(summary: Summary) -> list[str]:
-    lines = ["σ / median distance  whitened  window  components  faults found"]
-    for trial in summary.trials:
-        whitened = "yes" if trial.whiten else "no"
-        lines.append(
-            f"{trial.width:>19g}{whitened:>10}{trial.window:>8}{trial.components:>12}{trial.found:>14.1%}"
-            + "  chosen" * trial.chosen
-        )
-    faults = "labelled faults" if summary.judged_by_labels else "small faults put into held-out steps"
-    lines.append(
-        f"The winner finds most of the {faults} at equal false alarms. A near tie goes to the plainer one, "
-        "and a longer window must find 10 points more, since it delays alarms."
-    )
-    weights = ", ".join(f"{weight:g} found {found:.0%}" for weight, found in summary.smoothing_trials)
-    return [*lines, f"Smoothing weights, on lasting shifts (a near tie goes to the slowest): {weights}"]
+def _roles(model: Model) -> list[str]:
+    behaviour, owners = model.detector.behaviour, [sensor for sensor, _ in model.columns]
+    titles: dict[Role, str] = {
+        "sensor": "Watched",
+        "input": "Inputs, which explain the others and are never blamed",
+        "setting": "Settings, for which a new value is a notice",
+        "counter": "Counters, for the prediction alone",
+    }
+    groups = {title: list(compress(owners, behaviour.having(role))) for role, title in titles.items()}
+    groups["Angles, which wrap at 360"] = [owners[column] for column in behaviour.angles]
+    return [f"{title}: {listed(list(dict.fromkeys(names)), 30)}" for title, names in groups.items() if names]
 
 
-def _learned(model: Model, summary: Summary) -> list[str]:
-    projection, window, rule = model.projection, model.window, model.alarm
-    kernel = projection.kernel
-    shape = f", σ = {math.sqrt(0.5 / kernel.gamma):.3g}" if kernel.kind == "rbf" else ""
-    method = {
-        "exact": f"exact, on {len(projection.anchors)} support samples",
-        "nystroem": f"Nyström, on {len(projection.anchors)} anchors",
-        "random_features": f"{2 * len(projection.anchors)} random features",
-    }[projection.method]
-    if projection.method != "exact":
-        method += f", with an approximation error of {summary.approximation_error:.2%}"
+def _learned(model: Model) -> list[str]:
+    detector, rule, names = model.detector, model.alarm, model.column_names
+    anchors, explained = detector.behaviour.anchors, detector.trajectory.explained
+    curved = listed([names[column] for column in anchors.curved])
     lines = [
-        f"Kernel: {kernel.kind}{shape}; {method}",
-        f"Components: {projection.n_components}, with {projection.explained.sum():.1%} of the variance",
-        f"Window: {window.length} steps, every {window.hop} ({', '.join(window.features)})",
-        f"Drift: smoothing weight {model.drift.weight:g}; operating regions: {len(model.reference.weights)}",
+        f"Kernel: {count(len(anchors.points), 'anchor')}. "
+        + (f"It follows the curves of {curved}" if curved else "Straight lines serve every sensor"),
+        f"Components: {len(explained)}, with {explained.sum():.1%} of the variance",
         "Limits: T² {:.4g}, SPE {:.4g}, drift {:.4g}".format(*model.limits),
         f"Alarm: raised by {rule.raise_after} windows in a row over a limit, "
         f"cleared by {rule.clear_after} under {rule.clear_below:.0%} of every limit",
     ]
-    if off := model.off:
-        lines.append(f"Off: while {model.columns[off.column][1]} {'<' if off.below else '>'} {off.value:g}")
+    if model.off:
+        lines.append(f"Off: while {model.off.written(names)}")
+    if starts := detector.starts:
+        moved = listed(list(compress(names, starts.reach)))
+        lines.append(f"Settling: for {duration(starts.settle)} after a start, with wider limits for {moved}")
     return lines
 
 
 def _false_alarms(model: Model, summary: Summary) -> list[str]:
-    lines = [
-        f"Budget: {summary.budget * 100:g}% of healthy time. On held-out steps: {summary.held_out_share:.2%} "
-        f"in alarm, or {summary.alarms_per_week:.2g} alarms per week"
+    low, high = summary.false_alarms
+    return [
+        f"Expect {low:.0%} to {high:.0%} of healthy time in alarm. Most false alarms come from a lasting "
+        f"change that these {duration(summary.learned_from * model.grid.period)} never showed, such as a "
+        "season, a new load or a recalibration."
     ]
-    judged = summary.learned_from * model.grid.period
-    if judged < 7 * 86400:
-        lines.append(
-            f"That is measured on {duration(judged)}: what the history never showed may still raise one."
-        )
-    return lines
 
 
 def _sensitivities(summary: Summary) -> list[str]:
@@ -122,14 +110,9 @@ def _sensitivities(summary: Summary) -> list[str]:
 
 
 def _cautions(summary: Summary) -> list[str]:
-    lines = []
-    if slow := [each.column for each in summary.sensitivities if each.slow]:
-        lines.append(
-            f"The history is too short to show the range of these slow sensors: {listed(slow)}. They get "
-            "wide limits, and are watched for sudden change. A longer history tightens them."
-        )
-    if constant := [
-        each.column for each in summary.sensitivities if each.constant and "unseen" not in each.column
-    ]:
-        lines.append(f"Constant in the history, so any move raises the alarm: {listed(constant)}.")
-    return lines
+    slow = [each.column for each in summary.sensitivities if each.slow]
+    line = (
+        f"The history is too short to show the range of these slow sensors: {listed(slow)}. They get wide "
+        "alarm limits, and a smaller move is a warning. A longer history tightens them."
+    )
+    return [line] * bool(slow)

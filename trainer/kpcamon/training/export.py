@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from onnx import helper, numpy_helper
 
-from kpcamon.training.kpca.graph import projection_graph
+from kpcamon.training.kpca.graph import detector_graph
 from kpcamon_agent import __version__
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.model import Model
@@ -31,11 +31,8 @@ def serialise(model: Model) -> bytes:
     del fields["id"]
     fields = _without_tensors(fields, "", tensors)
 
-    graph = projection_graph(model.projection, model.whitening.mean, model.whitening.matrix)
-    in_graph = {tensor.name for tensor in graph.initializer}
-    graph.initializer.extend(
-        numpy_helper.from_array(tensors[name], name) for name in tensors if name not in in_graph
-    )
+    graph = detector_graph(model.detector)
+    graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in tensors.items())
     file = helper.make_model(
         graph,
         opset_imports=[helper.make_opsetid("", OPSET)],

@@ -12,10 +12,13 @@ from msgspec import Meta
 from kpcamon.history.layout import Layout
 from kpcamon_agent.config.yamlfile import Duration, load_yaml, parsed_by, seconds
 from kpcamon_agent.core.alarm import AlarmRule
-from kpcamon_agent.core.kpca.windows import Window
 from kpcamon_agent.errors import InputError
 
 Positive = Annotated[float, Meta(gt=0)]
+RETIRED = "degree", "coef0", "whiten", "pca", "lags", "window", "method", "regions"
+_COMPARISON = re.compile(
+    r"\s*(.*?\S)\s*([<>])\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)(?:\s+(and|or)\s|\s*$)", re.IGNORECASE
+)
 
 
 def share(text: str) -> float:
@@ -29,14 +32,19 @@ def share(text: str) -> float:
     return number
 
 
-def condition(text: str) -> tuple[str, bool, float]:
-    """`speed < 100` as the sensor, whether it is `<`, and the value."""
-    parts = re.fullmatch(r"\s*(.*\S)\s*([<>])\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", text)
-    if not parts:
-        raise InputError(
-            f"off_when {text!r} is not a condition: write it like 'speed < 100' or 'stopped > 0.5'"
-        )
-    return parts[1], parts[2] == "<", float(parts[3])
+def condition(text: str) -> list[list[tuple[str, bool, float]]]:
+    """`speed < 100 and power < 5 or stopped > 0.5` as groups of: the sensor, whether it is `<`, the value."""
+    groups: list[list[tuple[str, bool, float]]] = [[]]
+    rest = text
+    while found := _COMPARISON.match(rest):
+        groups[-1].append((found[1], found[2] == "<", float(found[3])))
+        if not found[4]:
+            return groups
+        groups += [[]] * (found[4].lower() == "or")
+        rest = rest[found.end() :]
+    raise InputError(
+        f"off_when {text!r} is not a condition: write it like 'speed < 100' or 'speed < 100 and power < 5'"
+    )
 
 
 class Settings(Layout, kw_only=True, forbid_unknown_fields=True):
@@ -47,35 +55,39 @@ class Settings(Layout, kw_only=True, forbid_unknown_fields=True):
     seed: Annotated[int, Meta(ge=0)] = 0
     clean: bool = True
 
+    inputs: list[str] | None = None
+    angles: list[str] | None = None
+    settle: Duration | None = None
+
     kernel: Literal["rbf", "linear", "polynomial", "sigmoid"] = "rbf"
     width: Positive | None = None  # σ over the median distance
     sigma: Positive | None = None
-    degree: Annotated[int, Meta(ge=1, le=10)] = 3
-    coef0: float = 1.0
     components: Positive | None = None  # under 1, a share of the variance
-    whiten: bool | None = None
-    pca: Positive | None = None  # linear components before the kernel; under 1, a share of the variance
-    lags: Annotated[int, Meta(ge=0, le=50)] | None = None
-    window: Window | None = None
-    method: Literal["auto", "exact", "nystroem", "random_features"] = "auto"
-    anchors: Annotated[int, Meta(ge=2, le=4096)] = 512
-    regions: Annotated[int, Meta(ge=1, le=256)] | None = None
+    anchors: Annotated[int, Meta(ge=2, le=4096)] | None = None
     smoothing: Annotated[float, Meta(gt=0, le=1)] | None = None
     alarm: AlarmRule = msgspec.field(default_factory=AlarmRule)
 
     regressor: Literal["ridge", "pls", "svr"] | None = None
     mode_names: dict[str, str] = msgspec.field(default_factory=dict)
 
+    # A train.yaml that has these still trains, and the summary says that they do nothing.
+    degree: Any = None
+    coef0: Any = None
+    whiten: Any = None
+    pca: Any = None
+    lags: Any = None
+    window: Any = None
+    method: Any = None
+    regions: Any = None
+
     @property
-    def least_window(self) -> Window:
-        return self.window or Window(1 + (self.lags or 0))
+    def retired(self) -> list[str]:
+        given = [name for name in RETIRED if getattr(self, name) is not None]
+        return given + [f"kernel: {self.kernel}"] * (self.kernel not in ("rbf", "linear"))
 
     def __post_init__(self) -> None:
-        for one, other in ("width", "sigma"), ("lags", "window"):
-            if getattr(self, one) is not None and getattr(self, other) is not None:
-                raise InputError(f"{one} and {other} set the same thing: give one of them")
-        if self.method == "random_features" and self.kernel != "rbf":
-            raise InputError("random_features needs the rbf kernel: choose another method or kernel")
+        if self.width and self.sigma:
+            raise InputError("width and sigma set the same thing: give one of them")
         if self.period is not None and self.period < 0.001:
             raise InputError("the period must be 1ms or more: send faster signals as waveforms")
         if self.off_when:
@@ -90,7 +102,7 @@ def settings_from(config: str | os.PathLike[str] | Settings | None, given: Mappi
     """A train.yaml, if there is one, under options or keywords. Those that are None were not given."""
     if not isinstance(config, Settings):
         config = load_yaml(Path(config), Settings) if config else Settings()
-    parsers = {"period": seconds, "false_alarm_budget": share}
+    parsers = {"period": seconds, "settle": seconds, "false_alarm_budget": share}
     fields = msgspec.to_builtins(config)
     for name, value in given.items():
         if value is None:
@@ -99,6 +111,8 @@ def settings_from(config: str | os.PathLike[str] | Settings | None, given: Mappi
             value = parsers[name](str(value))
         elif name in ("ignore", "exclude"):
             value = [*fields[name], *([value] if isinstance(value, str) else value)]
+        elif name in ("inputs", "angles") and isinstance(value, str):
+            value = [value]
         fields[name] = value
     try:
         return msgspec.convert(fields, Settings)

@@ -6,17 +6,6 @@ from kpcamon.history.quality import Quality
 from kpcamon.training.diagnosis.summaries import ModeSummary, PredictionSummary
 
 
-class Trial(msgspec.Struct, frozen=True):
-    """One candidate of the kernel search."""
-
-    width: float  # σ over the median distance
-    whiten: bool
-    window: int  # steps
-    components: int
-    found: float  # share of the faulty windows that passed a limit
-    chosen: bool
-
-
 class SetAside(msgspec.Struct, frozen=True):
     """A stretch of the history that was not learned as healthy."""
 
@@ -29,8 +18,7 @@ class SetAside(msgspec.Struct, frozen=True):
 class Sensitivity(msgspec.Struct, frozen=True):
     column: str
     smallest_shift: float  # the least lasting shift that raises the alarm, in the column's own unit
-    slow: bool  # the history covers little of its range
-    constant: bool
+    slow: bool  # it wanders, so the history covers little of its range
 
 
 class Summary(msgspec.Struct, kw_only=True):
@@ -45,17 +33,11 @@ class Summary(msgspec.Struct, kw_only=True):
     stale: int
     spikes: int
     set_aside: list[SetAside]
-    trials: list[Trial]
     label: str | None  # the column that named the faults
-    judged_by_labels: bool
-    smoothing_trials: list[tuple[float, float]]  # weight, and the share of faulty steps in alarm
-    approximation_error: float
     budget: float
     held_out_share: float  # of healthy steps in alarm
-    alarms_per_week: float
+    false_alarms: tuple[float, float]  # the shares of healthy time in alarm that are to be expected
     sensitivities: list[Sensitivity]
-    training_scores: list[list[float]]  # a sample of leading coordinates, of rows in the fit
-    held_out_scores: list[list[float]]  # and of rows that the same fit never saw
     notes: list[str]
     prediction: PredictionSummary | None = None
     modes: ModeSummary | None = None

@@ -36,21 +36,23 @@ class TrainedModel:
 
     def facts(self) -> dict[str, Any]:
         """What `kpcamon inspect --json` prints."""
-        core, projection = self.core, self.core.projection
+        core, detector = self.core, self.core.detector
+        behaviour, names = detector.behaviour, core.column_names
         facts = {
             "id": core.id,
             "format": FORMAT_VERSION,
             "sensors": core.sensors,
             "period": core.grid.period,
-            "off": core.off,
-            "window": core.window,
-            "kernel": projection.kernel,
-            "method": projection.method,
-            "anchors": len(projection.anchors),
-            "components": projection.n_components,
-            "explained_variance": projection.explained.tolist(),
-            "regions": len(core.reference.weights),
-            "smoothing": core.drift.weight,
+            "off": core.off.written(names) if core.off else None,
+            "roles": dict(zip(names, behaviour.roles, strict=True)),
+            "angles": [names[column] for column in behaviour.angles],
+            "curved": [names[column] for column in behaviour.anchors.curved],
+            "settle": detector.starts.settle if detector.starts else None,
+            "anchors": len(behaviour.anchors.points),
+            "components": len(detector.trajectory.explained),
+            "explained_variance": detector.trajectory.explained.tolist(),
+            "smoothing": detector.constants.slow_weight,
+            "constants": detector.constants,
             "limits": dict(zip(STATISTICS, core.limits, strict=True)),
             "alarm": core.alarm,
             "target": core.target,

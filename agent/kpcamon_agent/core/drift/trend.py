@@ -27,13 +27,13 @@ class Trend(Part, frozen=True):
         average = smooth(drift[..., None], weight, state[:, : len(SPANS)])
         return average, average - smooth(average, weight, state[:, len(SPANS) :])
 
-    def advance(self, state: Floats, drift: Floats, live: Bools, limit: float) -> tuple[Floats, Floats]:
-        """Drift's change per step, and the steps left to the limit (NaN unless it rises steadily)."""
+    def advance(self, state: Floats, drift: Floats, live: Bools) -> tuple[Floats, Floats]:
+        """Drift's change per step, and the steps left until it is 1 (NaN unless it rises steadily)."""
         # Cut off, a large fault leaves no trend behind once it is mended.
-        average, lag = self.lines(state, np.minimum(drift, 2 * limit), live)
+        average, lag = self.lines(state, np.minimum(drift, 2.0), live)
         slopes, now = lag / (SPANS - 1), average[..., :1]
-        rising = (lag > self.steady) & (now >= average) & (now > (3 * self.usual + limit) / 4)
+        rising = (lag > self.steady) & (now >= average) & (now > (3 * self.usual + 1) / 4)
         slope = (slopes * rising).max(axis=-1)
         steady = slope > 0
-        left = np.maximum(limit - np.maximum(now[..., 0] + lag[..., 0], now[..., 0]), 0.0)
+        left = np.maximum(1 - np.maximum(now[..., 0] + lag[..., 0], now[..., 0]), 0.0)
         return np.where(steady, slope, slopes[..., 1]), left / np.where(steady, slope, np.nan)

@@ -118,10 +118,7 @@ def _facts(model: TrainedModel) -> dict[str, str]:
         "History from": moment(summary.start) if summary.timed else "-",
         "History to": moment(summary.end) if summary.timed else "-",
         "Steps learned from": f"{summary.learned_from:,}",
-        "Steps in a window": f"{core.window.length:,}",
-        "Off while": f"{core.columns[off.column][1]} {'<' if off.below else '>'} {off.value:g}"
-        if off
-        else "-",
+        "Off while": off.written(core.column_names) if off else "-",
         "False-alarm budget": f"{summary.budget * 100:g}%",
         "Windows to raise, clear": f"{rule.raise_after}, {rule.clear_after} under {rule.clear_below:.0%}",
         "Predicts": core.target or "-",

@@ -5,11 +5,9 @@ import numpy as np
 from kpcamon.text.wording import duration, listed
 from kpcamon.training.dataset.gather import Counts, Steps
 from kpcamon.training.dataset.survey import Survey
-from kpcamon.training.folds import FOLDS, time_folds
-from kpcamon.training.kpca.regions import is_constant
 from kpcamon.training.settings import Settings
-from kpcamon_agent.core.arrays import Bools
-from kpcamon_agent.core.kpca.windows import Window
+from kpcamon_agent.core.kpca.behaviour import Role
+from kpcamon_agent.core.resample.off import OffCondition
 from kpcamon_agent.errors import InputError
 
 FEWEST_STEPS, ENOUGH_STEPS, STEPS_PER_COLUMN = 50, 300, 8
@@ -45,37 +43,32 @@ def require_steps(name: str, steps: int, counts: Counts, period: float) -> None:
     )
 
 
-def require_movement(name: str, steps: Steps, watched: Bools) -> None:
-    if is_constant(steps.values)[watched].all():
+def require_watched(name: str, roles: tuple[Role, ...]) -> None:
+    if "sensor" not in roles:
         raise InputError(
-            f"{name}: every sensor is constant; export a stretch in which the machine was running"
+            f"{name}: every sensor is constant, a state or an input, so there is none to watch; "
+            "export a stretch in which the machine was running"
         )
 
 
-def require_windows(name: str, steps: Steps, window: Window) -> None:
-    whole = steps.depth >= window.length - 1
-    folds = time_folds(len(steps), window=window.length)
-    if min(min((whole & train).sum() // 10, (whole & test).sum()) for train, test in folds) < 1:
-        raise InputError(
-            f"{name} has too little history for windows of {window.length} steps, which need about "
-            f"{8 * FOLDS * window.length} unbroken steps: export a longer stretch or shorten the window"
-        )
-
-
-def notes(
-    unclean: Steps, steps: Steps, found: Survey, settings: Settings, diagnosis: str | None
-) -> list[str]:
-    said = [diagnosis] if diagnosis else []
+def notes(steps: Steps, found: Survey, stops: OffCondition | None, settings: Settings) -> list[str]:
+    said = []
     enough = max(ENOUGH_STEPS, STEPS_PER_COLUMN * len(found.columns))
     if len(steps) < enough:
         said.append(
             f"The history is short, so the limits are wide and rough. Retrain on {enough:,} steps "
             f"({duration(enough * found.grid.period)}) or more."
         )
-    if not settings.off_when and (stops := _stops(unclean, found)):
-        said.append(stops)
+    if stops:
+        said.append(
+            f"The machine stands for {stops.holds(steps.values, ~steps.lost).mean():.1%} of the time, "
+            f"which was learned as a way of running. To leave it unscored, retrain with "
+            f"--off-when '{stops.written(found.column_names)}'."
+        )
     if not settings.target and (wear := _wear(steps, found)):
         said.append(wear)
+    if retired := settings.retired:
+        said.append(f"These settings no longer have any effect, and can be removed: {listed(retired)}.")
     return said
 
 
@@ -91,24 +84,4 @@ def _wear(steps: Steps, found: Survey) -> str | None:
     return (
         f"{name} ends the history near {late[column]:.3g}, far from the {usual[column]:.3g} of its first "
         "half. That was learned as healthy. If it was wear or a fault, retrain with --exclude for that time."
-    )
-
-
-def _stops(steps: Steps, found: Survey) -> str | None:
-    """A hint, never a setting: a sensor that fails to zero must not pass for a machine that is off."""
-    running = np.quantile(steps.values, 0.9, axis=0)
-    idle = np.abs(steps.values) < 0.05 * running
-    between = (np.abs(steps.values) < 0.25 * running).mean(axis=0) - idle.mean(axis=0)
-    clear = np.where(
-        (idle.mean(axis=0) > 0.005) & (between < 0.2 * idle.mean(axis=0)), idle.mean(axis=0), 0.0
-    )
-    names = found.column_names
-    clear *= np.isin(names, _names(found))  # not a state's or a waveform's column
-    clear *= steps.values.min(axis=0) > -0.05 * running  # nor one that swings about zero
-    if not clear.any():
-        return None
-    column = int(clear.argmax())
-    return (
-        f"{names[column]} is near zero for {clear[column]:.1%} of the time. If the machine is off then, "
-        f"retrain with --off-when '{names[column]} < {0.1 * running[column]:.2g}'."
     )

@@ -3,39 +3,34 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import find_objects, label, uniform_filter1d
+from scipy.ndimage import find_objects, label, maximum_filter1d
 
-from kpcamon.training.folds import time_folds
-from kpcamon.training.kpca.recipes import choose_recipe
-from kpcamon.training.kpca.regions import Recipe
 from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.kpca.behaviour import Role
+from kpcamon_agent.fitting.behaviour import SHRINKAGES, Columns, linear_slopes, thinned
 
-# In units of the 90th percentile of a deviation's size. For normal noise these are 5.8 and 2.5 sigma.
-FAR, STILL_ODD = 3.5, 1.5
 LONGEST_SPIKE = 3
-# What lasts for this share of the history is a way of running, not an accident.
-MODE_SHARE = 0.06
-# So is what comes back this often, or twice if it moves most sensors, as a change of load does.
-# And so are the milder episodes of a history that has twice as many of any kind.
-HABIT = 5
+# What fills this share of the history, or comes back this often, is a way of running and no accident.
+HABIT_SHARE, HABIT_TIMES = 0.05, 5
 MOST_SET_ASIDE = 0.15
+_ROUNDS = 3
+_STILL_ODD = 0.6  # of the way out, at which a stretch that has been far out is not yet over
 
 
-class Episode(NamedTuple):
+class Accident(NamedTuple):
     steps: slice
     column: int  # the one most to blame
-    broad: bool
 
 
 class Cleaning(NamedTuple):
     spikes: Bools
-    episodes: list[Episode]
+    accidents: list[Accident]
 
     @property
     def lasting(self) -> Bools:
         lasting = np.zeros_like(self.spikes)
-        for episode in self.episodes:
-            lasting[episode.steps] = True
+        for accident in self.accidents:
+            lasting[accident.steps] = True
         return lasting
 
     @property
@@ -43,84 +38,57 @@ class Cleaning(NamedTuple):
         return ~(self.spikes | self.lasting)
 
 
-def clean(values: Floats, seed: int) -> Cleaning:
-    """Each round judges every step against a reference fitted to what the round before kept.
+def clean(values: Floats, roles: tuple[Role, ...], outlier: float, stopped: Bools) -> Cleaning:
+    """A fault hides by pulling the fit to itself, so each round refits to what the round before kept.
 
-    A fault hides by pulling the reference to itself, so steps are judged by fits that never saw their
-    part of the history too, and first of all by each column alone.
+    Steps in which the machine had `stopped` are a way of running, however rare.
     """
-    few_values = np.array([len(np.unique(column)) <= 3 for column in values[:: 1 + len(values) // 20000].T])
-    alone = _oddness(values) * ~few_values
-    found = _sorted_out(alone, alone, alone)
-    recipe = Recipe(seed)
-    for last in False, True:
-        kept = found.kept
-        if last:
-            recipe = choose_recipe(values[kept], seed, None)
-        held_out = np.empty_like(values)
-        for train, test in time_folds(len(values), blocks=5, gap=MODE_SHARE / 2):
-            held_out[test] = recipe.fit(values[train & kept]).compare(values[test]).deviations
-        _, deviations, emphasis = recipe.fit(values[kept]).compare(values)
-        odd = np.maximum(_oddness(deviations), _oddness(held_out))
-        found = _sorted_out(np.maximum(odd * ~few_values, alone), alone, np.abs(deviations) * emphasis)
+    found, alone = Cleaning(np.zeros(len(values), dtype=bool), []), np.zeros_like(values)
+    for number in range(_ROUNDS):
+        rows = thinned(values[found.kept & ~stopped], max(20_000, 4 * values.shape[1]))
+        columns, mean = Columns.of(rows, roles), rows.mean(axis=0)
+        residuals = (values - mean) / columns.scale
+        if number:  # the first round takes each column alone, since a wild reading would bend every slope
+            scaled = (rows - mean) / columns.scale * (np.array(roles) != "counter")
+            shrinkage = np.full(len(mean), SHRINKAGES[1])
+            residuals = residuals @ linear_slopes(scaled.T @ scaled / len(rows), columns, shrinkage)
+        odd = _oddness(residuals, columns.rounding, stopped) * columns.watched / outlier
+        alone = alone if number else odd
+        found = _sorted_out(np.maximum(odd, alone), alone, columns.watched)
     return found
 
 
-def _oddness(series: Floats) -> Floats:
-    """How far each entry is from its column's median, over the 90th percentile of that distance."""
-    some = slice(None, None, 1 + len(series) // 10000)
-    distance = np.abs(series - np.median(series[some], axis=0))
-    distance /= np.maximum(np.quantile(distance[some], 0.9, axis=0), 1e-3 * distance.mean(axis=0) + 1e-300)
-    # Accidents stand apart from the rest. A column that often comes close to them, all through the history,
-    # has a long tail by nature. The limits must know of that, so up to twice as much counts as usual for it.
-    close = (distance > 2 / 3 * FAR) & (distance < FAR)
-    throughout = np.mean([part.any(axis=0) for part in np.array_split(close, 40)], axis=0)
-    distance /= 1 + np.minimum(close.mean(axis=0) / 0.005, 5 * throughout - 1).clip(0, 1)
-    return distance
+def _oddness(residuals: Floats, rounding: Floats, stopped: Bools) -> Floats:
+    """In deviations, which are measured with the furthest twentieth of the rows drawn in."""
+    sizes = np.abs(residuals - np.median(thinned(residuals[~stopped]), axis=0)) * ~stopped[:, None]
+    some = thinned(sizes[~stopped])
+    usual = np.minimum(some, np.quantile(some, 1 - HABIT_SHARE, axis=0))
+    variances = np.square(usual).mean(axis=0)
+    # A column that is nearly always at one value has no spread but that of its excursions.
+    sizes /= np.sqrt(np.where(variances > 1e-12, variances, np.square(sizes).mean(axis=0)) + rounding)
+    return sizes
 
 
-def _sorted_out(odd: Floats, alone: Floats, guilt: Floats) -> Cleaning:
-    worst = odd.max(axis=1)
-    clearly = FAR * (1 + 300 / len(odd))  # a short history says little about its own usual excursions
-    spikes, episodes = np.zeros(len(odd), dtype=bool), []
-    for column in np.unique(odd[worst > FAR].argmax(axis=1)).tolist():
-        far = (odd[:, column] > FAR) & (odd[:, column] >= worst)
-        stretches = label(uniform_filter1d((odd[:, column] > STILL_ODD) * 1.0, 3) > 0.1)[0]
-        spans = find_objects(stretches)
-        for number in np.unique(stretches[far]).tolist():
-            (steps,) = spans[number - 1]
-            if (odd[steps, column] > FAR).sum() <= LONGEST_SPIKE:
-                spikes[steps] |= far[steps]
-            elif (odd[steps, column] > clearly).sum() > LONGEST_SPIKE:
-                broad = (np.median(alone[steps], axis=0) > STILL_ODD).mean() >= 0.5
-                episodes.append(Episode(steps, column, bool(broad)))
-    episodes = [
-        each._replace(column=int(guilt[each.steps].sum(axis=0).argmax())) for each in _distinct(episodes)
-    ]
-
-    times = np.bincount([episode.column for episode in episodes], minlength=odd.shape[1])
-    broad_times = sum(episode.broad for episode in episodes)
-    accidents, ways = [], np.zeros_like(spikes)
-    for episode in episodes:
-        lasting = episode.steps.stop - episode.steps.start > MODE_SHARE * len(odd)
-        recurs = times[episode.column] >= HABIT or (episode.broad and broad_times >= 2)
-        if lasting or recurs or (len(episodes) >= 2 * HABIT and odd[episode.steps].max() < 3 * FAR):
-            ways[episode.steps] = True
+def _sorted_out(odd: Floats, alone: Floats, watched: Bools) -> Cleaning:
+    """`odd` (n, C) is over 1 where a reading is far out, and `alone` where it is so by itself."""
+    worst, by_column, broad = odd.max(axis=1), dict[int, list[slice]](), []
+    spikes = np.zeros(len(odd), dtype=bool)
+    stretches = label(maximum_filter1d(worst > _STILL_ODD, LONGEST_SPIKE))[0]
+    spans = find_objects(stretches)
+    for (span,) in (spans[number - 1] for number in np.unique(stretches[worst > 1]).tolist()):
+        if (worst[span] > 1).sum() <= LONGEST_SPIKE:
+            spikes[span] = worst[span] > 1
+        elif (np.median(alone[span], axis=0)[watched] > _STILL_ODD).mean() >= 0.5:
+            broad.append(span)
         else:
-            accidents.append(episode)
-    found = Cleaning(spikes & ~ways, accidents)
-    if found.kept.mean() < 1 - MOST_SET_ASIDE:  # then this is how the machine runs
-        return Cleaning(np.zeros_like(spikes), [])
-    return Cleaning(found.spikes & ~found.lasting, accidents)
-
-
-def _distinct(episodes: list[Episode]) -> list[Episode]:
-    """Episodes that overlap are one."""
-    merged: list[Episode] = []
-    for episode in sorted(episodes, key=lambda each: each.steps.start):
-        if merged and episode.steps.start <= merged[-1].steps.stop:
-            before = merged.pop()
-            steps = slice(before.steps.start, max(before.steps.stop, episode.steps.stop))
-            episode = Episode(steps, before.column, before.broad or episode.broad)
-        merged.append(episode)
-    return merged
+            by_column.setdefault(int(odd[span].sum(axis=0).argmax()), []).append(span)
+    # What moves most sensors is a change of load, if it came more than once.
+    groups = [(spans, HABIT_TIMES) for spans in by_column.values()] + [(broad, 2)]
+    accidents = [
+        Accident(span, int(odd[span].sum(axis=0).argmax()))
+        for spans, times in groups
+        if len(spans) < times and sum(span.stop - span.start for span in spans) < HABIT_SHARE * len(odd)
+        for span in spans
+    ]
+    found = Cleaning(spikes, sorted(accidents, key=lambda each: each.steps.start))
+    return found if found.kept.mean() >= 1 - MOST_SET_ASIDE else Cleaning(np.zeros_like(spikes), [])

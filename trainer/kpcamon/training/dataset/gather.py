@@ -1,6 +1,6 @@
 """A second pass: the steps to learn from, held and switched off just as the agent will do it."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -11,8 +11,9 @@ from kpcamon.training.dataset.sampling import Sampler
 from kpcamon.training.dataset.survey import Survey, find_sensor
 from kpcamon.training.settings import Settings, condition
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.drift.starts import Starts
 from kpcamon_agent.core.resample.holding import Holding
-from kpcamon_agent.core.resample.off import OffCondition
+from kpcamon_agent.core.resample.off import OffCondition, Threshold
 from kpcamon_agent.core.scores import OFF, SCORING
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.times import zone
@@ -28,6 +29,7 @@ class Steps:
     fresh: Bools  # (n, C)
     first: Bools  # the step does not follow on from the one before
     run: Ints
+    age: Floats  # seconds since the off condition last held, or since a pause in the history
     target: Floats
     labels: np.ndarray  # "" where healthy
 
@@ -39,24 +41,8 @@ class Steps:
         arrays["first"] = self.first | ~np.roll(kept, 1)
         return Steps(**{name: array[kept] for name, array in arrays.items()})
 
-    def of_columns(self, columns: Ints) -> "Steps":
-        return replace(
-            self, **{name: getattr(self, name)[:, columns] for name in ("values", "lost", "fresh")}
-        )
-
-    def windows(self, ends: Ints, length: int) -> Floats:
-        """Values (n, length, C), newest step first."""
-        windows: Floats = self.values[ends[:, None] - np.arange(length)]
-        return windows
-
     def by_run(self, array: np.ndarray) -> list[np.ndarray]:
         return np.split(array, np.flatnonzero(np.diff(self.run)) + 1)
-
-    @property
-    def depth(self) -> Ints:
-        """How many steps before each follow on without a break."""
-        index = np.arange(len(self))
-        return index - np.maximum.accumulate(index * self.first)
 
 
 @dataclass
@@ -69,19 +55,25 @@ class Counts:
 def off_condition(found: Survey, settings: Settings) -> OffCondition | None:
     if not settings.off_when:
         return None
-    name, below, value = condition(settings.off_when)
+    groups = condition(settings.off_when)
+    return OffCondition(tuple(tuple(_threshold(found, *each) for each in group) for group in groups))
+
+
+def _threshold(found: Survey, name: str, below: bool, value: float) -> Threshold:
     columns = found.column_names
     if name not in columns:  # which also takes "state is stopped"
         sensor = find_sensor(name, found.sensors, "off_when")
         if sensor.states:
             raise InputError(f"off_when: {name!r} holds text; write it like '{sensor.columns[0]} > 0.5'")
         name = sensor.columns[0]
-    return OffCondition(columns.index(name), value, below)
+    return Threshold(columns.index(name), value, below)
 
 
 def gather(
     history: History, found: Survey, off: OffCondition | None, settings: Settings
-) -> tuple[Steps, Counts]:
+) -> tuple[Steps, Floats, Counts]:
+    """The usable steps, some of the rows in which the machine was off, and what was left out."""
+    starts, stops = Starts(1.0, found.pause, None, np.zeros(0)), [np.empty((0, len(found.columns)))]
     holding = Holding(found.sensors, found.patience, off)
     excluded = [_span(text, settings.timezone) for text in settings.exclude]
     sampler = Sampler(found.steps, len(found.columns), len(history.runs), bool(settings.target))
@@ -89,6 +81,7 @@ def gather(
     for chunk in stepped(history, found.grid, 16384):
         if chunk.run != run:
             run, state = chunk.run, holding.start()[None]
+            since = {name: start[None] for name, start in starts.start().items()}
         count = len(chunk.times)
         every_column = len(found.columns) == chunk.values.shape[1]
         values = chunk.values if every_column else chunk.values[:, found.columns]
@@ -97,6 +90,9 @@ def gather(
         for start, end in excluded:
             wanted &= (chunk.times < start) | (chunk.times >= end)
         usable, stopped = wanted & (held.state[:, 0] == SCORING), wanted & (held.state[:, 0] == OFF)
+        if counts.off < sampler.most // 4:
+            stops.append(np.where(held.lost[:, 0], np.nan, held.values[:, 0])[stopped])
+        age = starts.ages(since, chunk.times[:, None], held.values, held.state == SCORING, held.state == OFF)
         counts.off += int(stopped.sum())
         counts.excluded += int((~wanted).sum())
         counts.stale += int((wanted & ~usable & ~stopped).sum())
@@ -107,10 +103,11 @@ def gather(
         target = np.full(count, np.nan) if chunk.target is None else chunk.target
         first = held.gap[:, 0]
         first[0] |= not was_kept
-        arrays = held.values[:, 0], held.lost[:, 0], held.fresh[:, 0], first, np.full(count, run)
+        arrays = held.values[:, 0], held.lost[:, 0], held.fresh[:, 0], first, np.full(count, run), age[:, 0]
         parts.append(Steps(chunk.times, *arrays, target, labels).where(kept))
         faulty, was_kept = faulty + int((parts[-1].labels != "").sum()), bool(kept[-1])
-    return Steps(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Steps))), counts
+    steps = Steps(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Steps)))
+    return steps, np.concatenate(stops), counts
 
 
 def _faults(labels: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A first pass over the history: its period, and which sensors can be watched and how long each holds."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,9 @@ from kpcamon_agent.core.sensors import Sensor, first_columns
 from kpcamon_agent.errors import InputError
 
 BRIDGED_PERIODS = 5
+_COUNTER = re.compile(
+    r"\b(count\w*|total\w*|hours|hrs|runtime|cycles?|starts|energy|[km]?wh|odometer|index|seq\w*)\b"
+)
 _INTERVALS_PER_CHUNK = 512
 
 
@@ -29,6 +33,11 @@ class Survey:
     dropped: list[Dropped]
 
     @property
+    def pause(self) -> float:
+        """A gap of this many seconds may have been a stop."""
+        return 10 * self.patience
+
+    @property
     def column_names(self) -> list[str]:
         return [column for sensor in self.sensors for column in sensor.columns]
 
@@ -38,6 +47,8 @@ class _Tally:
 
     def __init__(self) -> None:
         self.samples = self.rises = self.falls = 0
+        self.whole = True
+        self.increments: set[float] = set()
         self.intervals: list[Floats] = []
 
     def add(self, times: Floats, values: Floats) -> None:
@@ -48,6 +59,13 @@ class _Tally:
         self.samples += len(times)
         self.rises += int(np.count_nonzero(change > 0))
         self.falls += int(np.count_nonzero(change < 0))
+        if self._only_rises and len(self.increments) < 3:
+            self.increments |= (
+                {float(f"{each:.3g}") for each in np.unique(change[change > 0])[[0, -1]]}
+                if change.max(initial=0) > 0
+                else set()
+            )
+        self.whole = self.whole and self._only_rises and bool((values == np.rint(values)).all())
         self.intervals.append(np.diff(times)[:: 1 + len(times) // _INTERVALS_PER_CHUNK].copy())
 
     def interval(self, quantile: float) -> float:
@@ -59,9 +77,19 @@ class _Tally:
         return self.interval(0.1) > 0.8 * self.interval(0.5)
 
     @property
-    def is_counter(self) -> bool:
-        """It only rises, but for the odd reset."""
-        return self.rises >= 20 and self.falls <= self.rises / 50
+    def _only_rises(self) -> bool:
+        """But for the odd reset."""
+        return self.falls <= self.rises / 50
+
+    def counts(self, name: str) -> bool:
+        """A temperature may only rise too. A counter is whole, or rises like a clock, or is named as one."""
+        plain = self.whole or len(self.increments) == 1 or bool(_COUNTER.search(words_of(name)))
+        return self.rises >= 20 and self._only_rises and plain
+
+
+def words_of(name: str) -> str:
+    """`OutdoorAir_Temp1` as `outdoor air temp 1`."""
+    return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name.replace("kWh", "kwh"))).lower()
 
 
 def survey(history: History, settings: Settings) -> Survey:
@@ -85,7 +113,7 @@ def survey(history: History, settings: Settings) -> Survey:
         # A sensor that is due in every step is better estimated than held when it misses one. One that
         # reports slowly, or at times of its own, as on a change, means its value to stand.
         own_times = pace > 1.5 * usual_gap or (not tally.steady and tally.samples < 0.9 * history.rows)
-        hold = 2.5 * tally.interval(0.99) if own_times else 0.0
+        hold = min(2.5 * tally.interval(0.99), steps * grid.period) if own_times else 0.0
         covered = tally.samples * (1.5 * pace if own_times else min(pace, 1))
         if sensor.name not in holds and (tally.samples < 2 or covered < steps / 2):
             share = min(1.0, tally.samples / history.rows)
@@ -93,7 +121,7 @@ def survey(history: History, settings: Settings) -> Survey:
                 Dropped(sensor.name, f"mostly empty: it has a value in {share:.0%} of the rows")
             )
             continue
-        if tally.is_counter and len(sensor.columns) == 1:
+        if tally.counts(sensor.name) and len(sensor.columns) == 1:
             result.counters.append(sensor.name)
             if not settings.target:
                 result.dropped.append(Dropped(sensor.name, "a counter: it only rises"))

@@ -9,65 +9,109 @@ from kpcamon.history.reader import History
 from kpcamon.training.dataset import advice
 from kpcamon.training.dataset.cleaning import Cleaning, clean
 from kpcamon.training.dataset.gather import Counts, Steps, gather, off_condition
+from kpcamon.training.dataset.roles import find_roles, unwrapped
 from kpcamon.training.dataset.survey import Survey, survey
 from kpcamon.training.diagnosis.heads import healthy_steps
-from kpcamon.training.kpca.recipes import choose_recipe
-from kpcamon.training.kpca.regions import Recipe
 from kpcamon.training.settings import Settings
 from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.constants import Constants
+from kpcamon_agent.core.drift.starts import Starts
+from kpcamon_agent.core.kpca.behaviour import Role
 from kpcamon_agent.core.resample.off import OffCondition
+from kpcamon_agent.fitting.anchors import KernelSettings
+from kpcamon_agent.fitting.behaviour import Columns, fit_behaviour
+from kpcamon_agent.fitting.stops import find_stops
 
 
 @dataclass
-class Material:
+class TrainingSet:
     survey: Survey
     off: OffCondition | None
     counts: Counts
-    watched: Bools  # (C,): all but the counters that a predictor may use
-    usable: Steps  # every step that could be scored, with lost values estimated
-    unclean: Steps  # those of them that no label or target calls faulty
+    roles: tuple[Role, ...]
+    angles: tuple[int, ...]
+    usable: Steps  # every step that could be scored, with angles unwrapped and lost values estimated
+    stopped: Floats  # some of the rows in which the off condition held, NaN where lost
+    unclean: Steps  # the usable ones that no label or target calls faulty
+    starts: Starts  # what counts as a start; nothing is known yet of what follows one
+    ages: Floats  # over `unclean`: seconds since a start
     cleaning: Cleaning  # over `unclean`
-    abnormal: Bools  # over `usable`: the lasting episodes that cleaning found
+    abnormal: Bools  # over `usable`: the accidents that cleaning found
     steps: Steps  # what is left
     notes: list[str]
 
 
-def prepare(history: History, settings: Settings, name: str, progress: Callable[[str], None]) -> Material:
+def prepare(
+    history: History, settings: Settings, constants: Constants, name: str, progress: Callable[[str], None]
+) -> TrainingSet:
     progress("Surveying the history")
     found = survey(history, settings)
     advice.require_sensors(name, found)
     off = off_condition(found, settings)
-    usable, counts = gather(history, found, off, settings)
+    usable, stopped, counts = gather(history, found, off, settings)
     advice.require_steps(name, len(usable), counts, found.grid.period)
-    usable.values = _completed(usable, settings.seed)
-    watched = ~np.isin(found.column_names, found.counters)
+    healthy, notes = healthy_steps(usable, settings)
+    advice.require_steps(name, int(healthy.sum()), counts, found.grid.period)
+    roles, angles = find_roles(found, usable.where(healthy), settings)
+    advice.require_watched(name, roles)
+    for column in angles:
+        known = ~usable.lost[:, column]
+        usable.values[known, column] = unwrapped(usable.values[known, column])
+    usable.values = _completed(usable, roles, constants)
 
     progress("Setting aside spikes, stops and faults")
-    healthy, notes = healthy_steps(usable, settings)
     unclean = usable.where(healthy)
-    advice.require_steps(name, len(unclean), counts, found.grid.period)
+    stops = None if off else find_stops(unclean.values, np.array(roles) == "sensor")
+    starts = Starts(1.0, found.pause, stops, np.zeros(len(roles)))
+    idle = stops.holds(unclean.values, ~unclean.lost) if stops else np.zeros(len(unclean), dtype=bool)
     cleaning = Cleaning(np.zeros(len(unclean), dtype=bool), [])
     if settings.clean:
-        cleaning = clean(unclean.values * watched, settings.seed)
+        cleaning = clean(unclean.values, roles, constants.outlier, idle)
     abnormal = np.zeros(len(usable), dtype=bool)
     abnormal[healthy] = cleaning.lasting
+    ages = _ages(unclean, idle)
     steps = unclean.where(cleaning.kept)
-    advice.require_movement(name, steps, watched)
-    advice.require_windows(name, steps, settings.least_window)
-    return Material(found, off, counts, watched, usable, unclean, cleaning, abnormal, steps, notes)
+    return TrainingSet(
+        found,
+        off,
+        counts,
+        roles,
+        angles,
+        usable,
+        stopped,
+        unclean,
+        starts,
+        ages,
+        cleaning,
+        abnormal,
+        steps,
+        notes,
+    )
 
 
-def _completed(steps: Steps, seed: int) -> Floats:
+def _ages(steps: Steps, idle: Bools) -> Floats:
+    """Seconds since the machine started or, where no off condition hides that, stopped."""
+    switched = np.where(np.diff(idle, prepend=idle[0]), steps.times, -np.inf)
+    latest = np.maximum.accumulate(np.where(np.isfinite(switched), np.arange(len(steps)), 0))
+    since = np.where(
+        (latest > 0) & (steps.run[latest] == steps.run), steps.times - steps.times[latest], np.inf
+    )
+    ages: Floats = np.minimum(steps.age, since)
+    return ages
+
+
+def _completed(steps: Steps, roles: tuple[Role, ...], constants: Constants) -> Floats:
     """The values, with each lost one estimated from the rest of its row."""
     whole = ~steps.lost.any(axis=1)
     if whole.all():
         return steps.values
-    if whole.sum() >= max(advice.FEWEST_STEPS, len(steps) / 4):
-        rows = steps.values[whole]
-        return choose_recipe(rows, seed, None).fit(rows).complete(steps.values, steps.lost)
-    # With holes in most rows, each round of estimates improves the fit that makes the next.
     means = np.where(steps.lost, 0.0, steps.values).sum(axis=0) / np.maximum((~steps.lost).sum(axis=0), 1)
     values = np.where(steps.lost, means, steps.values)
-    for _ in range(3):
-        values = Recipe(seed).fit(values).complete(values, steps.lost)
+    # With holes in most rows, each round of estimates improves the fit that makes the next.
+    enough = whole.sum() >= max(advice.FEWEST_STEPS, len(steps) / 4)
+    for _ in range(1 if enough else 3):
+        rows = values[whole] if enough else values
+        fit, _ = fit_behaviour(rows, Columns.of(rows, roles), KernelSettings(), constants, cuts=(0.7,))
+        estimates = fit.complete(fit.scaled(values).clip(*fit.bounds), steps.lost).clip(*fit.range)
+        values = np.where(steps.lost, fit.mean + fit.scale * estimates, values)
     return values

@@ -1,96 +1,118 @@
-"""The projection as an ONNX graph, so that any runtime gives the same scores as the agent."""
+"""The detector's part that has no memory, as an ONNX graph. Any runtime then gives the agent's numbers."""
 
-import math
-
-import msgspec
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.kpca.kernel import LOWEST_EXPONENT, Kernel, middle
-from kpcamon_agent.core.kpca.projection import Projection
+from kpcamon_agent.core.detector import Detector
+from kpcamon_agent.core.kpca.behaviour import MOST_DOUBT, NormalBehaviour
 
-ANCHORS = "projection.anchors"
+_BEHAVIOUR, _ANCHORS, _TRAJECTORY = (
+    "detector.behaviour.",
+    "detector.behaviour.anchors.",
+    "detector.trajectory.",
+)
 
 
 class _Builder:
-    """Nodes and initializers, in float64. A number given as an input becomes a constant."""
+    """Nodes in float64. An input is a name, or else a number or an array, which becomes a constant."""
 
-    def __init__(self, arrays: dict[str, Floats]) -> None:
+    def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
-        self.initializers = [numpy_helper.from_array(array, name) for name, array in arrays.items()]
 
-    def __call__(self, op: str, *inputs: str | float, name: str = "", **attributes: object) -> str:
-        names = [each if isinstance(each, str) else self.constant(np.array(float(each))) for each in inputs]
+    def __call__(
+        self, op: str, *inputs: str | float | np.ndarray, name: str = "", **attributes: object
+    ) -> str:
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         name = name or f"{op.lower()}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(op, names, [name], **attributes))  # type: ignore[arg-type]
         return name
 
-    def constant(self, value: np.ndarray) -> str:
+    def _constant(self, value: float | np.ndarray) -> str:
         """A node, so that the initializers are the model's own arrays and nothing else."""
-        return self("Constant", value=numpy_helper.from_array(value))
+        array = value if isinstance(value, np.ndarray) else np.array(float(value))
+        return self("Constant", value=numpy_helper.from_array(array))
 
-    def squared_lengths(self, rows: str, keepdims: bool = False) -> str:
-        return self("ReduceSumSquare", rows, axes=[1], keepdims=int(keepdims))
+    def square(self, x: str) -> str:
+        return self("Mul", x, x)
+
+    def within(self, x: str, low: Floats, high: Floats) -> str:
+        return self("Min", self("Max", x, low), high)
+
+    def widened(self, variances: str, added: str) -> str:
+        return self("Min", self("Add", variances, added), self("Mul", variances, MOST_DOUBT**2))
+
+    def sum(self, x: str, axis: int) -> str:
+        return self("ReduceSum", x, np.array([axis]), keepdims=0)
 
 
-def projection_graph(projection: Projection, mean: Floats, whitener: Floats) -> onnx.GraphProto:
-    """`projection.project((features - mean) @ whitener)` in opset 17, for features (batch, D) in float64.
+def detector_graph(detector: Detector) -> onnx.GraphProto:
+    """In opset 17, for readings (batch, C). It names the model's arrays, and the caller adds them."""
+    behaviour, trajectory, node = detector.behaviour, detector.trajectory, _Builder()
+    count = len(behaviour.roles)
+    moved = node("Sub", "features", _BEHAVIOUR + "mean")
+    if behaviour.angles:
+        turned = node("Mod", node("Add", node("Mod", moved, 360, fmod=1), 540), 360, fmod=1)
+        moved = node("Where", np.isin(np.arange(count), behaviour.angles), node("Sub", turned, 180), moved)
+    scaled = node.within(node("Div", moved, _BEHAVIOUR + "scale"), *behaviour.bounds)
+    moved, inputs, slopes = scaled, behaviour.explaining, _BEHAVIOUR + "input_slopes"
+    if len(inputs):
+        excess = node("Gather", node("Sub", scaled, node.within(scaled, *behaviour.range)), inputs, axis=1)
+        moved = node("Sub", scaled, node("Mul", node("MatMul", excess, slopes), behaviour.watched * 1.0))
+    inside = node.within(moved, *behaviour.range)
+    weights, errors, variances = _kernel(
+        node, behaviour, inside, node("MatMul", scaled, _BEHAVIOUR + "slopes")
+    )
+    node("Sub", "features", node("Mul", errors, _BEHAVIOUR + "scale"), name="expected")
 
-    The initializers are the projection's own arrays, "projection.<field>", with "whitening.mean" and
-    "whitening.matrix". The agent reads those same tensors, so the file holds each of them once.
-    """
-    fields = msgspec.structs.asdict(projection).items()
-    arrays = {f"projection.{name}": value for name, value in fields if isinstance(value, np.ndarray)}
-    node = _Builder({"whitening.mean": mean, "whitening.matrix": whitener, **arrays})
+    doubts = np.where(behaviour.watched, behaviour.slope_error, behaviour.input_error)
+    beyond = node.square(node("Mul", node("Sub", moved, inside), doubts))
+    added = node("Max", node("Sub", node("MatMul", beyond, node.square(_BEHAVIOUR + "slopes")), beyond), 0)
+    shares = np.square(trajectory.gains[:count]) * behaviour.watched
+    node("MatMul", node("Div", node.square(errors), node.widened(variances, added)), shares, name="spe")
 
-    x = node("MatMul", node("Sub", "features", "whitening.mean"), "whitening.matrix")
-    own: str | float  # the self-kernel
-    if projection.method == "random_features":
-        basis, own = _fourier(node, x, len(projection.anchors)), 1.0
-    elif projection.kernel.kind == "rbf":
-        basis, own = _rbf(node, x, projection), 1.0
-    else:
-        basis = _bend(node, node("Gemm", x, ANCHORS, transB=1), projection.kernel)
-        own = _bend(node, node.squared_lengths(x), projection.kernel)
+    levels, variances = scaled, node("Identity", np.square(behaviour.spread[count:]) + behaviour.rounding)
+    if len(inputs):
+        levels = node("Sub", scaled, node("MatMul", node("Gather", scaled, inputs, axis=1), slopes))
+        added = node("MatMul", node("Gather", beyond, inputs, axis=1), node.square(slopes))
+        variances = node.widened(variances, added)
+    levels = node(
+        "Mul", node("Div", levels, node("Sqrt", variances)), trajectory.gains[count:] * behaviour.watched
+    )
+    projected = node("MatMul", node("Concat", levels, weights, axis=1), _TRAJECTORY + "components")
+    scores = node("Sub", projected, _TRAJECTORY + "centre", name="scores")
+    node("MatMul", node.square(scores), node("Div", 1, _TRAJECTORY + "variances"), name="t2")
 
-    centred = node("Sub", basis, "projection.basis_means")
-    scores = node("MatMul", centred, "projection.coefficients", name="scores")
-    node("MatMul", node("Mul", scores, scores), node("Div", 1.0, "projection.variances"), name="t2")
-    toward_mean = node("Mul", node("MatMul", basis, "projection.mean_weights"), -2.0)
-    from_mean = node("Add", own, node("Add", toward_mean, projection.grand_mean))
-    node("Max", node("Sub", from_mean, node.squared_lengths(scores)), 0.0, name="spe")
+    outputs = [_batch_of("scores", trajectory.centre.size), _batch_of("t2"), _batch_of("spe")]
+    return helper.make_graph(
+        node.nodes, "kpcamon", [_batch_of("features", count)], [*outputs, _batch_of("expected", count)]
+    )
 
-    inputs = [_batch_of("features", len(mean))]
-    outputs = [_batch_of("scores", projection.n_components), _batch_of("t2"), _batch_of("spe")]
-    return helper.make_graph(node.nodes, "kpcamon", inputs, outputs, node.initializers)
+
+def _kernel(node: _Builder, behaviour: NormalBehaviour, inside: str, errors: str) -> tuple[str, str, str]:
+    """The kernel vectors, and the errors and their variances with the pre-images taken in."""
+    anchors, count = behaviour.anchors, len(behaviour.roles)
+    x, points = node("Mul", inside, _ANCHORS + "metric"), _ANCHORS + "points"
+    logs = node("Sub", node("Gemm", x, points, alpha=2.0, transB=1), node.sum(node.square(points), 1))
+    variances = np.square(behaviour.spread[:count]) + behaviour.rounding
+    if not anchors.curved:
+        return node("Softmax", logs, axis=1), errors, node("Identity", variances)
+    own = node("Transpose", node("Gather", points, anchors.columns, axis=1))
+    reading = node("Unsqueeze", node("Gather", x, anchors.columns, axis=1), np.array([2]))
+    undone = node("Mul", own, node("Sub", own, node("Mul", reading, 2)))
+    without = node("Softmax", node("Add", node("Unsqueeze", logs, np.array([1])), undone), axis=2)
+    preimage, local = (
+        node.sum(node("Mul", without, _ANCHORS + name), 2) for name in ("preimage", "local_spread")
+    )
+
+    curved, places = np.zeros(count), np.zeros(count, dtype=np.int64)
+    curved[anchors.columns], places[anchors.columns] = 1.0, np.arange(len(anchors.curved))
+    errors = node("Sub", errors, node("Mul", node("Gather", preimage, places, axis=1), curved))
+    change = node("Sub", node.square(node("Gather", local, places, axis=1)), 1)
+    varied = node("Add", variances, node("Mul", change, curved * np.square(behaviour.spread[:count])))
+    return node("Softmax", logs, axis=1), errors, varied
 
 
 def _batch_of(name: str, *shape: int) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, onnx.TensorProto.DOUBLE, ["batch", *shape])
-
-
-def _rbf(node: _Builder, x: str, projection: Projection) -> str:
-    origin = node.constant(middle(projection.anchors))
-    x, anchors = node("Sub", x, origin), node("Sub", ANCHORS, origin)
-    lengths = node("Add", node.squared_lengths(x, keepdims=True), node.squared_lengths(anchors))
-    distances = node("Gemm", x, anchors, lengths, alpha=-2.0, transB=1)
-    exponents = node("Mul", distances, -projection.kernel.gamma)
-    return node("Exp", node("Clip", exponents, LOWEST_EXPONENT, 0.0))
-
-
-def _bend(node: _Builder, products: str, kernel: Kernel) -> str:
-    """A kernel of inner products."""
-    if kernel.kind == "linear":
-        return products
-    inner = node("Add", node("Mul", products, kernel.gamma), kernel.coef0)
-    if kernel.kind == "sigmoid":
-        return node("Tanh", inner)
-    return node("Pow", node("Clip", inner, -kernel.highest_base, kernel.highest_base), kernel.degree)
-
-
-def _fourier(node: _Builder, x: str, frequencies: int) -> str:
-    angles = node("Gemm", x, ANCHORS, transB=1)
-    cosines = node("Sin", node("Add", angles, math.pi / 2))  # many runtimes have no Cos in float64
-    return node("Mul", node("Concat", node("Sin", angles), cosines, axis=1), math.sqrt(1 / frequencies))
