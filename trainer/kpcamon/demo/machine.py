@@ -39,7 +39,7 @@ def simulate(
     drive, throttle = _demand(rows, demand_rng)
     age = np.maximum(np.arange(rows) - (rows if fault_from is None else fault_from), 0)
     wear = 8 * np.tanh(age / (8 * FAULT_ROWS))  # steady at first, and bounded however long the run
-    readings = _readings(speed=0.8 + 0.2 * drive, valve=0.8 + 0.2 * throttle, wear=wear)
+    readings = true_readings(speed=0.8 + 0.2 * drive, valve=0.8 + 0.2 * throttle, wear=wear)
     noise = noise_rng.standard_normal((rows, len(NOISE)))
 
     first = (start.astimezone(UTC) - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
@@ -56,7 +56,7 @@ def _demand(rows: int, rng: np.random.Generator) -> list[Floats]:
     return [np.tanh(0.9 * column) for column in smooth]
 
 
-def _readings(speed: Floats, valve: Floats, wear: Floats) -> dict[str, Floats]:
+def true_readings(speed: Floats, valve: Floats, wear: Floats) -> dict[str, Floats]:
     """True values at a speed and valve opening, both as shares of the most that they can be."""
     # Per unit, the pump curve is head = 1.25 speed² − 0.25 flow² (the affinity laws), and the pipework
     # asks for head = 0.25 + 0.6 (flow / valve)². The pump runs where the two cross.
