@@ -11,12 +11,12 @@ from numpy.testing import assert_allclose
 import kpcamon
 from kpcamon.evaluation.replay import open_for
 from kpcamon.history.layout import Layout
-from kpcamon.training.export import serialise
 from kpcamon_agent.core.constants import Constants
 from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats import model as modelfile
 from kpcamon_agent.formats.model import load_model, parse_model
+from kpcamon_agent.formats.model_writer import serialise
 from kpcamon_agent.formats.state import memory_of
 
 STORED = Path(__file__).with_name("model-format-1")

@@ -7,11 +7,11 @@ from kpcamon_agent import __version__
 from kpcamon_agent.errors import InputError
 
 if TYPE_CHECKING:
-    from kpcamon.api import replay, train
+    from kpcamon.api import rebaseline, replay, train
     from kpcamon.training.kpca.transformer import KernelPCA
     from kpcamon.training.trained import TrainedModel, load
 
-__all__ = ["InputError", "KernelPCA", "TrainedModel", "__version__", "load", "replay", "train"]
+__all__ = ["InputError", "KernelPCA", "TrainedModel", "__version__", "load", "rebaseline", "replay", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,8 @@
 """What the commands do, for Python: on data frames as well as files."""
 
 import os
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kpcamon.text.wording import name_of
@@ -23,8 +24,8 @@ def train(
     from threadpoolctl import threadpool_limits
 
     from kpcamon.history.reader import open_history
-    from kpcamon.training.export import serialise
     from kpcamon.training.trainer import fit_model
+    from kpcamon_agent.formats.model_writer import serialise
 
     chosen, sources = settings_from(config, settings), as_sources(history)
     progress("Reading the history")
@@ -50,6 +51,30 @@ def replay(
     opened = open_for(core, sources, chosen)
     scores = pl.concat(tables(core, opened, bool(chosen.run), expected), rechunk=True)
     return scores.to_pandas() if type(sources[0]).__module__.startswith("pandas") else scores
+
+
+def rebaseline(
+    model: TrainedModel | str | os.PathLike[str],
+    history: Any,
+    sensors: Sequence[str] | str | None = None,
+    **layout: Any,
+) -> TrainedModel:
+    """A new model that takes a short, healthy stretch as normal. `sensors` names the only ones that may move.
+
+    A stretch in which nothing could be scored shows nothing, so it gives a warning and the same model.
+    """
+    from kpcamon.evaluation.baseline import new_baseline
+    from kpcamon_agent.fitting.rebaseline import TooFewSteps
+
+    old, named = (
+        model if isinstance(model, TrainedModel) else load(model),
+        [sensors] if isinstance(sensors, str) else sensors,
+    )
+    try:
+        return new_baseline(old, as_sources(history), named, settings_from(None, layout))
+    except TooFewSteps as error:
+        warnings.warn(str(error), stacklevel=2)
+        return TrainedModel(old.content)
 
 
 def as_sources(history: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.diagnosis.modes import Modes
 from kpcamon_agent.core.diagnosis.prediction import Predictor
 from kpcamon_agent.core.drift.trend import Trend
+from kpcamon_agent.core.lineage import Change
 from kpcamon_agent.core.resample.off import OffCondition, Witnesses
 from kpcamon_agent.core.resample.steps import Grid
 from kpcamon_agent.core.sensors import Sensor
@@ -27,6 +28,7 @@ class Model(Part, frozen=True):
     alarm: AlarmRule
     predictor: Predictor | None = None
     modes: Modes | None = None
+    changes: tuple[Change, ...] = ()  # since training, oldest first
     summary: dict[str, Any] = {}  # noqa: RUF012 (what training found; it changes no score)
     id: str = ""  # the file's content hash
 

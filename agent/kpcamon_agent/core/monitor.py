@@ -150,7 +150,10 @@ class Monitor:
         """Finite values (T, B, C), with lost ones estimated; and (T·B, C) scaled, before and after bounds."""
         behaviour, shape = self.model.detector.behaviour, held.values.shape
         values = np.minimum(held.values, LARGEST).reshape(-1, shape[2])
-        uncut = behaviour.scaled(values)
+        # What is lost must not decide which added way of running a row belongs to.
+        uncut = behaviour.scaled(
+            np.where(values < LARGEST, values, behaviour.mean) if behaviour.ways else values
+        )
         scaled = np.minimum(np.maximum(uncut, behaviour.bounds[0]), behaviour.bounds[1])
         replaced = np.abs(uncut) > FURTHEST
         lost = held.lost.reshape(scaled.shape)

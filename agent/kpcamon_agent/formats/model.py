@@ -1,4 +1,4 @@
-"""Read a model file. docs/model-format.md describes it; the trainer's export.py writes it."""
+"""Read a model file. docs/model-format.md describes it."""
 
 import hashlib
 from pathlib import Path
@@ -11,31 +11,13 @@ from google.protobuf.message import DecodeError
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.protoschema import message_classes
+from kpcamon_agent.formats.onnx import DOUBLE, File
 
 FORMAT_VERSION = 2
 LARGEST_FILE = 256 * 2**20
 VERSION_KEY, MODEL_KEY, HASH_KEY = "kpcamon.format", "kpcamon.model", "kpcamon.sha256"
 TENSOR_KEY = "$tensor"
 UNSIGNED = "0" * 64
-_DOUBLE = 11
-
-# The little of onnx.proto that is needed. Importing `onnx` for it would cost a gateway 10 MiB.
-_OnnxModel = message_classes(
-    "onnx",
-    {
-        "Model": {"graph": (7, "Graph"), "metadata_props": (14, "repeated Entry")},
-        "Graph": {"initializer": (5, "repeated Tensor")},
-        "Entry": {"key": (1, "string"), "value": (2, "string")},
-        "Tensor": {
-            "dims": (1, "repeated int64"),
-            "data_type": (2, "int32"),
-            "name": (8, "string"),
-            "raw_data": (9, "bytes"),
-            "data_location": (14, "int32"),
-        },
-    },
-)["Model"]
 
 
 def load_model(path: str | Path) -> Model:
@@ -53,7 +35,7 @@ def read_model_file(path: Path) -> bytes:
 def parse_model(content: bytes, name: str) -> Model:
     remedy = "copy it again from where it was trained, or make a new one with `kpcamon train`"
     try:
-        onnx = _OnnxModel.FromString(content)
+        onnx = File.FromString(content)
         metadata = {entry.key: entry.value for entry in onnx.metadata_props}
         version, digest = int(metadata[VERSION_KEY]), metadata[HASH_KEY]
     except (DecodeError, KeyError, ValueError):
@@ -85,7 +67,7 @@ def content_hash(unsigned: bytes) -> str:
 
 
 def _array(tensor: Any) -> Floats:
-    if tensor.data_location or tensor.data_type != _DOUBLE:
+    if tensor.data_location or tensor.data_type != DOUBLE:
         raise ValueError(f"tensor {tensor.name} is external or not float64")
     array = np.frombuffer(tensor.raw_data, "<f8").reshape(tuple(tensor.dims))
     if not np.isfinite(array).all():

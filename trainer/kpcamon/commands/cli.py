@@ -13,6 +13,7 @@ COMMANDS = {
     "demo": ("kpcamon.demo.command", "watch a simulated pump fail, from training to the alarm"),
     "train": ("kpcamon.commands.train", "learn healthy behaviour from a history"),
     "replay": ("kpcamon.commands.replay", "score a history as the agent would"),
+    "rebaseline": ("kpcamon.commands.rebaseline", "take a short stretch as the new normal"),
     "inspect": ("kpcamon.commands.inspect", "show what a model learned"),
     "report": ("kpcamon.commands.report", "show alarms and the model in one HTML file"),
     "fleet": ("kpcamon.commands.fleet", "train a model for each asset in a manifest"),

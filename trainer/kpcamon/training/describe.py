@@ -8,6 +8,7 @@ from kpcamon.text.wording import count, duration, listed, moment
 from kpcamon.training.diagnosis.summaries import mode_lines, prediction_lines
 from kpcamon.training.summary import Summary
 from kpcamon_agent.core.kpca.behaviour import Role
+from kpcamon_agent.core.lineage import total_moved
 from kpcamon_agent.core.model import Model
 
 _WIDTH = 110
@@ -18,6 +19,7 @@ def describe(model: Model, summary: Summary) -> str:
         "History": [*quality_lines(summary.quality), *_use(model, summary)],
         "Roles": _roles(model),
         "Learned": _learned(model),
+        "Accepted as normal since training": lineage(model),
         "False alarms": _false_alarms(model, summary),
         "Smallest lasting shift that raises the alarm": _sensitivities(summary),
         "Prediction": prediction_lines(summary.prediction) if summary.prediction else [],
@@ -88,6 +90,15 @@ def _learned(model: Model) -> list[str]:
         moved = listed(list(compress(names, starts.reach)))
         lines.append(f"Settling: for {duration(starts.settle)} after a start, with wider limits for {moved}")
     return lines
+
+
+def lineage(model: Model) -> list[str]:
+    lines = [
+        f"From model {change.parent}, on {change.steps:,} steps to {moment(change.end)} UTC: {change}"
+        for change in model.changes
+    ]
+    total = ", ".join(f"{name} {amount:+.3g}" for name, amount in total_moved(model.changes).items())
+    return lines + [f"Moved in all since training: {total}"] * bool(total)
 
 
 def _false_alarms(model: Model, summary: Summary) -> list[str]:

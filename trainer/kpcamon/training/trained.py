@@ -10,6 +10,7 @@ import msgspec
 from kpcamon.training.describe import describe
 from kpcamon.training.summary import Summary
 from kpcamon_agent.atomic import replacing
+from kpcamon_agent.core.lineage import total_moved
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import STATISTICS
 from kpcamon_agent.formats.model import FORMAT_VERSION, parse_model, read_model_file
@@ -57,6 +58,9 @@ class TrainedModel:
             "alarm": core.alarm,
             "target": core.target,
             "modes": core.mode_names,
+            "parent": core.changes[-1].parent if core.changes else None,
+            "changes": core.changes,
+            "moved_since_training": total_moved(core.changes),
             "summary": core.summary,
         }
         return dict(msgspec.to_builtins(facts))

@@ -46,6 +46,12 @@ class Contributions:
         along *= self._norms
         return along
 
+    def directions(self, columns: Bools) -> Floats:
+        """(columns, 2C): what a shift of each by one scaled unit does to the charts."""
+        return np.hstack(
+            [self._behaviour.slopes[columns] * self._given_others, np.diag(self._level)[columns]]
+        )
+
     def smallest_shifts(self) -> Floats:
         """(C,): the least shift of each column that takes some chart to its limit, scaled."""
         reach = np.maximum(np.abs(self._behaviour.slopes * self._given_others).max(axis=1), self._level)

@@ -84,6 +84,24 @@ class Anchors(Part, frozen=True):
         return weights, read[0], read[1]
 
 
+class Ways(Part, frozen=True):
+    """Ways of running that were added after training. Each is a known way, moved.
+
+    A row belongs to the nearest centre. The trained anchors are among the centres, with no move.
+    """
+
+    centres: Floats  # (P, C), scaled
+    moves: Floats
+
+    def __post_init__(self) -> None:
+        require_shape("moves", self.moves, *self.centres.shape)
+
+    def undone(self, scaled: Floats) -> Floats:
+        nearest = (2 * scaled @ self.centres.T - np.vecdot(self.centres, self.centres)).argmax(axis=1)
+        undone: Floats = scaled - self.moves[nearest]
+        return undone
+
+
 class NormalBehaviour(Part, frozen=True):
     """The kernel is a sum: a linear part, which carries on beyond the history, and the anchors' RBF part.
 
@@ -104,6 +122,7 @@ class NormalBehaviour(Part, frozen=True):
     spread: Floats  # (2C,): of each residual, scaled
     rounding: Floats  # (C,): the variance that the readings' resolution adds, scaled
     slope_error: float
+    ways: Ways | None = None
 
     def __post_init__(self) -> None:
         count = len(self.roles)
@@ -112,6 +131,8 @@ class NormalBehaviour(Part, frozen=True):
         require_shape("slopes", self.slopes, count, count)
         require_shape("input_slopes", self.input_slopes, len(self.explaining), count)
         require_shape("metric", self.anchors.metric, count)
+        if self.ways:
+            require_shape("centres", self.ways.centres, len(self.ways.moves), count)
         require_shape("spread", self.spread, 2 * count)
         if not ((self.scale > 0).all() and (self.spread > 0).all() and (self.rounding > 0).all()):
             raise ValueError("scales and spreads must be positive")
@@ -177,7 +198,7 @@ class NormalBehaviour(Part, frozen=True):
         if self.angles:
             moved[:, self.angles] = wrapped(moved[:, self.angles])
         moved /= self.scale
-        return moved
+        return self.ways.undone(moved) if self.ways else moved
 
     def compare(self, scaled: Floats) -> Comparison:
         """Set scaled rows (n, C), within `bounds`, against normal behaviour."""

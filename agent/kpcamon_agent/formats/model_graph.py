@@ -1,12 +1,11 @@
 """The detector's part that has no memory, as an ONNX graph. Any runtime then gives the agent's numbers."""
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.kpca.behaviour import MOST_DOUBT, NormalBehaviour
+from kpcamon_agent.formats.onnx import Fields, attribute, batch_of
 
 _BEHAVIOUR, _ANCHORS, _TRAJECTORY = (
     "detector.behaviour.",
@@ -19,20 +18,21 @@ class _Builder:
     """Nodes in float64. An input is a name, or else a number or an array, which becomes a constant."""
 
     def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
+        self.nodes: list[Fields] = []
 
     def __call__(
-        self, op: str, *inputs: str | float | np.ndarray, name: str = "", **attributes: object
+        self, op: str, *inputs: str | float | np.ndarray, name: str = "", **attributes: float | np.ndarray
     ) -> str:
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         name = name or f"{op.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, names, [name], **attributes))  # type: ignore[arg-type]
+        given = [attribute(*each) for each in attributes.items()]
+        self.nodes.append({"op_type": op, "input": names, "output": [name], "attribute": given})
         return name
 
     def _constant(self, value: float | np.ndarray) -> str:
         """A node, so that the initializers are the model's own arrays and nothing else."""
         array = value if isinstance(value, np.ndarray) else np.array(float(value))
-        return self("Constant", value=numpy_helper.from_array(array))
+        return self("Constant", value=array)
 
     def square(self, x: str) -> str:
         return self("Mul", x, x)
@@ -43,11 +43,15 @@ class _Builder:
     def widened(self, variances: str, added: str) -> str:
         return self("Min", self("Add", variances, added), self("Mul", variances, MOST_DOUBT**2))
 
+    def nearness(self, rows: str, points: str) -> str:
+        """Minus the squared distance, but for a term that all points share."""
+        return self("Sub", self("Gemm", rows, points, alpha=2.0, transB=1), self.sum(self.square(points), 1))
+
     def sum(self, x: str, axis: int) -> str:
         return self("ReduceSum", x, np.array([axis]), keepdims=0)
 
 
-def detector_graph(detector: Detector) -> onnx.GraphProto:
+def detector_graph(detector: Detector) -> Fields:
     """In opset 17, for readings (batch, C). It names the model's arrays, and the caller adds them."""
     behaviour, trajectory, node = detector.behaviour, detector.trajectory, _Builder()
     count = len(behaviour.roles)
@@ -55,7 +59,12 @@ def detector_graph(detector: Detector) -> onnx.GraphProto:
     if behaviour.angles:
         turned = node("Mod", node("Add", node("Mod", moved, 360, fmod=1), 540), 360, fmod=1)
         moved = node("Where", np.isin(np.arange(count), behaviour.angles), node("Sub", turned, 180), moved)
-    scaled = node.within(node("Div", moved, _BEHAVIOUR + "scale"), *behaviour.bounds)
+    scaled = node("Div", moved, _BEHAVIOUR + "scale")
+    if behaviour.ways:
+        centres = _BEHAVIOUR + "ways.centres"
+        nearest = node("ArgMax", node.nearness(scaled, centres), axis=1, keepdims=0)
+        scaled = node("Sub", scaled, node("Gather", _BEHAVIOUR + "ways.moves", nearest))
+    scaled = node.within(scaled, *behaviour.bounds)
     moved, inputs, slopes = scaled, behaviour.explaining, _BEHAVIOUR + "input_slopes"
     if len(inputs):
         excess = node("Gather", node("Sub", scaled, node.within(scaled, *behaviour.range)), inputs, axis=1)
@@ -84,17 +93,16 @@ def detector_graph(detector: Detector) -> onnx.GraphProto:
     scores = node("Sub", projected, _TRAJECTORY + "centre", name="scores")
     node("MatMul", node.square(scores), node("Div", 1, _TRAJECTORY + "variances"), name="t2")
 
-    outputs = [_batch_of("scores", trajectory.centre.size), _batch_of("t2"), _batch_of("spe")]
-    return helper.make_graph(
-        node.nodes, "kpcamon", [_batch_of("features", count)], [*outputs, _batch_of("expected", count)]
-    )
+    outputs = [batch_of("scores", trajectory.centre.size), batch_of("t2"), batch_of("spe")]
+    outputs.append(batch_of("expected", count))
+    return {"name": "kpcamon", "node": node.nodes, "input": [batch_of("features", count)], "output": outputs}
 
 
 def _kernel(node: _Builder, behaviour: NormalBehaviour, inside: str, errors: str) -> tuple[str, str, str]:
     """The kernel vectors, and the errors and their variances with the pre-images taken in."""
     anchors, count = behaviour.anchors, len(behaviour.roles)
     x, points = node("Mul", inside, _ANCHORS + "metric"), _ANCHORS + "points"
-    logs = node("Sub", node("Gemm", x, points, alpha=2.0, transB=1), node.sum(node.square(points), 1))
+    logs = node.nearness(x, points)
     variances = np.square(behaviour.spread[:count]) + behaviour.rounding
     if not anchors.curved:
         return node("Softmax", logs, axis=1), errors, node("Identity", variances)
@@ -112,7 +120,3 @@ def _kernel(node: _Builder, behaviour: NormalBehaviour, inside: str, errors: str
     change = node("Sub", node.square(node("Gather", local, places, axis=1)), 1)
     varied = node("Add", variances, node("Mul", change, curved * np.square(behaviour.spread[:count])))
     return node("Softmax", logs, axis=1), errors, varied
-
-
-def _batch_of(name: str, *shape: int) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, onnx.TensorProto.DOUBLE, ["batch", *shape])

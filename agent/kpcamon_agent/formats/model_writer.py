@@ -4,9 +4,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from onnx import helper, numpy_helper
 
-from kpcamon.training.kpca.graph import detector_graph
 from kpcamon_agent import __version__
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.model import Model
@@ -19,8 +17,10 @@ from kpcamon_agent.formats.model import (
     VERSION_KEY,
     content_hash,
 )
+from kpcamon_agent.formats.model_graph import detector_graph
+from kpcamon_agent.formats.onnx import File, tensor
 
-# The newest versions that `onnx` would write are refused by current runtimes.
+# Old enough for any current runtime.
 OPSET, IR_VERSION = 17, 8
 
 
@@ -31,17 +31,20 @@ def serialise(model: Model) -> bytes:
     del fields["id"]
     fields = _without_tensors(fields, "", tensors)
 
-    graph = detector_graph(model.detector)
-    graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in tensors.items())
-    file = helper.make_model(
-        graph,
-        opset_imports=[helper.make_opsetid("", OPSET)],
+    metadata = {
+        VERSION_KEY: str(FORMAT_VERSION),
+        MODEL_KEY: msgspec.json.encode(fields).decode(),
+        HASH_KEY: UNSIGNED,
+    }
+    file = File(
         ir_version=IR_VERSION,
         producer_name="kpcamon",
         producer_version=__version__,
+        graph=detector_graph(model.detector)
+        | {"initializer": [tensor(array, name) for name, array in tensors.items()]},
+        opset_import=[{"domain": "", "version": OPSET}],
+        metadata_props=[{"key": key, "value": value} for key, value in metadata.items()],
     )
-    described = msgspec.json.encode(fields).decode()
-    helper.set_model_props(file, {VERSION_KEY: str(FORMAT_VERSION), MODEL_KEY: described, HASH_KEY: UNSIGNED})
     file.metadata_props[-1].value = content_hash(file.SerializeToString())
     return bytes(file.SerializeToString())
 
