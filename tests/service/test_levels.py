@@ -1,12 +1,14 @@
 """The alarm as the asset's own, news while it stands, the warning and the notices."""
 
 import dataclasses
+import re
 import shutil
 
 import numpy as np
 import polars as pl
 import pytest
 
+from kpcamon.demo.machine import NOISE
 from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.core.scores import FROZEN, NO_NOTICE, SETTING_CHANGED, WHOLE_ASSET
 from tests.service import plant
@@ -70,6 +72,26 @@ def test_news_under_a_standing_alarm(tmp_path, entry, caplog, seed, sensor, more
     assert (rig.page().value("alarm"), news(rig.page())) == (1, told)
     assert caplog.text.count("ALARM worsens") == len(told)
     assert news(Rig(tmp_path, [entry]).page()) == told
+
+
+@pytest.mark.parametrize("sensor", NOISE)
+def test_one_steady_fault_makes_no_news(tmp_path, entry, sensor):
+    rig = Rig(tmp_path, [entry])
+    rig.send(
+        plant.objects(plant.healthy(900).with_columns(pl.col(sensor) + 20 * NOISE[sensor] * (ROW >= 50)))
+    )
+    assert (rig.page().value("alarm"), news(rig.page())) == (1, [])
+
+
+def test_a_noisy_feed_is_logged_with_what_it_costs(tmp_path, entry, caplog):
+    noise, frame = np.random.default_rng(0).normal(size=(len(NOISE), 300)), plant.healthy(300)
+    frame = frame.with_columns(
+        frame[name] + 3 * NOISE[name] * each for name, each in zip(NOISE, noise, strict=True)
+    )
+    caplog.set_level("INFO")
+    rig = Rig(tmp_path, [entry])
+    rig.send(plant.objects(frame))
+    assert float(re.findall(r"must be ([\d.]+) times as large", caplog.text)[0]) > 1
 
 
 def test_warnings_and_notices_are_shown_logged_and_kept(tmp_path, entry, monkeypatch, caplog):

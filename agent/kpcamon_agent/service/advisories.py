@@ -15,7 +15,7 @@ _MEANINGS = {
     "outside_experience": "it runs in conditions that its history lacks, so small faults may go unseen",
     "running_while_off": "it counts as off but seems to run, so it is not watched; check its off_when tags",
     "frozen": "the readings have stopped changing, so it is not watched; check the publisher",
-    "feed_differs": "the live data is noisier than the history, so small faults may go unseen",
+    "feed_differs": "it is noisier than its history, so a fault must be {:.1f} times as large to show",
 }
 
 
@@ -52,7 +52,7 @@ class Advisories:
                 if column != NO_NOTICE
             }
             if found != self.notices:
-                self._notice(found)
+                self._notice(found, float(scores.widening[step, stream]))
 
     def _warn(self, scores: Scores, step: int, stream: int) -> None:
         self.warning = not self.warning
@@ -62,10 +62,11 @@ class Advisories:
         else:
             self._journal.say("warning", False, "warning cleared", logging.INFO)
 
-    def _notice(self, found: dict[str, str]) -> None:
+    def _notice(self, found: dict[str, str], widening: float) -> None:
         for kind in NOTICES:
             if kind in found and found[kind] != self.notices.get(kind):
-                line = f"notice {kind}{found[kind] and f' ({found[kind]})'}: {_MEANINGS[kind]}"
+                about = found[kind] and f" ({found[kind]})"
+                line = f"notice {kind}{about}: {_MEANINGS[kind].format(widening)}"
                 self._journal.say(kind, True, line, logging.WARNING if kind in BLIND else logging.INFO)
             elif kind in self.notices and kind not in found:
                 self._journal.say(kind, False, f"notice {kind} cleared", logging.INFO)

@@ -13,9 +13,10 @@ from kpcamon_agent.throttle import log
 
 SHOWN_SECONDS = 86_400.0  # the alert rules look back further than this, or an old alarm would seem new
 SETTLING_WINDOWS = 20  # after an alarm or news, in which the smoothed statistics catch up with the fault
-LASTING_WINDOWS = 5
+LASTING_WINDOWS = 10
 GROWTH = 3.0
-LEAST_BLAME = 0.15  # a faulty sensor drags the residuals of sound ones along, but leaves them little blame
+# A faulty sensor drags the residuals of sound ones along, but seldom this far or with this much of the blame.
+LEAST_RESIDUAL, LEAST_BLAME = 1.5, 0.15
 NEWS_SHOWN = 8
 ANOTHER_SENSOR, SEVERITY = "another_sensor", "severity"
 
@@ -25,7 +26,9 @@ Step = tuple[bool, bool, float, frozenset[str]]  # alarm, window, severity, and 
 def steps_by_stream(scores: Scores) -> list[list[Step]]:
     """What `Alarms.follow` needs, for all streams at once, since NumPy is slow on one number at a time."""
     wrong: list[list[frozenset[str]]] = [[frozenset()] * len(scores.time) for _ in scores.time[0]]
-    telling = scores.alarm[..., None] & (scores.blame >= LEAST_BLAME) & (np.abs(scores.residuals) > 1)
+    telling = (
+        scores.alarm[..., None] & (scores.blame >= LEAST_BLAME) & (np.abs(scores.residuals) > LEAST_RESIDUAL)
+    )
     for step, stream, column in np.argwhere(telling).tolist():
         wrong[stream][step] |= {scores.columns[column][0]}
     numbers = (each.T.tolist() for each in (scores.alarm, scores.window, scores.severity))
