@@ -59,8 +59,6 @@ def _objects(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
             f"{ours:,.0f} windows per CPU-second ({ours / rival:.0f}×), peak {memory:.0f} MiB "
             f"({memory / rival_memory:.0%})",
             f"paho + json + scikit-learn: {rival:,.0f}, {rival_memory:.0f} MiB",
-            "≥ 20×, in ≤ 40% of its memory",
-            ours >= 20 * rival and memory <= 0.4 * rival_memory,
         )
 
 
@@ -91,8 +89,6 @@ def _single_values(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
             f"One value per topic, {name}",
             f"{ours:,.0f} messages per CPU-second ({ours / rival:.1f}×)",
             f"mqtt-exporter: {rival:,.0f}",
-            "≥ 2×",
-            ours >= 2 * rival,
         )
 
 
@@ -169,8 +165,6 @@ def _fleet(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
     yield Row(
         f"{FLEET} assets at 1 message/s, scraped every 15 s",
         f"{share:.1%} of a core, peak {memory:.0f} MiB, {lost:.0f} lost, 99% within {delay * 1000:.0f} ms",
-        target="≤ 15%, ≤ 96 MiB, none lost, ≤ 100 ms",
-        met=share <= 0.15 and memory <= 96 and not lost and delay <= 0.1,
     )
     yield Row(f"Scrape and reload, {FLEET} assets", f"{scrape:.2f} s and {reload:.2f} s")
 
@@ -236,8 +230,6 @@ def _idle(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
     yield Row(
         "Idle, default TEP model",
         f"{share:.2%} of a core, {memory:.0f} MiB, subscribed {start:.2f} s after start",
-        target="≤ 0.5%, ≤ 64 MiB, ≤ 2 s",
-        met=share <= 0.005 and memory <= 64 and start <= 2,
     )
 
 

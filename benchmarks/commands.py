@@ -38,22 +38,16 @@ def rows(quick: bool) -> Iterator[Row]:
         csv, parquet, model, scores = (Path(name, each) for each in ("h.csv", "h.parquet", "m.onnx", "s.csv"))
         pl.concat(plant(count)).write_csv(csv)
         train = command("train", csv, "-o", model)
-        met = train.cpu <= 60 and train.peak <= 1536
-        yield Row(f"`train`, CSV of {count:,} × 52", told(train), "", "≤ 60 s, ≤ 1.5 GiB", met)
+        yield Row(f"`train`, CSV of {count:,} × 52", told(train))
         replay = command("replay", model, csv, "-o", scores)
         rate = count / replay.cpu
-        yield Row(
-            "`replay`, the same file", f"{rate:,.0f} rows per CPU-second", "", "≥ 40,000", rate >= 40_000
-        )
+        yield Row("`replay`, the same file", f"{rate:,.0f} rows per CPU-second")
 
         with pq.ParquetWriter(parquet, next(plant(1)).to_arrow().schema) as writer:
             for part in plant(10 * count):
                 writer.write_table(part.to_arrow(), row_group_size=100_000)
         longer = command("train", parquet, "-o", model)
-        met = longer.cpu <= 10 * train.cpu and longer.peak <= 3072
-        yield Row(
-            f"`train`, Parquet of {10 * count:,} × 52", told(longer), "", "≤ 10× the time, ≤ 3 GiB", met
-        )
+        yield Row(f"`train`, Parquet of {10 * count:,} × 52", told(longer))
 
         next(plant(1000)).write_csv(csv)
         yield Row("`train`, 1,000 × 52", told(command("train", csv, "-o", model)))

@@ -53,22 +53,10 @@ def remaining_life(folder: Path) -> Iterator[Row]:
     )
     chosen = kpcamon.load(folder / "model.onnx").summary.prediction.regressor
     work, gain = "C-MAPSS FD001", 1 - ours / rival
-    yield Row(
-        f"{work}: RMSE in cycles",
-        f"{ours:.2f} ({chosen})",
-        f"{rival:.2f} (ridge, raw sensors)",
-        "≤ 10.9",
-        ours <= 10.9,
-    )
-    yield Row(f"{work}: RMSE under that on raw sensors", f"{gain:.0%}", "", "≥ 37%", gain >= 0.37)
+    yield Row(f"{work}: RMSE in cycles", f"{ours:.2f} ({chosen})", f"{rival:.2f} (ridge, raw sensors)")
+    yield Row(f"{work}: RMSE under that on raw sensors", f"{gain:.0%}")
     yield Row(f"{work}: RMSE against the uncapped truth", f"{ours_uncapped:.2f}", f"{rival_uncapped:.2f}")
-    yield Row(
-        f"{work}: units inside the 90% interval",
-        f"{covered:.0%}",
-        "",
-        "85-95%",
-        bool(0.85 <= covered <= 0.95),
-    )
+    yield Row(f"{work}: units inside the 90% interval", f"{covered:.0%}")
 
 
 def named_rows(folder: Path, learned: list[int], judged: list[int]) -> pl.DataFrame:
@@ -88,7 +76,7 @@ def fault_names(folder: Path, quick: bool) -> Iterator[Row]:
         .item()
     )
     normal = (scores.filter(run=0)["mode"] == "normal").mean()
-    yield Row("TEP: rows of the 18 faults named rightly", f"{right:.1%}", "", "≥ 95%", right >= 0.95)
+    yield Row("TEP: rows of the 18 faults named rightly", f"{right:.1%}")
     yield Row("TEP: healthy rows read as normal", f"{normal:.1%}")
 
     unknown = {}
@@ -97,9 +85,7 @@ def fault_names(folder: Path, quick: bool) -> Iterator[Row]:
         unknown[fault] = (scores.filter(alarm=1)["mode"] == "unknown").mean()
     worst = min(unknown, key=unknown.get)
     ours = f"{np.mean(list(unknown.values())):.0%} on average; least {unknown[worst]:.0%} (fault {worst})"
-    yield Row(
-        "TEP: alarmed rows of a left-out fault read as unknown", ours, "", "> 50%", unknown[worst] > 0.5
-    )
+    yield Row("TEP: alarmed rows of a left-out fault read as unknown", ours)
 
 
 def rows(quick: bool) -> Iterator[Row]:

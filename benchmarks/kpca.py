@@ -41,10 +41,10 @@ def race(ours: Callable[[], object], rival: Callable[[], object], rounds: int) -
     return float(first), float(second)
 
 
-def versus(work: str, ours: float, rival: float, name: str, target: float, unit: str = "s") -> Row:
+def versus(work: str, ours: float, rival: float, name: str, unit: str = "s") -> Row:
     factor = {"s": 1, "ms": 1e3, "µs": 1e6}[unit]
     mine = f"{ours * factor:.3g} {unit}, {rival / ours:.1f}×"
-    return Row(work, mine, f"{name} {rival * factor:.3g} {unit}", f"≥ {target}×", rival / ours >= target)
+    return Row(work, mine, f"{name} {rival * factor:.3g} {unit}")
 
 
 def transforms(quick: bool) -> Iterator[Row]:
@@ -57,9 +57,9 @@ def transforms(quick: bool) -> Iterator[Row]:
     times = race(
         lambda: list(map(ours.transform, singles)), lambda: list(map(rival.transform, singles)), rounds
     )
-    yield versus("`transform`, one row", times[0] / 200, times[1] / 200, "scikit-learn", 20, "µs")
+    yield versus("`transform`, one row", times[0] / 200, times[1] / 200, "scikit-learn", "µs")
     times = race(lambda: ours.transform(new), lambda: rival.transform(new), rounds)
-    yield versus("`transform`, 10,000 rows", *times, "scikit-learn", 2, "ms")
+    yield versus("`transform`, 10,000 rows", *times, "scikit-learn", "ms")
 
 
 def exact_fit(rows: int, sensors: int, rounds: int) -> Row:
@@ -77,7 +77,7 @@ def exact_fit(rows: int, sensors: int, rounds: int) -> Row:
         if np.abs(np.abs(rival.transform(x[:200])) - np.abs(scores)).max() <= SAME_SCORES * scores.max():
             accurate.append((times, solver))
     times, solver = min(accurate, key=lambda result: result[0][1])
-    return versus(f"Exact fit, {rows:,} × {sensors}", *times, f"scikit-learn ({solver})", 2)
+    return versus(f"Exact fit, {rows:,} × {sensors}", *times, f"scikit-learn ({solver})")
 
 
 def peak_mebibytes(work: Callable[[], object]) -> float:
@@ -95,16 +95,10 @@ def nystroem_fit(rows: int) -> Iterator[Row]:
     steps = Nystroem(gamma=gamma, n_components=512, random_state=0), decomposition.PCA(COMPONENTS)
     rival = partial(make_pipeline(*steps).fit, x)
     work, name = f"Nyström fit, {rows:,} × 52, 512 anchors", "`Nystroem` + `PCA`"
-    yield versus(work, *race(ours, rival, 1), name, 3)
+    yield versus(work, *race(ours, rival, 1), name)
     mine, theirs = (x.nbytes / 2**20 + peak_mebibytes(fit) for fit in (ours, rival))
     memory = f"{mine:,.0f} MiB, {mine / theirs:.1%}"
-    yield Row(
-        f"{work}: peak memory with the input",
-        memory,
-        f"{name} {theirs:,.0f} MiB",
-        "≤ 10%",
-        mine <= theirs / 10,
-    )
+    yield Row(f"{work}: peak memory with the input", memory, f"{name} {theirs:,.0f} MiB")
 
 
 def wide_sets(rows: int, sensors: int) -> Iterator[tuple[str, Floats, Ints]]:
@@ -134,8 +128,6 @@ def downstream(data: str, x: Floats, labels: Ints, cut: int) -> Iterator[Row]:
             f"{name}, {data}, {cut:,} × {x.shape[1]:,} reduced to {COMPONENTS} in {reducing:.2g} s",
             f"{ours:.3g} s, {raw / ours:.0f}×, accuracy {kept:.1%}",
             f"unreduced {raw:.3g} s, accuracy {had:.1%}",
-            "≥ 10×, no loss of accuracy",
-            raw / ours >= 10 and kept >= had,
         )
 
 

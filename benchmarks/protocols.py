@@ -73,6 +73,22 @@ def wind(detector: Detector, learned: int = 9, judged: int = 10) -> tuple[float,
     return _alarms(score, rows).mean(), lower[working].mean(), low[working].mean()
 
 
+def wind_kernel(detector: Detector) -> float:
+    """With power at 0.70: the share of rows above 500 kW that have T² or SPE over its limit."""
+    rows = turbine(10)
+    scores = detector(turbine(9))(rows.with_columns(pl.col("ActivePower") * 0.7))
+    over = (scores["t2"] > scores["t2_limit"]) | (scores["spe"] > scores["spe_limit"])
+    return over.fill_null(False).filter(rows["ActivePower"] > 500).mean()
+
+
+def light_wind(detector: Detector) -> float:
+    """With power at 0.70 from 18 to 21 October alone: FDR over those days' rows above 100 kW."""
+    rows = turbine(10)
+    faulty = rows["time"].dt.day().is_between(18, 21)
+    alarm = _alarms(detector(turbine(9)), rows.with_columns(pl.col("ActivePower") * (1 - 0.3 * faulty)))
+    return alarm[(faulty & (rows["ActivePower"] > 100)).to_numpy()].mean()
+
+
 def blame(detector: Detector) -> tuple[float, float]:
     """With a 5σ bias on each sensor in turn: the share of alarmed rows that blame it, and the least share."""
     history, rows = tep("d00"), tep("d00_te")

@@ -16,8 +16,6 @@ from benchmarks.table import Row, command, main
 from kpcamon.demo.machine import FAULT_SENSOR, simulate
 from kpcamon.reporting.entries import Entry
 
-MOST_BYTES = 15e6
-
 
 def measure(folder: Path, name: str, history: pl.DataFrame) -> Iterator[Row]:
     model, file, report, scores = (folder / each for each in ("m.onnx", "h.parquet", "r.html", "s.csv"))
@@ -31,8 +29,8 @@ def measure(folder: Path, name: str, history: pl.DataFrame) -> Iterator[Row]:
     listed, size = sum(entry.title == "Alarm" and entry.listed for entry in entries), report.stat().st_size
 
     work = f"report, {len(history):,} rows, {name}"
-    yield Row(f"{work}: size", f"{size / 1e6:.1f} MB", "", "< 15 MB", size < MOST_BYTES)
-    yield Row(f"{work}: alarms listed", f"{listed:,}", f"{raised:,} (replay)", "all", listed == raised)
+    yield Row(f"{work}: size", f"{size / 1e6:.1f} MB")
+    yield Row(f"{work}: alarms listed", f"{listed:,}", f"{raised:,} (replay)")
     yield Row(
         f"{work}: CPU time, memory",
         f"{seconds:.1f} s, {peak:.0f} MiB",

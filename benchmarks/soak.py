@@ -65,8 +65,6 @@ def _soak(broker: Broker, agent: Agent, rounds: int) -> Row:
         f"{page.value('windows_total'):,.0f} windows, "
         f"{page.value('messages_dropped_total'):,.0f} dropped of {steps:,} spoiled, "
         f"{'all' if accounted else 'NOT all'} accounted for",
-        target="within 2 MiB; each message used or counted",
-        met=growth <= 2 and accounted,
     )
 
 

@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 
@@ -13,8 +13,6 @@ class Row(NamedTuple):
     work: str
     ours: str
     rival: str = ""
-    target: str = ""
-    met: bool | None = None
 
 
 def cpu_seconds(work: Callable[[], object], repeats: int = 5) -> float:
@@ -48,13 +46,15 @@ def command(*arguments: object) -> Cost:
     return Cost(*map(float, subprocess.check_output(line).split()))
 
 
-def show(rows: Iterable[Row]) -> None:
-    print("| Work | kpcamon | Rival | Target | Met |\n|---|---|---|---|---|")
-    for *cells, met in rows:
-        print("|", " | ".join([*cells, {True: "yes", False: "**no**", None: ""}[met]]), "|", flush=True)
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Each row is printed as soon as it has been measured."""
+    print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
+    for cells in rows:
+        print("|", " | ".join(cells), "|", flush=True)
+    print()
 
 
 def main(rows: Callable[[bool], Iterator[Row]]) -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--quick", action="store_true", help="small inputs, to check that it runs")
-    show(rows(parser.parse_args().quick))
+    markdown(["Work", "kpcamon", "Rival"], rows(parser.parse_args().quick))
