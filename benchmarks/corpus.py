@@ -22,11 +22,11 @@ from benchmarks import rivals
 from benchmarks.datasets import FOLDER
 from benchmarks.table import markdown
 from kpcamon.history.reader import open_history
-from kpcamon.training.export import serialise
 from kpcamon.training.settings import Settings
 from kpcamon.training.trainer import fit_model
 from kpcamon_agent.core.arrays import Bools, Ints
 from kpcamon_agent.core.constants import Constants
+from kpcamon_agent.formats.model_writer import serialise
 
 MEANS = ["false", "found", "events", "planted"]
 FEWEST_HEALTHY = 30  # rows, for a false share to count
