@@ -6,11 +6,12 @@ import kpcamon
 from kpcamon.commands.cli import main
 from kpcamon.demo.machine import START, simulate
 from kpcamon.evaluation import replay as replaying
-from kpcamon.evaluation.compare.rollout import describe_rollout
-from kpcamon.evaluation.compare.scores import compare
-from kpcamon.history.layout import Layout
+from kpcamon.evaluation.compare.misses import dropped_alarms
+from kpcamon.evaluation.compare.rollout import Rollout
+from kpcamon.evaluation.compare.sides import score_both
+from kpcamon.evaluation.compare.spans import Spans
+from kpcamon.training.settings import Settings
 from kpcamon_agent.core.alarm import AlarmRule
-from kpcamon_agent.core.scores import STATES
 
 SHAKE, POWER = "vibration_mm_s", "power_kw"
 ROW = pl.int_range(pl.len())
@@ -24,7 +25,7 @@ FAULTY = HEALTHY.with_columns(
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     folder, history, later = tmp_path_factory.mktemp("models"), simulate(2000, seed=1), simulate(2000, seed=2)
-    recipes = {
+    trainings = {
         "current": (history, {}),
         "retrained": (later, {}),
         "patient": (history, {"alarm": {"raise_after": AlarmRule().raise_after + 30}}),
@@ -37,68 +38,54 @@ def models(tmp_path_factory):
 
     def model(name):
         if not (path := folder / f"{name}.onnx").exists():
-            kpcamon.train(recipes[name][0], **recipes[name][1]).save(path)
+            kpcamon.train(trainings[name][0], **trainings[name][1]).save(path)
         return path
 
     return model
 
 
+def compare(models, current, new, history, **layout):
+    return score_both(kpcamon.load(models(current)), kpcamon.load(models(new)), [history], Settings(**layout))
+
+
 def words(models, current, new, history=FAULTY):
-    return " ".join(describe_rollout(compare(models(current), models(new), [history], Layout())).split())
+    sides = compare(models, current, new, history)
+    return " ".join(str(Rollout(sides, dropped_alarms(sides, Settings()))).split())
 
 
 @pytest.mark.parametrize("new", ["no power", "slow", "off"])
 def test_each_side_is_what_replay_gives(models, new, monkeypatch):
     history = FAULTY.filter(~ROW.is_between(700, 760)).with_columns(unit=(ROW >= 1040).cast(pl.Int8))
     monkeypatch.setattr(replaying, "_CELLS", 1)  # many small parts, with alarms across their edges
-    found = compare(models("current"), models(new), [history], Layout(run="unit"))
-    for side in found.current, found.new:
-        steps = kpcamon.replay(side.model, history, run="unit").rename({"run": "unit"})
-        rows = history.select("time", pl.col("unit").cast(pl.String))
-        shown, own = (
-            rows.join_asof(steps, on="time", by="unit", strategy=strategy, check_sortedness=False)
-            for strategy in ("backward", "forward")
-        )
-        assert side.alarm.tolist() == (shown["alarm"].fill_null(0) > 0).to_list()
-        assert [STATES[state] for state in side.state] == own["state"].to_list()
-        assert [side.model.sensors[i] if i >= 0 else None for i in side.blamed] == own["top_sensor"].to_list()
-        raised = steps.select((pl.col("alarm") > pl.col("alarm").shift(fill_value=0)).over("unit").sum())
-        assert len(found.alarms(side)) == raised.item() > 0
-        assert side.steps.total() == len(steps)
-    assert found.timeline.total == len(history)  # the gap counts as one step
+    _, *sides = compare(models, "current", new, history, run="unit")
+    for side in sides:
+        steps = kpcamon.replay(side.model, history, run="unit")
+        places = side.place(steps["run"].cast(int).to_numpy(), steps["time"].dt.epoch("s").to_numpy())
+        assert side.in_alarm.holds(places).tolist() == (steps["alarm"] > 0).to_list()
+        assert side.scored.holds(places).tolist() == (steps["state"] == "scoring").to_list()
+        assert (side.steps, side.steps_scored) == (len(steps), (steps["state"] == "scoring").sum())
+        assert side.alarms
 
 
-def test_episodes_are_those_of_a_plain_walk_through_the_rows(models):
-    found = compare(models("current"), models("current"), [HEALTHY[:100], HEALTHY[:100]], Layout())
-    times, slack = found.timeline.times, found.timeline.slack
-    for seed in range(50):
-        found.current.alarm, found.new.alarm = np.random.default_rng(seed).random((2, 200)) < seed / 200
-        groups = []
-        for row in np.flatnonzero(found.current.alarm | found.new.alarm):
-            if (
-                not groups
-                or row // 100 != groups[-1][-1] // 100
-                or times[row] - times[groups[-1][-1]] > slack
-            ):
-                groups.append([])
-            groups[-1].append(row)
-        expected = [
-            (
-                slice(rows[0], rows[-1] + 1),
-                *(
-                    next((times[r] for r in rows if side.alarm[r]), None)
-                    for side in (found.current, found.new)
-                ),
-            )
-            for rows in groups
-        ]
-        assert list(found.episodes()) == expected
+@pytest.mark.parametrize("seed", range(20))
+def test_spans_are_sets_of_places(seed):
+    rng, places = np.random.default_rng(seed), np.arange(120.0)
+    given = [
+        rng.integers(100, size=(count, 1)) + [0, 1] * rng.integers(15, size=(count, 1))
+        for count in rng.integers(9, size=2)
+    ]
+    a, b = (((places >= each[:, :1]) & (places < each[:, 1:])).any(axis=0) for each in given)
+    first, second = map(Spans, given)
+    latest = a & (a[::-1].cumsum()[::-1] <= 7)
+    for spans, mask in (first, a), (first & second, a & b), (first - second, a & ~b), (first.last(7), latest):
+        assert spans.holds(places).tolist() == mask.tolist()
+        assert (spans.total, spans.within(20, 70)) == (mask.sum(), mask[20:70].sum())
 
 
 def test_a_sound_retraining_raises_no_caution(models):
     said = words(models, "current", "retrained")
     assert "Both raise 2 episodes" in said
-    for caution in "misses", "wear", "blind", "larger shift", "no longer", "also needs":
+    for caution in "misses", "takes as normal", "wear", "blind", "larger shift", "no longer", "also needs":
         assert caution not in said
 
 
@@ -109,7 +96,7 @@ def test_a_later_alarm_is_timed(models):
 
 def test_a_removed_sensor_loses_its_episode(models):
     said = words(models, "current", "no power")
-    assert "The new model misses 1 episode" in said
+    assert f"misses 1 fault that the current one finds: {POWER} +" in said
     assert f"no longer watches {POWER}" in said
     assert "wear" not in said
     lost = said.split("only the current model raises")[1].split("Episodes")[0]
@@ -139,9 +126,8 @@ def test_a_model_that_does_not_score_is_called_blind(models):
 
 
 def test_rows_without_times_are_compared_as_rows_whatever_the_periods(models):
-    found = compare(models("current"), models("slow"), [FAULTY.drop("time")], Layout())
-    assert found.timeline.times.tolist() == list(range(1500))
-    said = describe_rollout(found)
+    said = words(models, "current", "slow", FAULTY.drop("time"))
+    assert "Both raise 2 episodes" in said
     assert "row 30" in said
     assert f"{START:%Y} " not in said.split("The models")[0]
 
@@ -154,4 +140,4 @@ def test_the_command(models, tmp_path, capsys):
 
     FAULTY.drop(SHAKE, POWER).write_csv(history)
     assert main(["compare", str(models("no power")), str(models("current")), str(history)]) == 2
-    assert f"with {models('current')}: {history} lacks too many" in capsys.readouterr().err
+    assert f"with the new model: {history} lacks too many" in capsys.readouterr().err

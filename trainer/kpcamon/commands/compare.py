@@ -1,4 +1,7 @@
-"""Score one history with the current model and a new one, and say what a rollout would change."""
+"""Score one history with the current model and a new one, and say what a rollout would change.
+
+The exit status is 1 if the new model misses a fault that the current one finds.
+"""
 
 import argparse
 from pathlib import Path
@@ -12,14 +15,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("current", metavar="CURRENT.onnx", type=Path)
     parser.add_argument("new", metavar="NEW.onnx", type=Path)
     parser.add_argument("files", metavar="FILE", nargs="+", type=Path, help="best with known faults in it")
+    parser.add_argument(
+        "--label", metavar="COL", help="the column that names the faults; the rest is healthy"
+    )
     layout.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from kpcamon.evaluation.compare.rollout import describe_rollout
-    from kpcamon.evaluation.compare.scores import compare
+    from kpcamon.evaluation.compare.misses import dropped_alarms
+    from kpcamon.evaluation.compare.rollout import Rollout
+    from kpcamon.evaluation.compare.sides import score_both
+    from kpcamon.training.trained import load
 
+    settings = settings_from(None, options(args))
     with progress() as say:
-        comparison = compare(args.current, args.new, args.files, settings_from(None, options(args)), say)
-    print(describe_rollout(comparison))
-    return 0
+        sides = score_both(load(args.current), load(args.new), args.files, settings, say)
+        dropped = dropped_alarms(sides, settings)
+    print(Rollout(sides, dropped))
+    return int(any(each.missed for each in dropped))

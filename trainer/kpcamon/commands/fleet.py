@@ -16,6 +16,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--jobs", metavar="N", type=int, help="assets at once (default: the cores, or the cluster's threads)")
     add("--scheduler", metavar="ADDRESS", help="train on this Dask cluster, such as tcp://HOST:8786")
     add("--force", action="store_true", help="train the unchanged assets too")
+    add(
+        "--accept",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="replace its model even if the new one misses a fault; repeatable",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -30,16 +37,30 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--scheduler is empty: give an address such as tcp://HOST:8786, or leave it out")
     if args.output.exists() and not args.output.is_dir():
         raise InputError(f"{args.output} is a file: give -o a folder for the models")
-    assets, store = load_manifest(args.manifest), Store(args.output)
+    assets = load_manifest(args.manifest)
+    if unknown := sorted(set(args.accept) - {asset.name for asset in assets}):
+        raise InputError(f"--accept: {args.manifest} has no asset {unknown[0]!r}; give a `name` from it")
+    store = Store(args.output)
     with progress() as say:
         outcomes = train_fleet(
-            assets, store, jobs=args.jobs, scheduler=args.scheduler, force=args.force, progress=say
+            assets,
+            store,
+            jobs=args.jobs,
+            scheduler=args.scheduler,
+            force=args.force,
+            accepted=args.accept,
+            progress=say,
         )
     rows = [(name, *outcome) for name, outcome in outcomes.items()]
     print(*aligned([("Asset", "Result", "Model", "Details"), *rows]), sep="\n")
     counts = Counter(outcome.result for outcome in outcomes.values())
     totals = ", ".join(f"{count:,} {result}" for result, count in counts.items())
     print(f"\n{totals}; models are in {args.output}")
-    if strays := store.strays(list(outcomes)):
-        print(f"Also there, and of no asset in the manifest: {listed(strays)}")
-    return 130 if counts["interrupted"] else 1 if counts["failed"] else 0
+    if held := [name for name, outcome in outcomes.items() if outcome.result == "held"]:
+        print(
+            f"The models that were held back are in {store.held(held[0]).parent}, for `kpcamon compare`. "
+            "`exclude` the fault from the history or, if it was none, run again with --accept NAME."
+        )
+    if orphans := store.orphans(list(outcomes)):
+        print(f"Also there, and of no asset in the manifest: {listed(orphans)}")
+    return 130 if counts["interrupted"] else 1 if counts["failed"] or counts["held"] else 0

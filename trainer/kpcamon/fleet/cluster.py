@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from kpcamon.fleet.jobs import Answer, File, Job
 from kpcamon.text.wording import duration, listed
@@ -61,7 +62,7 @@ class Cluster:
 
     def train(self, job: Job) -> Answer:
         """Files are sent only if the worker does not find the very same ones at the same paths."""
-        job = Job([File(str(Path(file.path).absolute()), file.sha256) for file in job.files], job.settings)
+        job = replace(job, files=[File(str(Path(file.path).absolute()), file.sha256) for file in job.files])
         answer = self._ask(job, [])
         if answer is None:
             paths = [Path(file.path) for file in job.files]

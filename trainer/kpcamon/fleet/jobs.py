@@ -17,6 +17,7 @@ class File(msgspec.Struct):
 class Job(msgspec.Struct):
     files: list[File]
     settings: Settings
+    current: bytes | None = None  # the model to be replaced, whose faults the new one must find too
 
     def fingerprint(self) -> str:
         """Of all that shapes the model. A file's name can name a sensor; its folder makes no difference."""
@@ -29,6 +30,7 @@ class Answer(msgspec.Struct):
 
     words: str
     model: bytes | None = None
+    misses: bool = False  # a fault that the current model finds
 
 
 def sha256_of(path: Path) -> str:

@@ -28,6 +28,9 @@ class Store:
     def model(self, name: str) -> Path:
         return self.folder / f"{name}.onnx"
 
+    def held(self, name: str) -> Path:
+        return self.folder / RECORDS / f"{name}.onnx"
+
     def _record(self, name: str) -> Path:
         return self.folder / RECORDS / f"{name}.json"
 
@@ -46,9 +49,15 @@ class Store:
         for path, content in (self._record(name), msgspec.json.encode(record)), (self.model(name), model):
             with replacing(path) as file:
                 file.write(content)
+        self.held(name).unlink(missing_ok=True)
         return record
 
-    def strays(self, names: list[str]) -> list[str]:
+    def hold(self, name: str, model: bytes) -> None:
+        """Keep a model where no agent reads it, for the user to look at."""
+        with replacing(self.held(name)) as file:
+            file.write(model)
+
+    def orphans(self, names: list[str]) -> list[str]:
         """Model files of no asset."""
         return sorted(
             {path.name for path in self.folder.glob("*.onnx")} - {self.model(n).name for n in names}

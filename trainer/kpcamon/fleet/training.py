@@ -1,6 +1,6 @@
-"""A fleet's run: each asset is skipped, trained or failed, whatever happens to the others."""
+"""A fleet's run: each asset is skipped, trained, held back or failed, whatever happens to the others."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from typing import Literal, NamedTuple
@@ -14,9 +14,11 @@ from kpcamon.fleet.processes import Processes
 from kpcamon.fleet.store import Store
 from kpcamon_agent.errors import InputError
 
+_KEPT = "earlier one kept"
+
 
 class Outcome(NamedTuple):
-    result: Literal["trained", "unchanged", "failed", "interrupted"]
+    result: Literal["trained", "unchanged", "held", "failed", "interrupted"]
     model_id: str = ""
     words: str = ""
 
@@ -28,6 +30,7 @@ def train_fleet(
     jobs: int | None = None,
     scheduler: str | None = None,
     force: bool = False,
+    accepted: Collection[str] = (),
     progress: Callable[[str], None] = lambda _: None,
 ) -> dict[str, Outcome]:
     """By asset, in the manifest's order. Each model is saved as it comes, so Ctrl-C loses no finished one."""
@@ -45,7 +48,8 @@ def train_fleet(
         futures = {}
         try:
             for asset in assets:
-                futures[threads.submit(_attend, asset, store, trainer.train, force)] = asset.name
+                future = threads.submit(_attend, asset, store, trainer.train, force, asset.name in accepted)
+                futures[future] = asset.name
             progress(f"Done 0 of {len(assets):,} assets")
             for done, future in enumerate(as_completed(futures), 1):
                 outcomes[futures[future]] = future.result()
@@ -62,21 +66,28 @@ def train_fleet(
     return outcomes
 
 
-def _attend(asset: Asset, store: Store, train: Callable[[Job], Answer], force: bool) -> Outcome:
+def _attend(
+    asset: Asset, store: Store, train: Callable[[Job], Answer], force: bool, accepted: bool
+) -> Outcome:
     try:
         # Hashed before training: a file that changes meanwhile then differs at the next run.
         job = Job([File(str(path), sha256_of(path)) for path in asset.files()], asset.settings)
         fingerprint = job.fingerprint()
         if not force and (record := store.current(asset.name, fingerprint)):
             return Outcome("unchanged", record.model_id, record.words)
+        if not accepted and store.model(asset.name).is_file():
+            job.current = store.model(asset.name).read_bytes()
         answer = train(job)
         if answer.model is None:
             raise InputError(answer.words)
+        if answer.misses:
+            store.hold(asset.name, answer.model)
+            return Outcome("held", _KEPT, answer.words)
         record = store.save(asset.name, fingerprint, answer.model, answer.words)
         return Outcome("trained", record.model_id, record.words)
     except (ValueError, OSError) as error:
         reason = _reason(error)
-    return Outcome("failed", "earlier one kept" if store.model(asset.name).is_file() else "none", reason)
+    return Outcome("failed", _KEPT if store.model(asset.name).is_file() else "none", reason)
 
 
 def _reason(error: Exception) -> str:

@@ -47,14 +47,30 @@ def _answer(job: Job) -> Answer:
 
 def _train(job: Job) -> Answer:
     from kpcamon.api import train
+    from kpcamon.evaluation.compare.misses import dropped_alarms
+    from kpcamon.evaluation.compare.rollout import describe_dropped
+    from kpcamon.evaluation.compare.sides import score_both
+    from kpcamon.training.trained import TrainedModel
 
-    model = train([file.path for file in job.files], job.settings)
+    paths = [file.path for file in job.files]
+    model = train(paths, job.settings)
     summary = model.summary
     words = (
         f"{len(model.sensors)} sensors, {summary.learned_from:,} of {summary.steps:,} steps of "
         f"{duration(model.core.grid.period)}, up to {summary.false_alarms[1]:.0%} false alarms"
     )
-    return Answer(words + "; has notes, see `kpcamon inspect`" * bool(summary.notes), model.content)
+    words += "; has notes, see `kpcamon inspect`" * bool(summary.notes)
+    if job.current in (None, model.content):
+        return Answer(words, model.content)
+    try:
+        sides = score_both(TrainedModel(job.current or b"", "its file"), model, paths, job.settings)
+    except InputError as error:
+        return Answer(f"{words}. It was not compared with the earlier model: {error}", model.content)
+    dropped = dropped_alarms(sides, job.settings)
+    said = describe_dropped(sides.axis, dropped)
+    if any(each.missed for each in dropped):
+        return Answer(said[0], model.content, misses=True)
+    return Answer(". ".join([words, *said]), model.content)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from kpcamon.evaluation.compare.scores import Comparison
+from kpcamon.evaluation.compare.sides import Sides
 from kpcamon.text.tables import aligned
 from kpcamon.text.wording import duration, listed, moment
 from kpcamon.training.trained import TrainedModel
@@ -55,9 +55,9 @@ def _sensitivity(ratio: float) -> str:
     return f"{max(ratio, 1 / ratio):,.1f} times {'less' if ratio > 1 else 'more'} sensitive"
 
 
-def cautions(comparison: Comparison) -> list[str]:
+def cautions(sides: Sides) -> list[str]:
     """Signs that the new model has learned wear as normal, or has lost sight of something."""
-    current, new, moves = comparison.current, comparison.new, comparison.moves()
+    current, new, moves = sides.current, sides.new, sides.moves()
     both = shifts(current.model, new.model)
     lines = []
     if duller := [f"{each.column} ({each.ratio:,.1f} times)" for each in both if each.ratio >= NOTABLE_RATIO]:

@@ -4,165 +4,173 @@ import heapq
 import statistics
 
 from kpcamon.evaluation.compare.changes import cautions, changes, shift_table
-from kpcamon.evaluation.compare.scores import Comparison, Episode, Side, Timeline
+from kpcamon.evaluation.compare.misses import DroppedAlarm
+from kpcamon.evaluation.compare.sides import AlarmGroup, Side, Sides
+from kpcamon.evaluation.compare.spans import Axis
+from kpcamon.evaluation.episodes import GAP
 from kpcamon.text.tables import aligned
-from kpcamon.text.wording import count, duration, listed, moment
-from kpcamon_agent.core.scores import OFF, SCORING, STALE, WARMING_UP
+from kpcamon.text.wording import count, listed
 
 EPISODES_SHOWN = 10
 # Less than this share of the history is the odd step at the edge of a gap or an alarm.
 _NOTABLE_SHARE = 0.01
-_UNSCORED = {STALE: "short of sensors", OFF: "taken as switched off", WARMING_UP: "warming up"}
+_UNSCORED = {
+    ("stale", GAP): "short of sensors",
+    ("off",): "taken as switched off",
+    ("warming_up",): "warming up",
+}
 
 
-def describe_rollout(comparison: Comparison) -> str:
-    timeline, current, new = comparison.timeline, comparison.current, comparison.new
-    episodes = list(comparison.episodes())
-    lost = [episode for episode in episodes if episode.new is None]
-    gained = [episode for episode in episodes if episode.current is None]
-    shared = [episode for episode in episodes if episode.current is not None and episode.new is not None]
-    sections = {
-        "In short": [
-            *_blindness(comparison),
-            *_verdict(comparison, lost, gained, shared),
-            *cautions(comparison),
-        ],
-        "On this history": [*_totals(comparison), *_coverage(comparison)],
-        "Episodes that only the current model raises": _episodes(comparison, lost, [current]),
-        "Episodes that only the new model raises": _episodes(comparison, gained, [new]),
-        "Episodes that both raise": _episodes(comparison, shared, [current, new]),
-        "The models": changes(current.model, new.model),
-        "Smallest lasting shift that raises the alarm": shift_table(current.model, new.model),
-    }
-    runs = f" in {len(timeline.run_names):,} runs" * (len(timeline.run_names) > 1)
-    models = f"Current model {current.model.id} and new model {new.model.id}"
-    lines = [f"{models}, on {len(timeline.times):,} rows{runs}"]
-    for title, section in sections.items():
-        if section:
-            lines += ["", title, *(f"  {line}" for line in section)]
-    return "\n".join(lines)
-
-
-def _long(timeline: Timeline, span: float) -> str:
-    return duration(span) if timeline.timed else count(span, "row")
-
-
-def _share(timeline: Timeline, span: float) -> str:
-    return f"{_long(timeline, span)} ({span / timeline.total:.1%})"
-
-
-def _delay(episode: Episode) -> float:
-    assert episode.current is not None and episode.new is not None
-    return episode.new - episode.current
-
-
-def _later(timeline: Timeline, delay: float) -> str:
-    return (
-        f"{_long(timeline, abs(delay))} {'later' if delay > 0 else 'earlier'}"
-        if delay
-        else "at the same time"
+def describe_dropped(axis: Axis, dropped: list[DroppedAlarm]) -> list[str]:
+    """A sentence on the faults that are missed, and one on the alarms that are taken for false."""
+    missed, false = (
+        [f"{each.words} from {axis.place_words(each.start)}" for each in dropped if each.missed == wanted]
+        for wanted in (True, False)
     )
-
-
-def _blindness(comparison: Comparison) -> list[str]:
-    timeline, current, new = comparison.timeline, comparison.current, comparison.new
-    lines = [
-        f"The {name} model cannot score any of this history, so its silence means nothing."
-        for name, side in (("current", current), ("new", new))
-        if not side.steps["scoring"]
-    ]
-    blind = timeline.during((new.state != SCORING) & (current.state == SCORING))
-    if blind > _NOTABLE_SHARE * timeline.total:
-        lines.append(f"The new model is blind for {_share(timeline, blind)} that the current one scores.")
-    return lines
-
-
-def _verdict(
-    comparison: Comparison, lost: list[Episode], gained: list[Episode], shared: list[Episode]
-) -> list[str]:
-    timeline, current, new = comparison.timeline, comparison.current, comparison.new
-    lines = ["The two files are the same model."] * (current.model.id == new.model.id)
-    if not (lost or gained or shared):
-        return [*lines, "Neither model raises an alarm. Add a known fault, to see that both find it."]
-    if lost:
-        lines.append(
-            f"The new model misses {count(len(lost), 'episode')} that the current one raises. "
-            "Check that none was a real fault."
-        )
-    if gained:
-        lines.append(
-            f"The new model raises {count(len(gained), 'episode')} that the current one does not. "
-            "Check that none is a false alarm."
-        )
-    if shared:
-        delays = [_delay(episode) for episode in shared]
-        spread = f" (the median; from {_later(timeline, min(delays))} to {_later(timeline, max(delays))})"
-        lines.append(
-            f"Both raise {count(len(shared), 'episode')}, the new model "
-            f"{_later(timeline, statistics.median(delays))}{spread * (len(set(delays)) > 1)}."
-        )
-    before, after = (_share(timeline, timeline.during(side.alarm)) for side in (current, new))
-    change = f"stays at {before}" if before == after else f"goes from {before} to {after}"
-    lines.append(f"Time in alarm {change}.")
-    for name, side, other in ("current", current, new), ("new", new, current):
-        if (alone := timeline.during(side.alarm & ~other.alarm)) > _NOTABLE_SHARE * timeline.total:
-            lines.append(f"For {_share(timeline, alone)} only the {name} model is in alarm.")
-    return lines
-
-
-def _totals(comparison: Comparison) -> list[str]:
-    timeline = comparison.timeline
-
-    def column(side: Side) -> dict[str, str]:
-        return {
-            "Time in alarm": _share(timeline, timeline.during(side.alarm)),
-            "Alarms raised": f"{len(comparison.alarms(side)):,}",
-            "Most to blame": listed(
-                [f"{name} {share:.0%}" for name, share in side.blame(timeline)[:3] if share >= 0.01]
-            ),
-            "Time scored": _share(timeline, timeline.during(side.state == SCORING)),
-            "Steps not scored": f"{side.steps.total() - side.steps['scoring']:,} of {side.steps.total():,}",
-            "Not in the history": listed(side.absent, 3),
-        }
-
-    before, after = column(comparison.current), column(comparison.new)
-    rows = [(key, before[key] or "-", after[key] or "-") for key in before if before[key] or after[key]]
-    return aligned([("", "Current", "New"), *rows])
-
-
-def _coverage(comparison: Comparison) -> list[str]:
-    timeline, current, new = comparison.timeline, comparison.current, comparison.new
     lines = []
-    for name, side, other in ("new", new, current), ("current", current, new):
-        for state, why in _UNSCORED.items():
-            if span := timeline.during((side.state == state) & (other.state == SCORING)):
-                lines.append(f"Only the {name} model cannot score {_share(timeline, span)}: {why}.")
+    if missed:
+        lines.append(
+            f"The new model misses {count(len(missed), 'fault')} that the current one finds: "
+            f"{listed(missed, 3)}."
+        )
+    if false:
+        lines.append(
+            f"The new model takes as normal {listed(false, 3)}, and still finds a planted shift of that size."
+        )
     return lines
 
 
-def _episodes(comparison: Comparison, episodes: list[Episode], sides: list[Side]) -> list[str]:
-    """The longest few, in the order of the history. Of a shared one, the current model's figure is first."""
-    if not episodes:
-        return []
-    timeline, both = comparison.timeline, len(sides) > 1
-    longest = heapq.nlargest(EPISODES_SHOWN, episodes, lambda each: float(timeline.spans[each.rows].sum()))
-    rows = [
-        ["From (UTC)" if timeline.timed else "From", "In alarm", "Most to blame", "The new model is" * both]
-    ]
-    for episode in sorted(longest, key=lambda each: each.rows.start):
-        spans = [_long(timeline, timeline.during(side.alarm, episode.rows)) for side in sides]
-        blamed = [name for side in sides for name, _ in side.blame(timeline, episode.rows)[:1]]
-        delay = _later(timeline, _delay(episode)) if both else ""
-        rows.append([_place(timeline, episode.rows.start), _change(spans), _change(blamed), delay])
-    rest = len(episodes) - len(longest)
-    return aligned(rows) + [f"and {count(rest, 'shorter one')}"] * bool(rest)
+class Rollout:
+    """Its text is what `kpcamon compare` prints."""
+
+    def __init__(self, sides: Sides, dropped: list[DroppedAlarm]) -> None:
+        self._sides, self._dropped = sides, dropped
+        self._axis, self._current, self._new = sides
+        self._roles = ("current", self._current, self._new), ("new", self._new, self._current)
+        self._recorded = self._axis.runs - (self._current.spans(GAP) & self._new.spans(GAP))
+        groups = sides.groups()
+        self._lost = [group for group in groups if not group.new]
+        self._gained = [group for group in groups if not group.current]
+        self._shared = [group for group in groups if group.current and group.new]
+
+    def __str__(self) -> str:
+        axis, current, new = self._sides
+        sections = {
+            "In short": [
+                *describe_dropped(axis, self._dropped),
+                *self._blindness(),
+                *self._verdict(),
+                *cautions(self._sides),
+            ],
+            "On this history": [*self._totals(), *self._coverage()],
+            "Episodes that only the current model raises": self._episodes(self._lost),
+            "Episodes that only the new model raises": self._episodes(self._gained),
+            "Episodes that both raise": self._episodes(self._shared),
+            "The models": changes(current.model, new.model),
+            "Smallest lasting shift that raises the alarm": shift_table(current.model, new.model),
+        }
+        runs = f" in {len(axis.run_names):,} runs" * (len(axis.run_names) > 1)
+        lines = [
+            f"Current model {current.model.id} and new model {new.model.id}, on {axis.rows:,} rows{runs}"
+        ]
+        for title, section in sections.items():
+            if section:
+                lines += ["", title, *(f"  {line}" for line in section)]
+        return "\n".join(lines)
+
+    def _share(self, length: float) -> str:
+        return f"{self._axis.span_words(length)} ({length / (self._recorded.total or 1):.1%})"
+
+    def _notable(self, length: float) -> bool:
+        return length > _NOTABLE_SHARE * self._recorded.total
+
+    def _later(self, delay: float) -> str:
+        words = f"{self._axis.span_words(abs(delay))} {'later' if delay > 0 else 'earlier'}"
+        return words if delay else "at the same time"
+
+    def _blindness(self) -> list[str]:
+        lines = [
+            f"The {name} model cannot score any of this history, so its silence means nothing."
+            for name, side, _ in self._roles
+            if not side.steps_scored
+        ]
+        if self._notable(blind := (self._current.scored - self._new.scored).total):
+            lines.append(f"The new model is blind for {self._share(blind)} that the current one scores.")
+        return lines
+
+    def _verdict(self) -> list[str]:
+        lines = ["The two files are the same model."] * (self._current.model.id == self._new.model.id)
+        if not (self._lost or self._gained or self._shared):
+            return [*lines, "Neither model raises an alarm. Add a known fault, to see that both find it."]
+        if self._lost:
+            lines.append(
+                f"The current model raises {count(len(self._lost), 'episode')} that the new one does not."
+            )
+        if self._gained:
+            lines.append(
+                f"The new model raises {count(len(self._gained), 'episode')} that the current one does not. "
+                "Check that none is a false alarm."
+            )
+        if delays := list(map(_delay, self._shared)):
+            spread = f" (the median; from {self._later(min(delays))} to {self._later(max(delays))})"
+            lines.append(
+                f"Both raise {count(len(delays), 'episode')}, the new model "
+                f"{self._later(statistics.median(delays))}{spread * (len(set(delays)) > 1)}."
+            )
+        before, after = (self._share(side.in_alarm.total) for _, side, _ in self._roles)
+        change = f"stays at {before}" if before == after else f"goes from {before} to {after}"
+        lines.append(f"Time in alarm {change}.")
+        for name, side, other in self._roles:
+            if self._notable(alone := (side.in_alarm - other.in_alarm).total):
+                lines.append(f"For {self._share(alone)} only the {name} model is in alarm.")
+        return lines
+
+    def _totals(self) -> list[str]:
+        def column(side: Side) -> dict[str, str]:
+            blamed = [f"{name} {share:.0%}" for name, share in side.blame(side.alarms)[:3] if share >= 0.01]
+            return {
+                "Time in alarm": self._share(side.in_alarm.total),
+                "Alarms raised": f"{len(side.alarms):,}",
+                "Most to blame": listed(blamed),
+                "Time scored": self._share(side.scored.total),
+                "Steps not scored": f"{side.steps - side.steps_scored:,} of {side.steps:,}",
+                "Not in the history": listed(side.history.absent, 3),
+            }
+
+        before, after = column(self._current), column(self._new)
+        rows = [(key, before[key] or "-", after[key] or "-") for key in before if before[key] or after[key]]
+        return aligned([("", "Current", "New"), *rows])
+
+    def _coverage(self) -> list[str]:
+        return [
+            f"Only the {name} model cannot score {self._share(length)}: {why}."
+            for name, side, other in self._roles[::-1]
+            for kinds, why in _UNSCORED.items()
+            if (length := (side.spans(*kinds) & other.scored).total) > self._axis.step
+        ]
+
+    def _episodes(self, groups: list[AlarmGroup]) -> list[str]:
+        """The longest few, in the history's order. Of a shared one, the current model's figure is first."""
+        if not groups:
+            return []
+        axis, both = self._axis, groups is self._shared
+        longest = heapq.nlargest(EPISODES_SHOWN, groups, lambda group: group.end - group.start)
+        rows = [
+            ["From (UTC)" if axis.timed else "From", "In alarm", "Most to blame", "The new model is" * both]
+        ]
+        for group in sorted(longest, key=lambda each: each.start):
+            raised = [pair for pair in ((self._current, group.current), (self._new, group.new)) if pair[1]]
+            lengths = [axis.span_words(side.in_alarm.within(group.start, group.end)) for side, _ in raised]
+            blamed = [name for side, alarms in raised for name, _ in side.blame(alarms)[:1]]
+            delay = self._later(_delay(group)) if both else ""
+            rows.append([axis.place_words(group.start), _change(lengths), _change(blamed), delay])
+        rest = len(groups) - len(longest)
+        return aligned(rows) + [f"and {count(rest, 'shorter one')}"] * bool(rest)
+
+
+def _delay(group: AlarmGroup) -> float:
+    return group.new[0].start - group.current[0].start
 
 
 def _change(words: list[str]) -> str:
     return " -> ".join(dict.fromkeys(words))
-
-
-def _place(timeline: Timeline, row: int) -> str:
-    time = float(timeline.times[row])
-    run = f" in {timeline.run_names[timeline.run_of(row)]}" * (len(timeline.run_names) > 1)
-    return (moment(time) if timeline.timed else f"row {time + 1:.0f}") + run
