@@ -136,7 +136,7 @@ def rows(quick: bool) -> Iterator[Row]:
     with threadpool_limits(1):  # idle BLAS threads spin, which would count as CPU time
         yield from transforms(quick)
         yield exact_fit(3000 // shrink, 800, rounds=5)
-        yield exact_fit(10_000 // shrink, 52, rounds=3)
+        yield exact_fit(9000 // shrink, 50, rounds=3)
         yield from nystroem_fit(1_000_000 // shrink**2)
         for data, x, labels in wide_sets(7000 // shrink, 2000):
             yield from downstream(data, x, labels, cut=5000 // shrink)

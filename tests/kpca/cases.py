@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kpcamon_agent.core.kpca.kernel import Kernel
+from kpcamon.training.kpca.kernels import Kernel
 
 KERNELS = [
     Kernel("rbf", 0.1),

@@ -7,8 +7,8 @@ from scipy.spatial.distance import pdist
 
 from kpcamon.training.kpca.anchors import choose_anchors
 from kpcamon.training.kpca.fit import approximation_error, fit_projection
+from kpcamon.training.kpca.kernels import Kernel
 from kpcamon.training.kpca.width import diagnose, median_distance, rbf
-from kpcamon_agent.core.kpca.kernel import Kernel
 from tests.kpca.cases import bent
 
 
@@ -38,11 +38,15 @@ def test_no_more_anchors_than_span_the_rows():
     assert len(choose_anchors(bent(1000), Kernel("linear"), 100)) == 6
 
 
-def test_more_tries_approximate_better():
+def test_more_draws_approximate_better(monkeypatch):
     x = bent(96)
 
-    def error(tries):
-        fits = (fit_projection(x, rbf(2), components=2, n_anchors=24, seed=s, tries=tries) for s in range(10))
+    def error(draws):
+        monkeypatch.setattr("kpcamon.training.kpca.anchors.DRAWS", draws)
+        fits = (
+            fit_projection(x, rbf(2), components=2, method="nystroem", n_anchors=24, seed=s)
+            for s in range(10)
+        )
         return np.mean([approximation_error(fitted, x) for fitted in fits])
 
     assert error(8) < error(1)
@@ -50,7 +54,7 @@ def test_more_tries_approximate_better():
 
 def test_given_anchors_are_used_and_the_error_is_the_textbook_one():
     x, kernel = bent(200), rbf(2)
-    fitted = fit_projection(x, kernel, components=2, anchors=x[:15])
+    fitted = fit_projection(x, kernel, components=2, method="nystroem", anchors=x[:15])
     cross, centring = kernel.matrix(x, x[:15]), np.eye(200) - 1 / 200
     true = centring @ kernel.matrix(x, x) @ centring
     approximate = centring @ cross @ np.linalg.solve(cross[:15], cross.T) @ centring

@@ -2,7 +2,6 @@
 
 import tracemalloc
 
-import msgspec
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,9 +9,8 @@ from sklearn.decomposition import PCA, KernelPCA
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from kpcamon.training.kpca.fit import approximation_error, fit_projection
-from kpcamon.training.kpca.projection import Projection
+from kpcamon.training.kpca.kernels import Kernel
 from kpcamon.training.kpca.width import median_distance, rbf
-from kpcamon_agent.core.kpca.kernel import Kernel
 from tests.kpca.cases import KERNELS, MODELS, bent
 
 
@@ -132,13 +130,15 @@ def test_approximations_approach_the_exact_fit(method):
 def test_nystroem_is_stable_with_a_strongly_indefinite_kernel(seed):
     x, kernel = bent(800), Kernel("sigmoid", 1.0)
     exact = fit_projection(x, kernel, components=3, method="exact")
-    fitted = fit_projection(x, kernel, components=3, n_anchors=100, seed=seed)
+    fitted = fit_projection(x, kernel, components=3, method="nystroem", n_anchors=100, seed=seed)
     assert_allclose(fitted.variances, exact.variances, rtol=0.1)
 
 
 def test_another_seed_draws_the_same_picture():
     x = bent(3000)
-    first, *others = (fit_projection(x, rbf(3), components=4, n_anchors=200, seed=s) for s in range(4))
+    first, *others = (
+        fit_projection(x, rbf(3), components=4, method="nystroem", n_anchors=200, seed=s) for s in range(4)
+    )
     for other in others:
         assert_allclose(other.transform(x[:50]), first.transform(x[:50]), atol=1e-3)
 
@@ -148,7 +148,6 @@ def test_components_by_share_of_variance(rows):
     x = bent(rows)
     fitted = fit_projection(x, rbf(2), components=0.9, method="exact")
     assert fitted.explained[:-1].sum() < 0.9 <= fitted.explained.sum()
-    assert fit_projection(x, rbf(2), components=0.9, max_components=3).n_components == 3
 
 
 @pytest.mark.parametrize("rows", [1, 5, 300, 700])
@@ -164,16 +163,9 @@ def test_rows_that_are_all_alike_have_no_components(kernel, method, rows):
 def test_a_long_history_gives_a_small_model_in_bounded_memory():
     x = bent(100_000)
     tracemalloc.start()
-    fitted = fit_projection(x, rbf(2), components=5, n_anchors=128)
+    fitted = fit_projection(x, rbf(2), components=5, method="nystroem", n_anchors=128)
     fitted.project(x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (fitted.method, fitted.anchors.shape) == ("nystroem", (128, 6))
     assert peak < 100_000 * 128 * 8 / 4
-
-
-@pytest.mark.parametrize("field", ["anchors", "coefficients", "basis_means", "mean_weights", "variances"])
-def test_a_wrong_shape_is_refused(field):
-    fields = msgspec.structs.asdict(fit_projection(bent(20), rbf(2), components=3))
-    with pytest.raises(ValueError, match="has shape"):
-        Projection(**fields | {field: fields[field][:-1]})

@@ -9,8 +9,8 @@ learning in neural networks and backpropagation-free machine learning models" (2
 import numpy as np
 
 from kpcamon.training.kpca.fit import fit_projection
+from kpcamon.training.kpca.kernels import Kernel
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.kpca.kernel import Kernel
 
 MOST_DIRECTIONS = 24
 # The linear terms' share beside the kernel components.

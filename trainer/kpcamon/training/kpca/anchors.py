@@ -7,25 +7,27 @@ how much of them the anchors so far leave unexplained.
 import numpy as np
 from scipy.linalg import lapack
 
+from kpcamon.training.kpca.kernels import Kernel
 from kpcamon.training.kpca.width import median_distance, rbf
 from kpcamon_agent.core.arrays import Floats, Ints
-from kpcamon_agent.core.kpca.kernel import Kernel, KernelBasis, chunks
+from kpcamon_agent.core.kpca.kernel import RbfBasis, chunks
 
 POOL_PER_ANCHOR = 4
 ROUND = 32
+DRAWS = 3
 # A row explained to this share of the kernel's size would add nothing but ill conditioning.
 EXPLAINED = 1e-11
 
 
-def choose_anchors(x: Floats, kernel: Kernel, count: int, seed: int = 0, tries: int = 1) -> Floats:
-    """Up to `count` rows of x, fewer if fewer span them all. Of `tries` draws, the best is kept."""
+def choose_anchors(x: Floats, kernel: Kernel, count: int, seed: int = 0) -> Floats:
+    """Up to `count` rows of x, fewer if fewer span them all. Of several draws, the best is kept."""
     if len(x) <= count:
         return x
     if not kernel.definite:  # such a kernel has no notion of what is left unexplained
         kernel = rbf(median_distance(x, seed))
     rng = np.random.default_rng(seed)
     pool = x[_pool(x, POOL_PER_ANCHOR * count, rng)]
-    draws = [_draw(pool, kernel, count, rng) for _ in range(tries)]
+    draws = [_draw(pool, kernel, count, rng) for _ in range(DRAWS)]
     chosen, _ = min(draws, key=lambda draw: draw[1])
     return pool[np.sort(chosen)]
 
@@ -35,7 +37,7 @@ def _pool(x: Floats, size: int, rng: np.random.Generator) -> Ints:
     if len(x) <= size:
         return np.arange(len(x))
     pool = rng.choice(len(x), size - size // 4, replace=False)
-    scouts = KernelBasis(Kernel("rbf"), x[pool[:ROUND]])  # with γ = 1 the inner product is -|x-y|²
+    scouts = RbfBasis(1.0, x[pool[:ROUND]])  # with γ = 1 the inner product is -|x-y|²
     nearest = [(scouts.weights @ scouts.lift(x[rows]).T).max(axis=0) for rows in chunks(len(x), x.shape[1])]
     return np.union1d(pool, _weighted(np.concatenate(nearest) ** 4, size // 4, rng))
 
@@ -48,7 +50,7 @@ def _weighted(weights: Floats, count: int, rng: np.random.Generator) -> Ints:
 
 def _draw(pool: Floats, kernel: Kernel, count: int, rng: np.random.Generator) -> tuple[Ints, float]:
     """Indices of anchors, and how much of the pool they leave unexplained."""
-    basis = KernelBasis(kernel, pool)
+    basis = kernel.basis(pool)
     left = kernel.diagonal(pool)
     negligible = EXPLAINED * left.mean()
     factor = np.empty((count, len(pool)))

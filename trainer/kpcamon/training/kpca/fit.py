@@ -1,18 +1,19 @@
 """Fitting a Projection: exactly, through Nyström anchors, or through random Fourier features."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh
 
 from kpcamon.training.kpca.anchors import choose_anchors
+from kpcamon.training.kpca.kernels import Basis, FourierBasis, Kernel
 from kpcamon.training.kpca.projection import Method, Projection
 from kpcamon.training.kpca.root import inverse_root
 from kpcamon.training.kpca.spectrum import Wanted, leading, times
 from kpcamon.training.kpca.width import sample
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.kpca.kernel import Basis, FourierBasis, Kernel, KernelBasis, chunks
+from kpcamon_agent.core.kpca.kernel import chunks
 
 
 class _Fit(NamedTuple):
@@ -29,11 +30,9 @@ def fit_projection(
     kernel: Kernel,
     *,
     components: int | float,
-    max_components: int | None = None,
-    method: Method | Literal["auto"] = "auto",
+    method: Method = "exact",
     n_anchors: int = 512,
     seed: int = 0,
-    tries: int = 3,
     anchors: Floats | None = None,
     floor: float = 1e-8,
 ) -> Projection:
@@ -43,19 +42,11 @@ def fit_projection(
     the rest have a variance under `floor` times the mean self-kernel: T² divides by the variance, and
     under the default floor its rounding error would pass 1e-9.
 
-    "auto" is exact up to `n_anchors` rows and Nyström beyond, so a model never holds more rows than that.
-    Nyström uses `anchors` if given, and else keeps the best of `tries` draws.
+    Nyström uses `anchors` if given, and else chooses up to `n_anchors` of the rows.
     """
-    x = np.asarray(x, dtype=np.float64)
     share = components if isinstance(components, float) else None
-    if x.ndim != 2 or not x.size:
-        raise ValueError(f"kernel PCA needs a table of rows and features, not the shape {x.shape}")
-    if components <= 0 or (share or 0) > 1:
-        raise ValueError(f"components is {components}, not a count or a share above 0 and up to 1")
-    if method == "auto":
-        method = "exact" if anchors is None and len(x) <= n_anchors else "nystroem"
     own = kernel.diagonal(x)
-    count = min(len(x) if share else int(components), max_components or len(x))
+    count = len(x) if share else min(int(components), len(x))
     wanted = Wanted(count, share, floor * float(np.abs(own).mean()))
     mean_own = float(own.mean())
 
@@ -63,7 +54,7 @@ def fit_projection(
         anchors = x.copy()
         fit = _exact(x, kernel, wanted, mean_own)
     elif method == "nystroem":
-        anchors = np.array(choose_anchors(x, kernel, n_anchors, seed, tries) if anchors is None else anchors)
+        anchors = np.array(choose_anchors(x, kernel, n_anchors, seed) if anchors is None else anchors)
         fit = _nystroem(x, kernel, anchors, wanted, mean_own)
     else:
         shape = (max(1, n_anchors // 2), x.shape[1])
@@ -82,10 +73,9 @@ def approximation_error(projection: Projection, x: Floats) -> float:
     if projection.method == "exact":
         return 0.0
     rows = sample(x, 1000, seed=1)
-    basis = projection.basis
-    features, signs = basis(rows), np.ones(basis.size)
-    if isinstance(basis, KernelBasis):
-        root, signs, _ = inverse_root(basis, projection.anchors, x)
+    features, signs = projection.basis(rows), np.ones(len(projection.basis_means))
+    if projection.method == "nystroem":
+        root, signs, _ = inverse_root(projection.kernel, projection.anchors, x)
         features = features @ root
     true = projection.kernel.matrix(rows, rows)
     true -= true.mean(axis=0)
@@ -108,20 +98,20 @@ def _exact(x: Floats, kernel: Kernel, wanted: Wanted, mean_own: float) -> _Fit:
 
 def _lower_triangle(x: Floats, kernel: Kernel) -> Floats:
     """The kernel matrix, with little more than its lower triangle computed."""
-    basis = KernelBasis(kernel, x)
+    basis = kernel.basis(x)
     lifted = basis.lift(x)
     matrix = np.zeros((len(x), len(x)))
     for rows in chunks(len(x), len(x)):
         panel = matrix[rows, : rows.stop]
-        kernel.bend(np.matmul(lifted[rows], basis.weights[: rows.stop].T, out=panel))
+        basis.bend(np.matmul(lifted[rows], basis.weights[: rows.stop].T, out=panel))
     return matrix
 
 
 def _nystroem(x: Floats, kernel: Kernel, anchors: Floats, wanted: Wanted, mean_own: float) -> _Fit:
     """PCA of the features k(x, anchors) K^(-1/2) (Williams and Seeger, 2001)."""
-    basis = KernelBasis(kernel, anchors)
+    basis = kernel.basis(anchors)
     # Where every row is an anchor, none lies outside their span to be magnified, and less jitter will do.
-    root, signs, sound = inverse_root(basis, anchors, x, wanted.floor if len(anchors) < len(x) else 0.0)
+    root, signs, sound = inverse_root(kernel, anchors, x, wanted.floor if len(anchors) < len(x) else 0.0)
     if sound:  # apply the root once, to the sums: a third of the work, but it squares the condition number
         means, covariance = _moments(x, basis)
         covariance = root.T @ covariance @ root
@@ -150,9 +140,9 @@ def _random_features(x: Floats, basis: FourierBasis, wanted: Wanted) -> _Fit:
 def _moments(x: Floats, basis: Basis, root: Floats | None = None) -> tuple[Floats, Floats]:
     """The mean of the basis values, and their covariance (after `@ root`, if given), a chunk at a time."""
     shift = basis(sample(x, 64, seed=0)).mean(axis=0)  # near the mean, so that little cancels at the end
-    size = basis.size if root is None else root.shape[1]
-    sums, products = np.zeros(basis.size), np.zeros((size, size))
-    for rows in chunks(len(x), basis.size, cells=2**20):
+    size = len(shift) if root is None else root.shape[1]
+    sums, products = np.zeros(len(shift)), np.zeros((size, size))
+    for rows in chunks(len(x), len(shift), cells=2**20):
         values = basis(x[rows])
         values -= shift
         sums += np.ones(len(values)) @ values
@@ -165,7 +155,7 @@ def _moments(x: Floats, basis: Basis, root: Floats | None = None) -> tuple[Float
 
 def _oriented(coefficients: Floats, x: Floats, basis: Basis, means: Floats) -> Floats:
     """Signs by rows that do not depend on the seed, so that another seed draws the same picture."""
-    rows = x[:: math.ceil(len(x) / max(1024, basis.size))]
+    rows = x[:: math.ceil(len(x) / max(1024, len(means)))]
     return _signed(coefficients, (basis(rows) - means) @ coefficients)
 
 

@@ -3,18 +3,21 @@
 Schölkopf, Smola and Müller, "Nonlinear component analysis as a kernel eigenvalue problem", 1998.
 """
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Floats, Part, require_shape
-from kpcamon_agent.core.kpca.kernel import LEAST_CHUNK, Basis, FourierBasis, Kernel, KernelBasis, chunks
+from kpcamon.training.kpca.kernels import Basis, FourierBasis, Kernel
+from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.kpca.kernel import LEAST_CHUNK, chunks
 
 Method = Literal["exact", "nystroem", "random_features"]
 
 
-class Projection(Part, frozen=True):
+@dataclass(frozen=True, eq=False)
+class Projection:
     """One form for every method. With b the M basis values of a row x (kernel values or Fourier features):
 
         scores = (b - basis_means) @ coefficients
@@ -34,26 +37,9 @@ class Projection(Part, frozen=True):
     variances: Floats  # (K,) of the training scores, λ/n, falling
     total_variance: float  # of the training rows in feature space
 
-    def __post_init__(self) -> None:
-        if self.anchors.ndim != 2 or not self.anchors.size:
-            raise ValueError(f"anchors has shape {self.anchors.shape}, which is not that of a table")
-        if self.method == "random_features" and self.kernel.kind != "rbf":
-            raise ValueError("random features need the rbf kernel")
-        size = len(self.anchors) * (2 if self.method == "random_features" else 1)
-        require_shape("variances", self.variances, self.variances.size)
-        require_shape("coefficients", self.coefficients, size, self.n_components)
-        require_shape("basis_means", self.basis_means, size)
-        require_shape("mean_weights", self.mean_weights, size)
-        if not (self.variances > 0).all() or not self.total_variance >= 0:
-            raise ValueError("variances must be positive")
-
     @property
     def n_components(self) -> int:
         return len(self.variances)
-
-    @property
-    def n_features(self) -> int:
-        return int(self.anchors.shape[1])
 
     @property
     def explained(self) -> Floats:
@@ -69,7 +55,7 @@ class Projection(Part, frozen=True):
     def basis(self) -> Basis:
         if self.method == "random_features":
             return FourierBasis(self.anchors)
-        return KernelBasis(self.kernel, self.anchors)
+        return self.kernel.basis(self.anchors)
 
     def transform(self, x: Floats) -> Floats:
         """Scores (n, K) of rows (n, D)."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh, lapack, svd
 
+from kpcamon.training.kpca.kernels import Kernel
 from kpcamon.training.kpca.width import sample
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.kpca.kernel import KernelBasis
 
 # Under this ratio of its least to its greatest eigenvalue, the anchors' kernel matrix is ill conditioned.
 ILL_CONDITIONED = 1e-8
@@ -24,12 +24,12 @@ class Root(NamedTuple):
     well_conditioned: bool
 
 
-def inverse_root(basis: KernelBasis, anchors: Floats, x: Floats, least_jitter: float = 0.0) -> Root:
-    """For the anchors of `basis` and rows like x. An ill-conditioned kernel gets at least `least_jitter`
+def inverse_root(kernel: Kernel, anchors: Floats, x: Floats, least_jitter: float = 0.0) -> Root:
+    """For these anchors and rows like x. An ill-conditioned kernel gets at least `least_jitter`
     on its diagonal, which bounds the coefficients, and so the rounding error of every score."""
-    if not basis.kernel.definite:
-        return _by_least_squares(basis, anchors, x)
-    matrix = basis(anchors)
+    if not kernel.definite:
+        return _by_least_squares(kernel, anchors, x)
+    matrix = kernel.matrix(anchors, anchors)
     norm = np.abs(matrix).sum(axis=0).max()
     jitter = ROUNDING * (matrix.trace() or 1.0)
     while np.isfinite(jitter):
@@ -41,14 +41,14 @@ def inverse_root(basis: KernelBasis, anchors: Floats, x: Floats, least_jitter: f
     raise ValueError("the kernel matrix is not finite: scale the features")
 
 
-def _by_least_squares(basis: KernelBasis, anchors: Floats, x: Floats) -> Root:
+def _by_least_squares(kernel: Kernel, anchors: Floats, x: Floats) -> Root:
     """An indefinite K has eigenvalues that fall near 0 by chance, and its inverse magnifies those without
     bound. So fit the matrix that stands for K⁻¹ to the kernel matrix of several times as many rows."""
     rows = sample(x, ROWS_PER_ANCHOR * len(anchors), seed=0)
     if len(rows) < len(x):
         rows = np.vstack([rows, anchors])
-    left, singular, right = svd(basis(rows), full_matrices=False)
+    left, singular, right = svd(kernel.matrix(rows, anchors), full_matrices=False)
     rank = max(1, int((singular > ROUNDING * singular.sum()).sum()))
     left, inverse = left[:, :rank], right[:rank].T / np.where(singular[:rank] > 0, singular[:rank], 1.0)
-    values, vectors = eigh(left.T @ basis.kernel.matrix(rows, rows) @ left, driver="evd")
+    values, vectors = eigh(left.T @ kernel.matrix(rows, rows) @ left, driver="evd")
     return Root(inverse @ vectors * np.sqrt(np.abs(values)), np.sign(values), False)
