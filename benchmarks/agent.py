@@ -19,7 +19,7 @@ import psutil
 
 from benchmarks import datasets, traffic
 from benchmarks.table import Row, main
-from benchmarks.traffic import Recording, cpu_seconds, send
+from benchmarks.traffic import CannedTraffic, cpu_seconds, send
 from tests.support.agent import Agent, Page, fetch
 from tests.support.broker import Broker, free_port, wait_for
 
@@ -38,9 +38,9 @@ def rows(quick: bool) -> Iterator[Row]:
 def _objects(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
     np.save(folder / "training.npy", datasets.tep("d00").drop("time").to_numpy())
     count = 2000 if quick else 20_000
-    for name, recording in (("healthy", Recording("d00_te")), ("in alarm", Recording("d01_te", 200))):
+    for name, recording in (("healthy", CannedTraffic("d00_te")), ("in alarm", CannedTraffic("d01_te", 200))):
 
-        def packets(first: int, count: int, recording: Recording = recording) -> list[bytes]:
+        def packets(first: int, count: int, recording: CannedTraffic = recording) -> list[bytes]:
             return [recording.as_published("plant/tep", step) for step in range(first, first + count)]
 
         with Broker(folder, traffic.UNLIMITED_QUEUE) as broker:
@@ -63,7 +63,7 @@ def _objects(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
 
 
 def _single_values(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
-    recording, steps = Recording("d00_te"), 200 if quick else 2000
+    recording, steps = CannedTraffic("d00_te"), 200 if quick else 2000
     for name, timed in (("bare numbers", False), ("each with its time", True)):
 
         def packets(first: int, count: int, timed: bool = timed) -> list[bytes]:
@@ -140,7 +140,7 @@ def _process(
 
 
 def _fleet(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
-    seconds, recording = 5 if quick else 60, Recording("d00_te")
+    seconds, recording = 5 if quick else 60, CannedTraffic("d00_te")
     assets = [{"name": f"a{n}", "model": model, "topic": f"plant/a{n}"} for n in range(FLEET)]
 
     def packet(number: int) -> bytes:
@@ -222,7 +222,7 @@ def _idle(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
             with agent:
                 starts.append(time.monotonic() - began)
         with agent:
-            send(broker.port, [Recording("d00_te").as_object("plant/tep", 0)])
+            send(broker.port, [CannedTraffic("d00_te").as_object("plant/tep", 0)])
             before = cpu_seconds(agent.process.pid)
             time.sleep(seconds)
             share, memory = (cpu_seconds(agent.process.pid) - before) / seconds, agent.memory()
@@ -235,7 +235,7 @@ def _idle(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
 
 def _flood(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
     """As fast as mosquitto takes it, for a time or until the rows' times would reach the present."""
-    seconds, most, block, recording = 3 if quick else 30, 4_000_000, 9600, Recording("d00_te")
+    seconds, most, block, recording = 3 if quick else 30, 4_000_000, 9600, CannedTraffic("d00_te")
     template = b"".join(
         recording.as_object("plant/tep", n, traffic.START - n * traffic.PERIOD) for n in range(block)
     )

@@ -48,7 +48,7 @@ def percent(mask: Bools) -> float:
     return 100 * float(np.mean(mask)) if len(mask) else np.nan
 
 
-class Trial:
+class CorpusCase:
     """One case of the corpus."""
 
     def __init__(self, folder: Path) -> None:
@@ -118,7 +118,7 @@ def in_alarm(model: kpcamon.TrainedModel, rows: pd.DataFrame) -> Bools:
 
 
 def unattended(folder: Path, constants: Constants | None = None) -> Figures:
-    trial, settings = Trial(folder), Settings()
+    trial, settings = CorpusCase(folder), Settings()
     history = open_history([trial.history], settings)
     with threadpool_limits(1, "blas"):
         fitted = fit_model(history, settings, trial.name, lambda _: None, constants)
@@ -133,7 +133,7 @@ def unattended(folder: Path, constants: Constants | None = None) -> Figures:
 
 def with_operator(folder: Path) -> Figures:
     """Each false alarm that has lasted 2% of the history's length is accepted as the new normal."""
-    trial = Trial(folder)
+    trial = CorpusCase(folder)
     trained, wait = kpcamon.train(trial.history), max(20, len(trial.history) // 50)
 
     def attend(rows: pd.DataFrame, healthy: Bools) -> tuple[Bools, int]:
@@ -153,7 +153,7 @@ def with_operator(folder: Path) -> Figures:
 
 
 def with_rival(folder: Path, name: str) -> Figures:
-    trial = Trial(folder)
+    trial = CorpusCase(folder)
     usual = trial.history.select_dtypes("number").median().dropna()
 
     def filled(rows: pd.DataFrame) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from benchmarks.publishers import PUBLISHERS, Messages
 from benchmarks.table import Row, cpu_seconds, main
-from kpcamon_agent.config.schema import Asset, Config
+from kpcamon_agent.config.schema import AssetConfig, Config
 from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.payloads.router import Router
@@ -20,7 +20,7 @@ def _refuse(reason: str, detail: str) -> None:
 
 
 def _per_message(
-    asset: Asset, sensors: list[Sensor], messages: Messages, rounds: int, shortcuts: bool = True
+    asset: AssetConfig, sensors: list[Sensor], messages: Messages, rounds: int, shortcuts: bool = True
 ) -> float:
     router = Router(Config(assets=[asset]), [sensors], lambda *why: why[0] == "protocol" or _refuse(*why))
     if not shortcuts:
@@ -56,7 +56,7 @@ def rows(quick: bool) -> Iterator[Row]:
                     count, START + count, {t: round(chance.gauss(50, 9), 4) for t in tags}
                 )
             ]
-            asset = Asset(name="machine", **publisher.settings)
+            asset = AssetConfig(name="machine", **publisher.settings)
             taken = _per_message(asset, [Sensor(tag) for tag in tags], messages, rounds=1 if quick else 3)
             work = f"Decode {name}, {'one value' if per_topic else f'{width:,} values'} a message"
             yield Row(work, f"{taken * 1e6:,.1f} µs", _plain_parse(messages))
@@ -67,7 +67,7 @@ def rows(quick: bool) -> Iterator[Row]:
         burst = {"time": START, "shaft": [round(chance.gauss(0, 1), 4) for _ in range(length)]}
         messages = [("plant/fan", json.dumps(burst).encode())] * 10
         sensor = Sensor("shaft", waveform=Waveform(20_000, fault_frequencies={"outer race": 236.0}))
-        taken = _per_message(Asset(name="fan", topic="plant/fan"), [sensor], messages, rounds=1)
+        taken = _per_message(AssetConfig(name="fan", topic="plant/fan"), [sensor], messages, rounds=1)
         work = f"Decode a waveform of {length:,} samples, with its features"
         yield Row(work, f"{taken * 1e6:,.0f} µs", _plain_parse(messages))
 

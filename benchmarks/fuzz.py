@@ -9,7 +9,7 @@ from pathlib import Path
 from types import FunctionType
 
 from benchmarks.publishers import PUBLISHERS
-from kpcamon_agent.config.schema import Asset, Config, SensorSource
+from kpcamon_agent.config.schema import AssetConfig, Config, SensorSource
 from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import BAD, Sensor
 from kpcamon_agent.formats.recordings import csv_rows
@@ -19,7 +19,7 @@ NOW = 1_767_225_600.0
 VALUES = {"s0": 1.5, "oil temp, [°C]": -2.25, "a.b/c": 3e5, "s3": 4.0, "s4": 0.5, "s5": 6.0, "s6": 7.0}
 
 
-class Plant:
+class FuzzedPlant:
     """An asset for every format, read as the service and as `record` read it, with what must always hold."""
 
     def __init__(self) -> None:
@@ -27,9 +27,11 @@ class Plant:
         sensors += [Sensor("s5", states=("6", "idle")), Sensor("s6", waveform=Waveform())]
         self._width = sum(len(sensor.columns) for sensor in sensors)
         mapped = {"s3": SensorSource(scale=-1e3, offset=1, map={"on": "2"})}
-        assets = [Asset(name=name, sensors=mapped, **p.settings) for name, p in PUBLISHERS.items()]
-        assets.append(Asset(name="healthy", topic="healthy"))
-        assets.append(Asset(topic="plant/telegraf", format="telegraf", asset_from="unit", name_prefix="fan "))
+        assets = [AssetConfig(name=name, sensors=mapped, **p.settings) for name, p in PUBLISHERS.items()]
+        assets.append(AssetConfig(name="healthy", topic="healthy"))
+        assets.append(
+            AssetConfig(topic="plant/telegraf", format="telegraf", asset_from="unit", name_prefix="fan ")
+        )
         self._drops: list[tuple[str, str]] = []
         self._service, self._recorder = (
             Router(Config(assets=assets), [model] * len(assets), lambda *why: self._drops.append(why))
@@ -67,7 +69,7 @@ def main(seconds: int) -> None:
 
     seeds = [m for p in PUBLISHERS.values() for count in (0, 1) for m in p.send(count, NOW + count, VALUES)]
     seeds += [(f"spBv1.0/plant/{end}", seeds[-1][1]) for end in ("NDEATH/edge", "DDEATH/edge/pump")]
-    topics, plant = sorted({topic for topic, _ in seeds}), Plant()
+    topics, plant = sorted({topic for topic, _ in seeds}), FuzzedPlant()
     for function in gc.get_objects():
         if isinstance(function, FunctionType) and "kpcamon_agent" in function.__code__.co_filename:
             atheris.instrument_func(function)

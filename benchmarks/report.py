@@ -14,7 +14,7 @@ import polars as pl
 import kpcamon
 from benchmarks.table import Row, command, main
 from kpcamon.demo.machine import FAULT_SENSOR, simulate
-from kpcamon.reporting.entries import Entry
+from kpcamon.reporting.entries import TimelineEntry
 
 
 def measure(folder: Path, name: str, history: pl.DataFrame) -> Iterator[Row]:
@@ -25,7 +25,9 @@ def measure(folder: Path, name: str, history: pl.DataFrame) -> Iterator[Row]:
     alarm = pl.scan_csv(scores).select("alarm").collect()["alarm"].to_numpy()
     raised = int((np.diff(alarm, prepend=0) > 0).sum())
     packed = re.findall(r'id="data".*?>(.*?)</script>', report.read_text("utf-8"))[0]
-    entries = map(Entry._make, json.loads(gzip.decompress(base64.b64decode(packed)))["entries"]["rows"])
+    entries = map(
+        TimelineEntry._make, json.loads(gzip.decompress(base64.b64decode(packed)))["entries"]["rows"]
+    )
     listed, size = sum(entry.title == "Alarm" and entry.listed for entry in entries), report.stat().st_size
 
     work = f"report, {len(history):,} rows, {name}"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import datasets, traffic
 from benchmarks.table import Row, main
-from benchmarks.traffic import Recording, packet
+from benchmarks.traffic import CannedTraffic, packet
 from tests.support.agent import Agent
 from tests.support.broker import Broker
 
@@ -29,7 +29,10 @@ def rows(quick: bool) -> Iterator[Row]:
 
 
 def _soak(broker: Broker, agent: Agent, rounds: int) -> Row:
-    recordings = Recording("d00_te"), Recording("d01_te")  # the second raises and clears an alarm each lap
+    recordings = (
+        CannedTraffic("d00_te"),
+        CannedTraffic("d01_te"),
+    )  # the second raises and clears an alarm each lap
     sent, memory = 0, []
     for number in range(rounds):
         traffic.send(broker.port, _round(recordings, number * STEPS_PER_ROUND))
@@ -68,7 +71,7 @@ def _soak(broker: Broker, agent: Agent, rounds: int) -> Row:
     )
 
 
-def _round(recordings: tuple[Recording, Recording], first: int) -> Iterator[bytes]:
+def _round(recordings: tuple[CannedTraffic, CannedTraffic], first: int) -> Iterator[bytes]:
     for step in range(first, first + STEPS_PER_ROUND):
         for asset in range(OBJECT_ASSETS):
             yield recordings[asset % 8 == 1].as_object(f"objects/a{asset}", step)
@@ -76,7 +79,7 @@ def _round(recordings: tuple[Recording, Recording], first: int) -> Iterator[byte
         yield _spoiled(recordings[0], step)[1]
 
 
-def _spoiled(recording: Recording, step: int) -> tuple[str, bytes]:
+def _spoiled(recording: CannedTraffic, step: int) -> tuple[str, bytes]:
     """A message that must be dropped, and the reason. A round ends on one that is counted at once."""
     match step % 4:
         case 0:

@@ -22,7 +22,7 @@ def default_model(folder: Path) -> Path:
     return folder / "tep.onnx"
 
 
-class Recording:
+class CannedTraffic:
     """The rows of a file, repeated without end under rising times."""
 
     def __init__(self, name: str, first_row: int = 0) -> None:

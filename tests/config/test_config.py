@@ -52,7 +52,14 @@ def test_the_manuals_examples_load(load, page):
 def test_the_manual_has_every_key_and_reason():
     pages = "configuration.md", "payloads.md", "operations.md"
     manual = "".join((ROOT / "docs" / page).read_text() for page in pages)
-    structs = (schema.Mqtt, schema.Metrics, schema.Limits, schema.Asset, schema.SensorSource, Extractor)
+    structs = (
+        schema.Mqtt,
+        schema.MetricsConfig,
+        schema.Limits,
+        schema.AssetConfig,
+        schema.SensorSource,
+        Extractor,
+    )
     keys = [field.name for struct in structs for field in msgspec.structs.fields(struct)]
     assert [word for word in (*keys, *REASONS) if f"`{word}`" not in manual] == []
 

@@ -19,7 +19,9 @@ from kpcamon.demo.view import View
 
 
 def page(**values):
-    return stack.Page([Sample(f"kpcamon_{name}", {"sensor": "oil"}, value) for name, value in values.items()])
+    return stack.Scrape(
+        [Sample(f"kpcamon_{name}", {"sensor": "oil"}, value) for name, value in values.items()]
+    )
 
 
 ALARMED = page(

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from benchmarks import decoders
-from benchmarks.fuzz import VALUES, Plant
+from benchmarks.fuzz import VALUES, FuzzedPlant
 from benchmarks.publishers import PUBLISHERS, damaged
 from tests.payloads.wiretap import NOW, T, Wiretap
 
@@ -15,7 +15,7 @@ EACH = 100_000 // len(PUBLISHERS) + 1
 
 @pytest.mark.parametrize("name", PUBLISHERS)
 def test_damaged_payloads(name):
-    chance, plant = random.Random(name), Plant()
+    chance, plant = random.Random(name), FuzzedPlant()
     originals = [message for count in range(2) for message in PUBLISHERS[name].send(count, T + count, VALUES)]
     streams = [(topic, damaged(payload, chance)) for topic, payload in originals]
     for message in originals * 100:

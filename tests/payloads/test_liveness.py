@@ -2,7 +2,7 @@
 
 import math
 
-from kpcamon_agent.config.schema import Asset
+from kpcamon_agent.config.schema import AssetConfig
 from tests.payloads.test_sparkplug import Node
 from tests.payloads.wiretap import NOW, T, Wiretap
 
@@ -12,7 +12,7 @@ def kepware(*tags):
 
 
 def test_any_kepware_message_on_its_topic_shows_a_source_alive():
-    other = Asset(name="other", topic="u", format="kepware")
+    other = AssetConfig(name="other", topic="u", format="kepware")
     tap = Wiretap(["Mill.Oil"], other, format="kepware")
     assert tap.send(kepware("Kiln.Oil")) == "no_value"  # nothing shows yet that this is its source
     assert tap.router.quiet_for("m", NOW) == tap.router.quiet_for("unknown", NOW) == math.inf

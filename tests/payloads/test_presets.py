@@ -3,7 +3,7 @@
 import pytest
 
 from kpcamon_agent.config.presets import Extractor
-from kpcamon_agent.config.schema import Asset, SensorSource
+from kpcamon_agent.config.schema import AssetConfig, SensorSource
 from kpcamon_agent.core.sensors import BAD
 from tests.payloads.wiretap import NOW, T, Wiretap
 
@@ -29,7 +29,7 @@ def test_kepware_items_go_by_key_with_their_own_time_and_quality():
 
 
 def test_kepware_machines_share_a_topic_by_tag_prefix():
-    kiln = Asset(name="kiln", topic="t", format="kepware", tag_prefix="Kiln.")
+    kiln = AssetConfig(name="kiln", topic="t", format="kepware", tag_prefix="Kiln.")
     tap = Wiretap(["Oil"], kiln, format="kepware", tag_prefix="Mill.")
     items = [{"id": "Kiln.Oil", "v": 1, "t": MS}, {"id": "Mill.Oil", "v": 2, "t": MS + 1000}]
     assert tap.samples({"values": items}) == [("kiln", T, {"Oil": 1}), ("m", T + 1, {"Oil": 2})]

@@ -5,11 +5,11 @@ import subprocess
 import pytest
 
 from benchmarks.publishers import PUBLISHERS
-from kpcamon_agent.config.schema import Asset, Config
+from kpcamon_agent.config.schema import AssetConfig, Config
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.formats.model import load_model
-from kpcamon_agent.tools.findings import Report
-from kpcamon_agent.tools.survey import Survey
+from kpcamon_agent.tools.findings import ProbeReport
+from kpcamon_agent.tools.survey import TrafficSurvey
 from tests.payloads.wiretap import NOW, T
 from tests.support.agent import COMMAND, Agent
 from tests.support.broker import free_port
@@ -22,12 +22,12 @@ SENSORS = [
 
 
 def probed(*payloads, on="t", retained=False, sensors=SENSORS, **asset):
-    survey = Survey(Config(assets=[Asset(**{"name": "m", "topic": "t"} | asset)]), [sensors])
+    survey = TrafficSurvey(Config(assets=[AssetConfig(**{"name": "m", "topic": "t"} | asset)]), [sensors])
     for payload in payloads:
         survey.hear(
             on, payload if isinstance(payload, bytes) else json.dumps(payload).encode(), retained, NOW
         )
-    return "\n".join(Report(survey, NOW + 1).lines)
+    return "\n".join(ProbeReport(survey, NOW + 1).lines)
 
 
 @pytest.mark.parametrize(
@@ -36,11 +36,11 @@ def probed(*payloads, on="t", retained=False, sensors=SENSORS, **asset):
 )
 def test_data_that_comes_too_seldom_is_pointed_out(pump, arrivals, settings, slow):
     model = load_model(pump.model)
-    survey = Survey(Config(assets=[Asset(name="m", topic="t", **settings)]), [model.sensors])
+    survey = TrafficSurvey(Config(assets=[AssetConfig(name="m", topic="t", **settings)]), [model.sensors])
     survey.began = NOW
     for at in arrivals:
         survey.hear("t", json.dumps({s.name: s.low for s in model.sensors}).encode(), False, NOW + at)
-    text = "\n".join(Report(survey, NOW + 10, [model]).lines)
+    text = "\n".join(ProbeReport(survey, NOW + 10, [model]).lines)
     assert text.count("publish faster, or train with --period 6s") == 7 * slow == 7 - text.count(" ok")
 
 

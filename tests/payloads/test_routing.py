@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 from paho.mqtt.client import topic_matches_sub
 
-from kpcamon_agent.config.schema import Asset, Limits, SensorSource
+from kpcamon_agent.config.schema import AssetConfig, Limits, SensorSource
 from kpcamon_agent.config.topics import Pattern, roots, without_covered
 from kpcamon_agent.core.sensors import BAD
 from tests.payloads.wiretap import NOW, T, Wiretap
@@ -44,7 +44,7 @@ def test_placeholders_inside_a_level():
 
 
 def test_one_message_can_serve_several_entries():
-    tap = Wiretap(["a"], Asset(name="twin", topic="t"), Asset(name="wide", topic="#"))
+    tap = Wiretap(["a"], AssetConfig(name="twin", topic="t"), AssetConfig(name="wide", topic="#"))
     assert tap.router.filters == ["#"]
     for _ in range(2):
         assert sorted(asset for asset, _, _ in tap.samples({"a": 1})) == ["m", "twin", "wide"]
@@ -68,7 +68,7 @@ def test_a_machine_left_out_of_a_shared_message_is_reported():
 
 
 def test_traffic_cannot_take_another_entrys_name():
-    tap = Wiretap(["a"], Asset(topic="p/{asset}"))
+    tap = Wiretap(["a"], AssetConfig(topic="p/{asset}"))
     assert tap.send({"a": 1}, "p/m") == "bad_name"
 
 

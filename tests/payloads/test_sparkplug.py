@@ -10,7 +10,7 @@ import zlib
 import pytest
 
 from benchmarks.publishers import protobuf
-from kpcamon_agent.config.schema import Asset, Limits
+from kpcamon_agent.config.schema import AssetConfig, Limits
 from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import BAD, Sensor
 from kpcamon_agent.payloads.router import Router
@@ -193,7 +193,7 @@ def test_a_rebirth_is_asked_for_only_by_leave_and_once_a_minute():
 
 
 def test_leave_for_one_node_is_not_leave_for_another():
-    node = Node(("a",), Asset(name="x", topic="spBv1.0/g/DDATA/x/d", rebirth=True))
+    node = Node(("a",), AssetConfig(name="x", topic="spBv1.0/g/DDATA/x/d", rebirth=True))
     node.say("DDATA", metric(alias=0, double=5.0))
     assert node.router.outgoing == []
 

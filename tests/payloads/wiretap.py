@@ -3,7 +3,7 @@
 import json
 import math
 
-from kpcamon_agent.config.schema import Asset, Config, Limits
+from kpcamon_agent.config.schema import AssetConfig, Config, Limits
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.payloads.router import REASONS, Router
 
@@ -15,7 +15,8 @@ class Wiretap:
     def __init__(self, sensors, /, *more_assets, limits=None, **asset):
         self.sensors = sensors and [Sensor(s) if isinstance(s, str) else s for s in sensors]
         self.config = Config(
-            limits=limits or Limits(), assets=[Asset(**{"name": "m", "topic": "t"} | asset), *more_assets]
+            limits=limits or Limits(),
+            assets=[AssetConfig(**{"name": "m", "topic": "t"} | asset), *more_assets],
         )
         self.drops = []
         self.router = self.new_router()

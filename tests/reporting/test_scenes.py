@@ -8,12 +8,12 @@ import pytest
 
 from kpcamon.evaluation.episodes import UNSCORED
 from kpcamon.history.reader import Run
-from kpcamon.reporting.entries import Entry, timeline_figure
+from kpcamon.reporting.entries import TimelineEntry, timeline_figure
 from kpcamon.reporting.figure import BLUE
 from kpcamon.reporting.kinds import BLIND_NOTICES, KINDS, OTHER_NOTICES
 from kpcamon.reporting.names import shortened
 from kpcamon.reporting.page import EntryList, Page, Section, render
-from kpcamon.reporting.timeline import Timeline
+from kpcamon.reporting.timeline import ChartTimeline
 from kpcamon.reporting.verdict import Verdict
 from kpcamon_agent.core.scores import NOTICES, OFF
 from tests.reporting import scenes
@@ -120,8 +120,10 @@ def test_the_heat_map_has_every_sensor_with_the_blamed_and_the_first_to_move_on_
 
 
 def test_another_command_can_put_its_own_entries_on_the_timeline(tmp_path):
-    timeline = Timeline([Run("pump", scenes.START + np.arange(100))], timed=True, period=1)
-    marks = [Entry("Overhaul", "Log", BLUE, 40, 45, cells=("pump", "then", "later", "5 s", "", "New seal"))]
+    timeline = ChartTimeline([Run("pump", scenes.START + np.arange(100))], timed=True, period=1)
+    marks = [
+        TimelineEntry("Overhaul", "Log", BLUE, 40, 45, cells=("pump", "then", "later", "5 s", "", "New seal"))
+    ]
     section = Section("when", "When", [timeline_figure(timeline, marks), EntryList("Log", "As it was kept")])
     page = Page("Back-test", "pump", Verdict("model", "Two found", [], []), [section], "", timeline, marks)
     (path := tmp_path / "other.html").write_bytes(render(page))

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from kpcamon_agent import __version__
-from kpcamon_agent.config.schema import Metrics
+from kpcamon_agent.config.schema import MetricsConfig
 from kpcamon_agent.core.scores import SCORING, STALE, Scores
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.errors import InputError
@@ -115,7 +115,7 @@ def test_the_manual_lists_every_metric_and_drop_reason():
 
 
 def serving(page, tls=None):
-    endpoint = Endpoint(Metrics("127.0.0.1:0"), tls, lambda: page)
+    endpoint = Endpoint(MetricsConfig("127.0.0.1:0"), tls, lambda: page)
     endpoint.start()
     return closing(endpoint)
 
@@ -136,7 +136,7 @@ def test_an_address_that_is_not_up_yet_is_tried_until_it_is(monkeypatch, caplog)
         raise OSError(errno.EADDRNOTAVAIL, "Cannot assign requested address")
 
     monkeypatch.setattr("kpcamon_agent.service.endpoint.RETRY_SECONDS", 0.01)
-    settings = Metrics(f"127.0.0.1:{free_port()}")
+    settings = MetricsConfig(f"127.0.0.1:{free_port()}")
     with monkeypatch.context() as patch:
         patch.setattr(Endpoint, "server_bind", absent)
         with pytest.raises(InputError, match="Cannot assign"):  # as on a reload, which keeps the old port

@@ -124,7 +124,7 @@ def test_the_folder_follows_the_config_then_systemd_then_the_user(monkeypatch):
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_file_of_each_format_still_opens(tmp_path, version):
     shutil.copytree(Path(__file__).with_name(f"state-format-{version}"), tmp_path, dirs_exist_ok=True)
-    files = store.Store()
+    files = store.ModelFolder()
     files.open(tmp_path)
     saved = files.read("pump")
     assert (saved.model_id, saved.topics) == ("0123456789abcdef", ["plant/pump"])

@@ -105,7 +105,7 @@ class Mqtt(Struct):
         self.url = f"{scheme}://{host}:{port or PORTS[scheme]}{parts.path if scheme[0] == 'w' else ''}"
 
 
-class Metrics(Struct):
+class MetricsConfig(Struct):
     listen: str = "127.0.0.1:9753"
     cert_file: Path | None = None
     key_file: Path | None = None
@@ -148,7 +148,7 @@ class SensorSource(Struct):
             raise ValueError("a scale of 0 would erase the signal")
 
 
-class Asset(Struct):
+class AssetConfig(Struct):
     """One machine with a `name`, or many like ones, named by {asset} in the topic or by `asset_from`."""
 
     name: str | None = None
@@ -225,10 +225,10 @@ def is_asset_name(name: str) -> bool:
 
 class Config(Struct):
     mqtt: Mqtt = field(default_factory=Mqtt)
-    metrics: Metrics = field(default_factory=Metrics)
+    metrics: MetricsConfig = field(default_factory=MetricsConfig)
     state_dir: Path | None = None
     limits: Limits = field(default_factory=Limits)
-    assets: list[Asset] = []
+    assets: list[AssetConfig] = []
 
     def __post_init__(self) -> None:
         if not self.assets:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
-from kpcamon_agent.config.schema import Asset, SensorSource
+from kpcamon_agent.config.schema import AssetConfig, SensorSource
 from kpcamon_agent.config.yamlfile import near_miss
 from kpcamon_agent.core.sensors import BAD, CODE_TOLERANCE, LARGEST, Sensor, to_number, to_state
 from kpcamon_agent.errors import InputError
@@ -52,7 +52,7 @@ def _word(value: object) -> str:
 
 
 class Feed:
-    def __init__(self, entry: int, asset: Asset, sensors: Sequence[Sensor] | None) -> None:
+    def __init__(self, entry: int, asset: AssetConfig, sensors: Sequence[Sensor] | None) -> None:
         self.entry, self.asset = entry, asset
         self.title = asset.name or asset.topics[0]
         self.sensors = None if sensors is None else {sensor.name: sensor for sensor in sensors}

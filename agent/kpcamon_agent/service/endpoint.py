@@ -14,7 +14,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from kpcamon_agent.config.schema import Metrics
+from kpcamon_agent.config.schema import MetricsConfig
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.throttle import Throttle, log
 
@@ -29,7 +29,11 @@ class Endpoint(socketserver.ThreadingTCPServer):
     timeout = 5.0
 
     def __init__(
-        self, settings: Metrics, tls: ssl.SSLContext | None, page: Callable[[], bytes], patient: bool = False
+        self,
+        settings: MetricsConfig,
+        tls: ssl.SSLContext | None,
+        page: Callable[[], bytes],
+        patient: bool = False,
     ) -> None:
         """A `patient` one keeps trying an address that is not up yet, such as that of a VPN."""
         self.settings, self.tls = settings, tls

@@ -9,14 +9,14 @@ from kpcamon_agent.payloads.feed import Feed
 from kpcamon_agent.payloads.frames import excerpt
 from kpcamon_agent.service.pace import slow_feed_remedy
 from kpcamon_agent.tools import verdicts
-from kpcamon_agent.tools.survey import Heard, Survey
+from kpcamon_agent.tools.survey import Heard, TrafficSurvey
 
 MACHINES_SHOWN = 20  # for each entry
 NAMES_SHOWN = 6
 
 
-class Report:
-    def __init__(self, survey: Survey, now: float, models: Sequence[Model | None] = ()) -> None:
+class ProbeReport:
+    def __init__(self, survey: TrafficSurvey, now: float, models: Sequence[Model | None] = ()) -> None:
         self._models = dict(enumerate(models))
         self._survey, self._now, self._silent = survey, now, survey.silent_topics()
         self._absences: dict[tuple[int, str], str] = {}

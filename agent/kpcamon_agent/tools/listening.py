@@ -66,7 +66,7 @@ def batches(link: Link, span: float, outgoing: list[tuple[str, bytes]]) -> Itera
             signal.signal(number, handler)
 
 
-class Drops:
+class DropExamples:
     """A router's `drop`: counts each reason and keeps its latest example."""
 
     def __init__(self) -> None:

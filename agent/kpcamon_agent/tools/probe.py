@@ -6,9 +6,9 @@ from functools import cache
 
 from kpcamon_agent.config.schema import load_config
 from kpcamon_agent.formats.model import load_model
-from kpcamon_agent.tools.findings import Report
+from kpcamon_agent.tools.findings import ProbeReport
 from kpcamon_agent.tools.listening import add_listening_arguments, batches, connect, faults_of
-from kpcamon_agent.tools.survey import Survey
+from kpcamon_agent.tools.survey import TrafficSurvey
 
 LOOK_AROUND_SECONDS = 2.0
 
@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     load = cache(load_model)
     models = [load(asset.model) if asset.model else None for asset in config.assets]
     with faults_of(args.config):
-        survey = Survey(config, [model.sensors if model else None for model in models])
+        survey = TrafficSurvey(config, [model.sensors if model else None for model in models])
     with connect(config, survey.filters) as link:
         print(f"Listening to {config.mqtt.url} for {args.duration:g} s.", flush=True)
         survey.began = time.time()
@@ -36,6 +36,6 @@ def run(args: argparse.Namespace) -> int:
             for messages in batches(link, min(args.duration, LOOK_AROUND_SECONDS), []):
                 for topic, _, _ in messages:
                     survey.overhear(topic)
-    report = Report(survey, ended, models)
+    report = ProbeReport(survey, ended, models)
     print(*report.lines, *([f"Broker: {problem}"] if problem else []), sep="\n")
     return int(report.lacking > 0)

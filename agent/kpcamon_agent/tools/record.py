@@ -8,11 +8,11 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from kpcamon_agent.config.schema import Asset, load_config
+from kpcamon_agent.config.schema import AssetConfig, load_config
 from kpcamon_agent.formats.recordings import Recording, folder_name, last_time, recorded_holds
 from kpcamon_agent.payloads.router import Reading, Router
 from kpcamon_agent.tools.breaks import HeldTags
-from kpcamon_agent.tools.listening import Drops, add_listening_arguments, batches, connect, faults_of
+from kpcamon_agent.tools.listening import DropExamples, add_listening_arguments, batches, connect, faults_of
 
 FLUSH_SECONDS = 1.0
 PATIENCE_SECONDS = 30.0  # with nothing recorded by then, say why
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Exits with 1 if nothing was recorded, or if the disk refused some of it."""
-    config, drops = load_config(args.config), Drops()
+    config, drops = load_config(args.config), DropExamples()
     with faults_of(args.config):
         router = Router(config, [None] * len(config.assets), drops)
     recording = Recording(args.output, args.max_size)
@@ -81,7 +81,9 @@ def _held_earlier(recording: Recording) -> defaultdict[str, HeldTags]:
     return held
 
 
-def _add(recording: Recording, reading: Reading, asset: Asset, held: dict[str, HeldTags], now: float) -> None:
+def _add(
+    recording: Recording, reading: Reading, asset: AssetConfig, held: dict[str, HeldTags], now: float
+) -> None:
     name, holds = reading.machine.name, {tag: asset.hold_of(tag) for tag in reading.values}
     changes_only = [tag for tag, hold in holds.items() if hold and asset.ends_at_a_break(hold)]
     moment = now if reading.time is None else reading.time

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from kpcamon_agent.config.presets import FormatName
-from kpcamon_agent.config.schema import Asset, Config, Limits
+from kpcamon_agent.config.schema import AssetConfig, Config, Limits
 from kpcamon_agent.config.topics import MAX_TOPIC, Pattern, sparkplug_data_topic
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.payloads.feed import says_something
 from kpcamon_agent.payloads.router import Router
-from kpcamon_agent.tools.listening import Drops
+from kpcamon_agent.tools.listening import DropExamples
 
 MAX_NAMES = 5000  # of each kind that traffic supplies
 MAX_EXAMPLE = 32 << 10
@@ -27,10 +27,10 @@ class Heard(NamedTuple):
     interval: float | None  # since the value before it
 
 
-class Survey:
+class TrafficSurvey:
     def __init__(self, config: Config, sensors: Sequence[Sequence[Sensor] | None]) -> None:
         self.began = math.inf  # when the listening did
-        self.config, self.drops = config, Drops()
+        self.config, self.drops = config, DropExamples()
         self._router = Router(config, sensors, self.drops)
         self.feeds, self.outgoing = self._router.feeds, self._router.outgoing
         # A second router reads the same topics with no model and no renaming, and so sees every name.
@@ -73,7 +73,9 @@ class Survey:
         """The preset that the messages on one of an entry's topics look like."""
         payload = self._example(entry, topic) or b""
         for name in _RECOGNISABLE:
-            trial = Router(Config(assets=[Asset(name=name, topic="t", format=name)]), [None], lambda *_: None)
+            trial = Router(
+                Config(assets=[AssetConfig(name=name, topic="t", format=name)]), [None], lambda *_: None
+            )
             if trial.read("t", payload, False, 0.0):
                 return name
         return None
@@ -90,8 +92,8 @@ def _interval(before: Heard | None, time: float | None, now: float) -> float | N
     return now - before.arrival if time is None or before.time is None else time - before.time
 
 
-def _scout(asset: Asset, topic: str, label: str) -> Asset:
-    return Asset(
+def _scout(asset: AssetConfig, topic: str, label: str) -> AssetConfig:
+    return AssetConfig(
         name=label if asset.name else None,
         name_prefix="" if asset.name else label,
         topic=topic,

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from kpcamon.fleet.manifest import load_manifest
-    from kpcamon.fleet.store import Store
+    from kpcamon.fleet.store import ModelFolder
     from kpcamon.fleet.training import train_fleet
     from kpcamon.text.tables import aligned
 
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     assets = load_manifest(args.manifest)
     if unknown := sorted(set(args.accept) - {asset.name for asset in assets}):
         raise InputError(f"--accept: {args.manifest} has no asset {unknown[0]!r}; give a `name` from it")
-    store = Store(args.output)
+    store = ModelFolder(args.output)
     with progress() as say:
         outcomes = train_fleet(
             assets,

@@ -17,7 +17,7 @@ import kpcamon
 from kpcamon.demo import stack
 from kpcamon.demo.machine import FAULT_ROWS, FAULT_SENSOR, SENSORS, simulate
 from kpcamon.demo.view import View, blame
-from kpcamon.publish.sender import Sender
+from kpcamon.publish.sender import BrokerSender
 from kpcamon_agent.config.schema import Mqtt
 
 # A row is a minute of the pump's life. Every run shows the same rows, only faster or slower.
@@ -39,7 +39,7 @@ def show(duration: float) -> int:
 
         url = cleanup.enter_context(stack.broker())
         agent = cleanup.enter_context(stack.agent(model, url))
-        sender = cleanup.enter_context(Sender(Mqtt(url=url)))
+        sender = cleanup.enter_context(BrokerSender(Mqtt(url=url)))
         console.print(f"The agent has the {model.stat().st_size // 1024} KiB model and listens to {url}.")
         console.print(f"Metrics: {agent.url}")
         live = (
@@ -60,7 +60,7 @@ def show(duration: float) -> int:
     return 0 if passed else 1
 
 
-def verdict(before: stack.Page, after: stack.Page) -> tuple[bool, str]:
+def verdict(before: stack.Scrape, after: stack.Scrape) -> tuple[bool, str]:
     """Judge the agent by its metrics at the last healthy row and at the last row of all."""
     if before.value("alarms_total"):
         return False, "The demo failed: an alarm was raised while the pump was healthy."
@@ -70,8 +70,8 @@ def verdict(before: stack.Page, after: stack.Page) -> tuple[bool, str]:
 
 
 def _stream(
-    rows: pl.DataFrame, pause: float, sender: Sender, agent: stack.Agent, view: View, truth: str
-) -> stack.Page:
+    rows: pl.DataFrame, pause: float, sender: BrokerSender, agent: stack.AgentProcess, view: View, truth: str
+) -> stack.Scrape:
     """Send a row every `pause` seconds, and return the metrics once the agent has scored the last."""
     began = next_frame = time.monotonic()
     for sent, row in enumerate(rows.iter_rows(named=True), 1):

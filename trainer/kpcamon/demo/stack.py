@@ -19,7 +19,7 @@ from amqtt.broker import Broker
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from kpcamon_agent.config.schema import Metrics
+from kpcamon_agent.config.schema import MetricsConfig
 from kpcamon_agent.errors import InputError
 
 HOST = "127.0.0.1"
@@ -65,7 +65,7 @@ def broker() -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Page:
+class Scrape:
     """One scrape of an agent that has one asset. Names are without their `kpcamon_` prefix."""
 
     samples: list[Sample]
@@ -78,7 +78,7 @@ class Page:
 
 
 @dataclass(frozen=True)
-class Agent:
+class AgentProcess:
     process: subprocess.Popen[bytes]
     port: int
     log: Path
@@ -87,14 +87,14 @@ class Agent:
     def url(self) -> str:
         return f"http://{HOST}:{self.port}/metrics"
 
-    def scrape(self, until: Callable[[Page], object] = lambda _: True) -> Page:
+    def scrape(self, until: Callable[[Scrape], object] = lambda _: True) -> Scrape:
         deadline = time.monotonic() + PATIENCE
         while self.process.poll() is None and time.monotonic() < deadline:
             connection = http.client.HTTPConnection(HOST, self.port, timeout=PATIENCE)
             with suppress(ConnectionError), closing(connection):
                 connection.request("GET", "/metrics")
                 families = text_string_to_metric_families(connection.getresponse().read().decode())
-                page = Page([sample for family in families for sample in family.samples])
+                page = Scrape([sample for family in families for sample in family.samples])
                 if until(page):
                     return page
             time.sleep(0.05)
@@ -115,7 +115,7 @@ class Agent:
 
 
 @contextmanager
-def agent(model: Path, broker_url: str, port: int = Metrics().address[1]) -> Iterator[Agent]:
+def agent(model: Path, broker_url: str, port: int = MetricsConfig().address[1]) -> Iterator[AgentProcess]:
     """Run the real agent on `model`, on that port or else a free one, and yield once it has subscribed."""
     for choice in (port, free_port()):
         with _started(model, broker_url, choice) as running:
@@ -127,7 +127,7 @@ def agent(model: Path, broker_url: str, port: int = Metrics().address[1]) -> Ite
 
 
 @contextmanager
-def _started(model: Path, broker_url: str, port: int) -> Iterator[Agent]:
+def _started(model: Path, broker_url: str, port: int) -> Iterator[AgentProcess]:
     config, log = model.with_name("agent.yaml"), model.with_name("agent.log")
     settings = {
         "mqtt": {"url": broker_url},
@@ -141,6 +141,6 @@ def _started(model: Path, broker_url: str, port: int) -> Iterator[Agent]:
     command = [sys.executable, "-P", "-c", start, "run", "--config", str(config)]
     with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
-            yield Agent(process, port, log)
+            yield AgentProcess(process, port, log)
         finally:
             process.kill()  # its state is about to be deleted, so it has nothing to save

@@ -7,19 +7,19 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from kpcamon.demo.stack import Page
+from kpcamon.demo.stack import Scrape
 
 FULL_BAR = 3.0  # times the limit
 
 
-def status(page: Page) -> str:
+def status(page: Scrape) -> str:
     if page.value("alarm"):
         return "ALARM"
     state = next((name for name, on in page.by("state", "state").items() if on), "warming_up")
     return "healthy" if state == "scoring" else state.replace("_", " ")
 
 
-def blame(page: Page) -> str:
+def blame(page: Scrape) -> str:
     shares = page.by("sensor", "contribution_ratio")
     if not shares or not page.value("alarm"):
         return ""
@@ -32,7 +32,7 @@ class View:
     def __init__(self, console: Console, live: Live | None) -> None:
         self._console, self._live, self._status = console, live, ""
 
-    def show(self, page: Page, minute: int, readings: dict[str, float], truth: str) -> None:
+    def show(self, page: Scrape, minute: int, readings: dict[str, float], truth: str) -> None:
         """Each change of status is a line that stays; the panel below it shows the present."""
         now = status(page)
         if now != self._status:
@@ -43,7 +43,7 @@ class View:
             self._live.update(_panel(page, minute, readings, truth), refresh=True)
 
 
-def _panel(page: Page, minute: int, readings: dict[str, float], truth: str) -> RenderableType:
+def _panel(page: Scrape, minute: int, readings: dict[str, float], truth: str) -> RenderableType:
     sensors = Table.grid(padding=(0, 2))
     sensors.add_column(style="dim")
     sensors.add_column(justify="right", width=8)

@@ -15,7 +15,7 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
-from kpcamon.fleet.jobs import Answer, File, Job
+from kpcamon.fleet.jobs import Answer, File, TrainingJob
 from kpcamon.text.wording import duration, listed
 from kpcamon_agent import __version__
 from kpcamon_agent.errors import InputError
@@ -60,7 +60,7 @@ class Cluster:
                 "install this version there, with the `dask` extra, and restart them"
             )
 
-    def train(self, job: Job) -> Answer:
+    def train(self, job: TrainingJob) -> Answer:
         """Files are sent only if the worker does not find the very same ones at the same paths."""
         job = replace(job, files=[File(str(Path(file.path).absolute()), file.sha256) for file in job.files])
         answer = self._ask(job, [])
@@ -70,7 +70,7 @@ class Cluster:
                 answer = self._ask(job, [path.read_bytes() for path in paths])
         return msgspec.msgpack.decode(answer, type=Answer)
 
-    def _ask(self, job: Job, contents: list[bytes]) -> Any:
+    def _ask(self, job: TrainingJob, contents: list[bytes]) -> Any:
         """The files are part of the task, not scattered, so Dask can run it again when a worker dies."""
         from distributed import KilledWorker
 

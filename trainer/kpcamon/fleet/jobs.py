@@ -14,7 +14,7 @@ class File(msgspec.Struct):
     sha256: str
 
 
-class Job(msgspec.Struct):
+class TrainingJob(msgspec.Struct):
     files: list[File]
     settings: Settings
     current: bytes | None = None  # the model to be replaced, whose faults the new one must find too

@@ -51,7 +51,7 @@ class _Manifest(msgspec.Struct, kw_only=True):
             )
 
 
-class Asset(NamedTuple):
+class FleetAsset(NamedTuple):
     name: str
     folder: Path  # the manifest's
     patterns: list[str]
@@ -81,11 +81,11 @@ def _matches(folder: Path, pattern: str) -> list[Path]:
     return files
 
 
-def load_manifest(path: Path) -> list[Asset]:
+def load_manifest(path: Path) -> list[FleetAsset]:
     manifest = load_yaml(path, _Manifest)
     # A Struct cannot tell a default from a value that was written, and only the latter overrides.
     written = load_yaml(path, _any_yaml(depth=8))["assets"]
-    assets: dict[str, Asset] = {}
+    assets: dict[str, FleetAsset] = {}
     for entry, keys in zip(manifest.assets, written if isinstance(written, list) else [written], strict=True):
         where = f"{path}: asset {entry.name!r}"
         if twin := assets.get(entry.name.casefold()):
@@ -99,7 +99,7 @@ def load_manifest(path: Path) -> list[Asset]:
             raise InputError(
                 f"{where}, with the shared settings: {error} (null on an asset clears a shared setting)"
             ) from None
-        assets[entry.name.casefold()] = Asset(entry.name, path.parent, patterns, settings)
+        assets[entry.name.casefold()] = FleetAsset(entry.name, path.parent, patterns, settings)
     return list(assets.values())
 
 

@@ -12,7 +12,7 @@ from typing import Self
 
 import msgspec
 
-from kpcamon.fleet.jobs import Answer, Job
+from kpcamon.fleet.jobs import Answer, TrainingJob
 
 Process = subprocess.Popen[bytes]
 
@@ -26,7 +26,7 @@ class Processes:
         self._idle: list[Process] = []
         self._closed = False
 
-    def train(self, job: Job) -> Answer:
+    def train(self, job: TrainingJob) -> Answer:
         process = self._take()
         assert process.stdin and process.stdout
         with suppress(OSError, msgspec.DecodeError):

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from distributed import get_worker
 
-from kpcamon.fleet.jobs import Answer, File, Job, sha256_of
+from kpcamon.fleet.jobs import Answer, File, TrainingJob, sha256_of
 from kpcamon.fleet.processes import Processes
 from kpcamon_agent import __version__
 
@@ -17,7 +17,7 @@ def train(version: str, packed: bytes, *contents: bytes) -> bytes | None:
     if version != __version__:  # it joined after the workers were checked
         words = f"the worker on {socket.gethostname()} has kpcamon {__version__}: install {version} there"
         return msgspec.msgpack.encode(Answer(words))
-    job = msgspec.msgpack.decode(packed, type=Job)
+    job = msgspec.msgpack.decode(packed, type=TrainingJob)
     if not contents and not all(map(_is_here, job.files)):
         return None
     scratch = get_worker().local_directory  # Dask clears it, also after a worker was killed

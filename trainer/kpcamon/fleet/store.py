@@ -20,7 +20,7 @@ class Record(msgspec.Struct):
     words: str
 
 
-class Store:
+class ModelFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         (folder / RECORDS).mkdir(parents=True, exist_ok=True)

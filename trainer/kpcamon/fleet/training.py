@@ -8,33 +8,33 @@ from typing import Literal, NamedTuple
 from joblib import cpu_count  # type: ignore[import-untyped]
 
 from kpcamon.fleet.cluster import Cluster
-from kpcamon.fleet.jobs import Answer, File, Job, sha256_of
-from kpcamon.fleet.manifest import Asset
+from kpcamon.fleet.jobs import Answer, File, TrainingJob, sha256_of
+from kpcamon.fleet.manifest import FleetAsset
 from kpcamon.fleet.processes import Processes
-from kpcamon.fleet.store import Store
+from kpcamon.fleet.store import ModelFolder
 from kpcamon_agent.errors import InputError
 
 _KEPT = "earlier one kept"
 
 
-class Outcome(NamedTuple):
+class AssetResult(NamedTuple):
     result: Literal["trained", "unchanged", "held", "failed", "interrupted"]
     model_id: str = ""
     words: str = ""
 
 
 def train_fleet(
-    assets: list[Asset],
-    store: Store,
+    assets: list[FleetAsset],
+    store: ModelFolder,
     *,
     jobs: int | None = None,
     scheduler: str | None = None,
     force: bool = False,
     accepted: Collection[str] = (),
     progress: Callable[[str], None] = lambda _: None,
-) -> dict[str, Outcome]:
+) -> dict[str, AssetResult]:
     """By asset, in the manifest's order. Each model is saved as it comes, so Ctrl-C loses no finished one."""
-    interrupted = Outcome("interrupted")
+    interrupted = AssetResult("interrupted")
     outcomes = {asset.name: interrupted for asset in assets}
     with ExitStack() as stack:
         trainer: Cluster | Processes
@@ -67,14 +67,14 @@ def train_fleet(
 
 
 def _attend(
-    asset: Asset, store: Store, train: Callable[[Job], Answer], force: bool, accepted: bool
-) -> Outcome:
+    asset: FleetAsset, store: ModelFolder, train: Callable[[TrainingJob], Answer], force: bool, accepted: bool
+) -> AssetResult:
     try:
         # Hashed before training: a file that changes meanwhile then differs at the next run.
-        job = Job([File(str(path), sha256_of(path)) for path in asset.files()], asset.settings)
+        job = TrainingJob([File(str(path), sha256_of(path)) for path in asset.files()], asset.settings)
         fingerprint = job.fingerprint()
         if not force and (record := store.current(asset.name, fingerprint)):
-            return Outcome("unchanged", record.model_id, record.words)
+            return AssetResult("unchanged", record.model_id, record.words)
         if not accepted and store.model(asset.name).is_file():
             job.current = store.model(asset.name).read_bytes()
         answer = train(job)
@@ -82,12 +82,12 @@ def _attend(
             raise InputError(answer.words)
         if answer.misses:
             store.hold(asset.name, answer.model)
-            return Outcome("held", _KEPT, answer.words)
+            return AssetResult("held", _KEPT, answer.words)
         record = store.save(asset.name, fingerprint, answer.model, answer.words)
-        return Outcome("trained", record.model_id, record.words)
+        return AssetResult("trained", record.model_id, record.words)
     except (ValueError, OSError) as error:
         reason = _reason(error)
-    return Outcome("failed", _KEPT if store.model(asset.name).is_file() else "none", reason)
+    return AssetResult("failed", _KEPT if store.model(asset.name).is_file() else "none", reason)
 
 
 def _reason(error: Exception) -> str:

@@ -8,7 +8,7 @@ import traceback
 
 import msgspec
 
-from kpcamon.fleet.jobs import Answer, Job
+from kpcamon.fleet.jobs import Answer, TrainingJob
 from kpcamon.text.wording import duration
 from kpcamon_agent.errors import InputError
 
@@ -19,7 +19,7 @@ def serve() -> None:
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
     while True:
-        answers.write(msgspec.json.encode(_answer(msgspec.json.decode(jobs.get(), type=Job))) + b"\n")
+        answers.write(msgspec.json.encode(_answer(msgspec.json.decode(jobs.get(), type=TrainingJob))) + b"\n")
         answers.flush()
 
 
@@ -31,7 +31,7 @@ def _listen(jobs: queue.SimpleQueue[bytes]) -> None:
     os._exit(0)
 
 
-def _answer(job: Job) -> Answer:
+def _answer(job: TrainingJob) -> Answer:
     try:
         return _train(job)
     except InputError as error:
@@ -45,7 +45,7 @@ def _answer(job: Job) -> Answer:
         return Answer(f"a fault in kpcamon, which is worth reporting: {error!r}")
 
 
-def _train(job: Job) -> Answer:
+def _train(job: TrainingJob) -> Answer:
     from kpcamon.api import train
     from kpcamon.evaluation.compare.misses import dropped_alarms
     from kpcamon.evaluation.compare.rollout import describe_dropped

@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     from kpcamon.commands.terminal import options
     from kpcamon.history.reader import open_history
     from kpcamon.publish import readings
-    from kpcamon.publish.sender import Sender
+    from kpcamon.publish.sender import BrokerSender
     from kpcamon.training.settings import settings_from
     from kpcamon_agent.throttle import muted
 
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     shift = 0.0 if history.timed else (time.time() - last) // period * period
 
     console, sent = Console(stderr=True, markup=False, highlight=False, soft_wrap=True), 0
-    with muted(), Sender(broker) as sender:
+    with muted(), BrokerSender(broker) as sender:
         if (span := (last - first) / speed) > 60:
             console.print(
                 f"At --speed {speed:g} this takes {timedelta(seconds=round(span))}; 0 does not wait."

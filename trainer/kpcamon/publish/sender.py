@@ -15,7 +15,7 @@ UNACKNOWLEDGED = 20
 PATIENCE = 30.0
 
 
-class Sender:
+class BrokerSender:
     """Gives up at the first failure: a replay with a hole in it would mislead."""
 
     def __init__(self, settings: Mqtt) -> None:

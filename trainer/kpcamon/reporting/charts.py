@@ -8,7 +8,7 @@ import numpy as np
 from kpcamon.reporting.figure import BLUE, GREY, ORANGE, RED, Figure, Json, axis, numbers, plain, view
 from kpcamon.reporting.findings import GROUPS, Findings
 from kpcamon.reporting.names import shortened
-from kpcamon.reporting.timeline import Timeline
+from kpcamon.reporting.timeline import ChartTimeline
 from kpcamon_agent.core.arrays import Floats
 
 FLOOR = 0.001  # of a limit: the foot of a logarithmic chart
@@ -80,7 +80,7 @@ def control_charts(found: Findings) -> Figure:
 class _Track:
     """The places of some lines, which break between runs and at a hole wide enough to see."""
 
-    def __init__(self, timeline: Timeline, places: Floats, segments: Floats) -> None:
+    def __init__(self, timeline: ChartTimeline, places: Floats, segments: Floats) -> None:
         hole = (np.diff(segments) != 0) & (np.diff(places) > timeline.span / GROUPS)
         breaks = hole | (np.diff(timeline.runs_at(places)) != 0)
         self._breaks, self._alone = (

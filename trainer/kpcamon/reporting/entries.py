@@ -9,13 +9,13 @@ from kpcamon.reporting.figure import GREEN, Figure, Json, named_axis, plain, vie
 from kpcamon.reporting.kinds import KINDS, URGENCY, WATCHED
 from kpcamon.reporting.names import shortened
 from kpcamon.reporting.narrator import Narrator
-from kpcamon.reporting.timeline import Timeline
+from kpcamon.reporting.timeline import ChartTimeline
 
 # At about 40 bytes each, this many keep the file under its size. The timeline marks every one, listed or not.
 MOST_LISTED = 100_000
 
 
-class Part(NamedTuple):
+class Segment(NamedTuple):
     """A piece of an entry's band, which lasts until the next."""
 
     start: float
@@ -23,7 +23,7 @@ class Part(NamedTuple):
     worst: tuple[float, float] | None = None  # the place and value of its worst reading
 
 
-class Entry(NamedTuple):
+class TimelineEntry(NamedTuple):
     """`start` and `end` are places on the timeline, and all text is plain."""
 
     title: str
@@ -35,11 +35,11 @@ class Entry(NamedTuple):
     listed: bool = True
     severity: float = 0.0
     cells: tuple[str, ...] = ()  # the run, from, to, how long, the sensor, and the details
-    parts: tuple[Part, ...] = ()
+    parts: tuple[Segment, ...] = ()
     lead: int = 0  # the part to show when the entry is chosen
 
 
-def entries_of(episodes: list[Episode], narrator: Narrator) -> list[Entry]:
+def entries_of(episodes: list[Episode], narrator: Narrator) -> list[TimelineEntry]:
     """Those that are still on come first, then the more urgent kinds, and then the latest."""
     timeline = narrator.timeline
     ordered = sorted(
@@ -48,13 +48,13 @@ def entries_of(episodes: list[Episode], narrator: Narrator) -> list[Entry]:
     return [_entry(episode, narrator, rank < MOST_LISTED) for rank, episode in enumerate(ordered)]
 
 
-def _entry(episode: Episode, narrator: Narrator, told: bool) -> Entry:
+def _entry(episode: Episode, narrator: Narrator, told: bool) -> TimelineEntry:
     timeline, kind, culprit = narrator.timeline, KINDS[episode.kind], episode.culprit
 
     def place(time: float) -> float:
         return round(timeline.place(episode.run, time), 3)
 
-    band = Entry(
+    band = TimelineEntry(
         kind.title, kind.lane, kind.colour, place(episode.start), place(episode.end), episode.standing
     )
     if not told:
@@ -71,7 +71,7 @@ def _entry(episode: Episode, narrator: Narrator, told: bool) -> Entry:
             narrator.details(episode),
         ),
         parts=tuple(
-            Part(
+            Segment(
                 place(t.start),
                 t.column,
                 None if math.isnan(t.value) else (place(t.time), float(f"{t.value:.7g}")),
@@ -82,7 +82,7 @@ def _entry(episode: Episode, narrator: Narrator, told: bool) -> Entry:
     )
 
 
-def timeline_figure(timeline: Timeline, entries: list[Entry]) -> Figure:
+def timeline_figure(timeline: ChartTimeline, entries: list[TimelineEntry]) -> Figure:
     """The page's script draws the entries into its lanes, as finely as the zoom allows."""
     used = dict.fromkeys(entry.lane for entry in entries)
     usual = dict.fromkeys(kind.lane for kind in KINDS.values())
@@ -118,9 +118,9 @@ def timeline_figure(timeline: Timeline, entries: list[Entry]) -> Figure:
     return Figure("timeline", "Timeline", caption, views, height=100 + 30 * len(lanes), wide=True, timed=True)
 
 
-def for_script(entries: Sequence[Entry], columns: Sequence[str]) -> Json:
+def for_script(entries: Sequence[TimelineEntry], columns: Sequence[str]) -> Json:
     return {
-        "fields": Entry._fields,
+        "fields": TimelineEntry._fields,
         "rows": entries,
         "columns": [plain(name, 200) for name in columns],
         "labels": [*map(plain, shortened(columns, 24))],

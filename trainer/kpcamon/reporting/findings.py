@@ -17,7 +17,7 @@ from kpcamon.reporting.machines import machines_of
 from kpcamon.reporting.narrator import Narrator
 from kpcamon.reporting.sample import Sample
 from kpcamon.reporting.thinning import Means, Peaks
-from kpcamon.reporting.timeline import Timeline
+from kpcamon.reporting.timeline import ChartTimeline
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import SCORING, STATISTICS, Scores
 
@@ -39,7 +39,7 @@ class Findings:
     ) -> None:
         self.model, self.quality, self.absent = model, history.quality, history.absent
         self.target, self.label = layout.target, layout.label
-        self.timeline = timeline = Timeline(history.runs, history.timed, model.grid.period, history.zone)
+        self.timeline = timeline = ChartTimeline(history.runs, history.timed, model.grid.period, history.zone)
         self.units = [history.units.get(sensor, "") for sensor, _ in model.columns]
         self.steps = sum(
             1 + int(np.count_nonzero(np.diff(model.grid.index(run.times)))) for run in history.runs

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kpcamon.evaluation.episodes import ALARM, DEAD, GAP, UNSCORED, Episode
-from kpcamon.reporting.timeline import DAY, Timeline
+from kpcamon.reporting.timeline import DAY, ChartTimeline
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import SCORING, Scores
@@ -18,7 +18,7 @@ RECENT_SECONDS, RECENT_STEPS = 7 * DAY, 200
 
 
 @dataclass
-class Machine:
+class MachineHistory:
     """One run, or files that follow one another. Times are the history's own."""
 
     runs: list[int]  # in time order
@@ -42,7 +42,7 @@ class Machine:
             self.last_scored, self.time_to_limit = float(times[last]), float(scores.time_to_limit[last, 0])
             self.prediction = None if scores.prediction is None else scores.prediction[last, 0].copy()
 
-    def take(self, by_run: list[list[Episode]], timeline: Timeline, model: Model) -> None:
+    def take(self, by_run: list[list[Episode]], timeline: ChartTimeline, model: Model) -> None:
         """Its episodes. The time between its files is a gap, and a sensor stays dead from one to the next."""
         episodes = [episode for run in self.runs for episode in by_run[run]]
         for earlier, later in itertools.pairwise(self.runs):
@@ -88,11 +88,11 @@ class Machine:
         return max(0.0, self.end - max(since, self.start) - self.seconds(UNSCORED, since))
 
 
-def machines_of(timeline: Timeline, sensors: int, joined: bool) -> list[Machine]:
+def machines_of(timeline: ChartTimeline, sensors: int, joined: bool) -> list[MachineHistory]:
     """`joined` says that the runs are one machine's files."""
     found = []
     for runs in [timeline.order.tolist()] if joined else [[run] for run in range(len(timeline.names))]:
         start, end = float(timeline.firsts[runs[0]]), timeline.end_of(runs[-1])
         recent = max(start, end - max(RECENT_SECONDS, RECENT_STEPS * timeline.period))
-        found.append(Machine(runs, timeline.names[runs[-1]], start, end, recent, np.zeros(sensors)))
+        found.append(MachineHistory(runs, timeline.names[runs[-1]], start, end, recent, np.zeros(sensors)))
     return found

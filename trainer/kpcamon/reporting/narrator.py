@@ -6,7 +6,7 @@ from kpcamon.evaluation.culprits import Turn
 from kpcamon.evaluation.episodes import ALARM, DEAD, UNSCORED, WARNING, Episode
 from kpcamon.reporting.kinds import KINDS
 from kpcamon.reporting.phrases import readings
-from kpcamon.reporting.timeline import Timeline
+from kpcamon.reporting.timeline import ChartTimeline
 from kpcamon.text.wording import listed
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import UNKNOWN_MODE
@@ -17,7 +17,7 @@ _NOTABLE = 0.05  # of the blame
 class Narrator:
     """`units` has one for each column, and `several` says that a time alone does not tell the machine."""
 
-    def __init__(self, model: Model, timeline: Timeline, units: list[str], several: bool) -> None:
+    def __init__(self, model: Model, timeline: ChartTimeline, units: list[str], several: bool) -> None:
         self.timeline, self._units, self._several = timeline, units, several
         self._columns = [column for _, column in model.columns]
 

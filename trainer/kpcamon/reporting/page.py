@@ -13,9 +13,9 @@ import jinja2
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from kpcamon.reporting.entries import Entry, for_script
+from kpcamon.reporting.entries import TimelineEntry, for_script
 from kpcamon.reporting.figure import Figure, pooled
-from kpcamon.reporting.timeline import Timeline
+from kpcamon.reporting.timeline import ChartTimeline
 from kpcamon.reporting.verdict import Verdict
 from kpcamon_agent import __version__
 
@@ -66,8 +66,8 @@ class Page(NamedTuple):
     verdict: Verdict
     sections: list[Section]
     footer: str
-    timeline: Timeline | None = None  # for timed figures and entries
-    entries: Sequence[Entry] = ()
+    timeline: ChartTimeline | None = None  # for timed figures and entries
+    entries: Sequence[TimelineEntry] = ()
     columns: Sequence[str] = ()  # their names, for the entries' parts
 
 
@@ -100,7 +100,7 @@ def _breakable(text: str) -> Markup:
     return Markup("<wbr>").join(marked.split("\0"))
 
 
-def _period(timeline: Timeline | None) -> str:
+def _period(timeline: ChartTimeline | None) -> str:
     if not timeline or not timeline.timed:
         return ""
     last = (timeline.firsts + timeline.lengths).max() - timeline.period

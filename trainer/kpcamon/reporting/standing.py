@@ -8,7 +8,7 @@ import numpy as np
 
 from kpcamon.evaluation.episodes import ALARM, DEAD, GAP, WARNING, Episode
 from kpcamon.reporting.kinds import BLIND_NOTICES
-from kpcamon.reporting.machines import Machine
+from kpcamon.reporting.machines import MachineHistory
 from kpcamon.reporting.narrator import Narrator
 from kpcamon.reporting.phrases import percent
 from kpcamon.text.wording import count, listed
@@ -31,7 +31,7 @@ LEVELS: dict[str, Level] = {  # of each state, most urgent first
 
 
 class Standing(NamedTuple):
-    machine: Machine
+    machine: MachineHistory
     state: str  # one of LEVELS
     reason: str
     episode: Episode | None = None  # the alarm or warning that is on
@@ -41,7 +41,7 @@ class Standing(NamedTuple):
         return [*LEVELS].index(self.state), -self.episode.severity if self.episode else 0.0
 
 
-def standing_of(machine: Machine, model: Model, narrator: Narrator) -> Standing:
+def standing_of(machine: MachineHistory, model: Model, narrator: Narrator) -> Standing:
     timeline, where, steps = narrator.timeline, narrator.where(machine.runs[-1]), machine.recent_steps
     if on := machine.standing(ALARM):
         return Standing(machine, "In alarm", f"check {narrator.sensor(on[-1])}{where}", on[-1])
@@ -68,24 +68,24 @@ def standing_of(machine: Machine, model: Model, narrator: Narrator) -> Standing:
     return Standing(machine, "Healthy", reason + ", and now switched off" * bool(machine.standing("off")))
 
 
-def often_lost(machine: Machine, model: Model) -> list[str]:
+def often_lost(machine: MachineHistory, model: Model) -> list[str]:
     often = np.flatnonzero(machine.recent_estimates > MOST_BLIND * machine.recent_steps)
     return [model.sensors[each].name for each in often]
 
 
-def _mended(machine: Machine, alarms: list[Episode], period: float) -> bool:
+def _mended(machine: MachineHistory, alarms: list[Episode], period: float) -> bool:
     """It has been watched since the last alarm for longer than that lasted, and than they usually rest."""
     rests = [later.start - earlier.end for earlier, later in itertools.pairwise(alarms)]
     enough = max(alarms[-1].seconds, 2 * median(rests or [0]), LEAST_STEPS * period)
     return alarms[-1].end <= machine.recent or machine.watched(alarms[-1].end) >= enough
 
 
-def _lately(machine: Machine, narrator: Narrator) -> str:
+def _lately(machine: MachineHistory, narrator: Narrator) -> str:
     recent = f"the last {narrator.timeline.length(machine.end - machine.recent)}"
     return (recent if machine.recent > machine.start else "this history") + narrator.where(machine.runs[-1])
 
 
-def _doubt(machine: Machine, model: Model, narrator: Narrator) -> str:
+def _doubt(machine: MachineHistory, model: Model, narrator: Narrator) -> str:
     """The first reason, if there is one, why the absence of an alarm proves little."""
     whole, lately = machine.end - machine.recent, _lately(machine, narrator)
     off, blind = (machine.seconds(kinds, machine.recent) for kinds in (["off"], _BLIND))

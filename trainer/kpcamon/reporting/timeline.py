@@ -18,7 +18,7 @@ DAY = 86400
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
-class Timeline:
+class ChartTimeline:
     """Gives each time of each run a place, in seconds from the left end.
 
     Runs that follow one another in time stand on the `calendar`. Runs that overlap, lie far apart or have

@@ -8,7 +8,7 @@ from kpcamon.evaluation.episodes import ALARM, DEAD, GAP, Episode
 from kpcamon.reporting import learned
 from kpcamon.reporting.findings import Findings
 from kpcamon.reporting.kinds import BLIND_NOTICES, OTHER_NOTICES, URGENCY
-from kpcamon.reporting.machines import Machine
+from kpcamon.reporting.machines import MachineHistory
 from kpcamon.reporting.narrator import Narrator
 from kpcamon.reporting.phrases import interval, percent
 from kpcamon.reporting.standing import LEVELS, Level, Standing, often_lost, standing_of
@@ -80,7 +80,7 @@ def of_history(found: Findings, summary: Summary) -> Verdict:
     return Verdict(level, headline, sentences, facts)
 
 
-def _life(machine: Machine) -> float:
+def _life(machine: MachineHistory) -> float:
     return math.inf if machine.prediction is None else float(machine.prediction[0])
 
 

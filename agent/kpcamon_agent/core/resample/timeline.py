@@ -33,7 +33,7 @@ class OutOfOrder(NamedTuple):
 
 
 @dataclass(slots=True)
-class Run:
+class Excursion:
     """Samples that are out of line in one way, and what they have shown since the stream last moved on."""
 
     held: list[OutOfOrder] = field(default_factory=list)
@@ -66,7 +66,7 @@ class Timeline:
         self._index = grid.index
         self._slack = SLACK_STEPS * grid.period
         self._buffer = ReorderBuffer(grid, holds)
-        self._runs: dict[str, Run] = {}
+        self._runs: dict[str, Excursion] = {}
         self._timed = self._timed_at = -math.inf  # the newest payload time, and when it came
         self._doubtful = False  # the stream stands where one sample alone put it
         # The monitor needs rising times, so it sees a step back as a gap of the same length.
@@ -202,8 +202,8 @@ class Timeline:
         elif len(self._hold(GAP, sample).times) >= FEW_TIMES:
             self._adopt(GAP, sample.at, wall)
 
-    def _hold(self, kind: str, sample: OutOfOrder) -> Run:
-        run = self._runs.setdefault(kind, Run())
+    def _hold(self, kind: str, sample: OutOfOrder) -> Excursion:
+        run = self._runs.setdefault(kind, Excursion())
         run.held.append(sample)
         run.columns.update(sample.columns or range(self._width))
         if not run.times:
@@ -240,9 +240,9 @@ class Timeline:
 
     def _refute(self, columns: Columns, now: float) -> None:
         """The stream has moved on. Only a sample that ran ahead of it may still come into line."""
-        for sample in self._runs.pop(BEHIND, Run()).held:
+        for sample in self._runs.pop(BEHIND, Excursion()).held:
             self._admit(sample.time, sample.columns, sample.values, now)
-        for sample in self._runs.pop(FUTURE, Run()).held:
+        for sample in self._runs.pop(FUTURE, Excursion()).held:
             self._drop("future", sample.time)
         if run := self._runs.get(GAP):
             # A few sensors that are fed from the past say nothing against all the others.
@@ -275,7 +275,7 @@ class Timeline:
         if run.held or run.times:
             self._runs[kind] = run
 
-    def _convincing(self, kind: str, run: Run, now: float, final: bool) -> bool:
+    def _convincing(self, kind: str, run: Excursion, now: float, final: bool) -> bool:
         if len(run.times) < FEW_TIMES:
             return False
         if kind == BEHIND and self._doubtful:

@@ -21,7 +21,7 @@ LATE_BATCH = 32
 PIECE = 4096
 
 
-class Reading(NamedTuple):
+class FeatureSettings(NamedTuple):
     """Whitening brings out wear that a varying load dwarfs; without it, what many sensors share leads."""
 
     spans: tuple[int, ...]
@@ -68,11 +68,11 @@ class Examples:
         raw = self.scaling.apply(self.values[self.rows[self.source]])
         return raw / (float(np.sqrt(raw.var(axis=0).sum())) or 1.0)
 
-    def averages(self, reading: Reading) -> Averages:
+    def averages(self, reading: FeatureSettings) -> Averages:
         bounds, centre, basis, whitened = self.scaling
         return Averages(bounds, centre, whitened if reading.whitened else basis, reading.spans)
 
-    def features(self, reading: Reading) -> Floats:
+    def features(self, reading: FeatureSettings) -> Floats:
         """The gateway's own code is run over the history, so training sees what the agent will."""
         averages = self.averages(reading)
         return np.concatenate([*self._seen_whole(averages), *self._seen_late(averages)])

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from kpcamon.training.diagnosis.components import Components, first_directions
-from kpcamon.training.diagnosis.examples import Examples, Reading
+from kpcamon.training.diagnosis.examples import Examples, FeatureSettings
 from kpcamon.training.diagnosis.folds import thinned
 from kpcamon.training.diagnosis.intervals import Errors, calibrate
 from kpcamon.training.diagnosis.regressors import REGRESSORS, Problem
@@ -28,10 +28,10 @@ PAIRS = 400
 Choice = TypeVar("Choice")
 
 
-class Trial(NamedTuple):
+class RidgeTrial(NamedTuple):
     """Ridge regression under one reading, after each round of refining the directions."""
 
-    reading: Reading
+    reading: FeatureSettings
     features: Floats
     directions: list[Floats]  # for each fold
     strengths: list[int]  # the best penalty of each round before this one
@@ -127,25 +127,25 @@ class Search:
         rmse = float(self.rmse(estimates).min())
         return rmse, 1 - rmse**2 / float(self.truth.var())
 
-    def best_trial(self) -> Trial:
+    def best_trial(self) -> RidgeTrial:
         best = None
         for spans in MEMORIES:
             for whitened in (False, True):
-                for trial in self._trials(Reading(spans, whitened)):
+                for trial in self._trials(FeatureSettings(spans, whitened)):
                     if best is None or trial.rmse < WORTH * best.rmse:
                         best = trial
         assert best
         return best
 
-    def _trials(self, reading: Reading) -> list[Trial]:
+    def _trials(self, reading: FeatureSettings) -> list[RidgeTrial]:
         features = self.examples.features(reading)
         directions = [self._start(reading, features, rows) for rows in self.few]
         strengths: list[int] = []
-        trials: list[Trial] = []
+        trials: list[RidgeTrial] = []
         for _ in range(MOST_ROUNDS + 1):
             fits = [self._ridge(features, *fold, 1.0) for fold in zip(self.few, directions, strict=True)]
             rmse = self.rmse(self._estimates(features, fits))
-            trials.append(Trial(reading, features, directions, strengths, float(rmse.min())))
+            trials.append(RidgeTrial(reading, features, directions, strengths, float(rmse.min())))
             if len(trials) > 2 and trials[-1].rmse > WORTH * trials[-2].rmse:
                 break
             strengths = [*strengths, int(rmse.argmin())]
@@ -155,7 +155,7 @@ class Search:
             ]
         return trials[1:]  # the first has a direction for every feature, which is too many to export
 
-    def _start(self, reading: Reading, features: Floats, rows: Ints) -> Floats:
+    def _start(self, reading: FeatureSettings, features: Floats, rows: Ints) -> Floats:
         return (
             np.eye(features.shape[1]) if reading.whitened else first_directions(features[rows], self.y[rows])
         )
@@ -173,11 +173,11 @@ class Search:
             [read(features[rows]) @ weights + offsets for rows, (read, weights, offsets) in pairs]
         )
 
-    def ridge(self, trial: Trial, width: float) -> Floats:
+    def ridge(self, trial: RidgeTrial, width: float) -> Floats:
         folds = zip(self.few, trial.directions, strict=True)
         return self._estimates(trial.features, [self._ridge(trial.features, *fold, width) for fold in folds])
 
-    def inputs(self, trial: Trial, width: float, anchors: int) -> Callable[[int], Floats]:
+    def inputs(self, trial: RidgeTrial, width: float, anchors: int) -> Callable[[int], Floats]:
         def of_fold(fold: int) -> Floats:
             x = trial.features[self.few[fold]]
             return Components(x, trial.directions[fold], width, anchors, self.seed)(trial.features)
@@ -195,7 +195,7 @@ class Search:
         return {name: np.concatenate(parts) for name, parts in found.items()}
 
     def final(
-        self, trial: Trial, width: float, regressor: str, strength: int
+        self, trial: RidgeTrial, width: float, regressor: str, strength: int
     ) -> tuple[Components, Floats, Floats, float]:
         """The same steps on every example."""
         features, rows = trial.features, np.arange(len(self.y))
