@@ -49,6 +49,13 @@ def test_a_machine_first_seen_worn_is_not_taken_for_new(fitted):
     assert covered(predicted, truth) > 0.8
 
 
+@pytest.mark.parametrize("watched", [10, 30, 60, 100])
+def test_the_interval_holds_however_long_a_worn_machine_has_been_watched(fitted, watched):
+    runs, targets = fleet(100, seed=2)
+    predicted = np.array([predict(fitted[0], run[-40 - watched : -40])[-1] for run in runs])
+    assert covered(predicted, np.array([target[-41] for target in targets])) > 0.8
+
+
 def test_a_stream_equals_a_batch(fitted):
     rng = np.random.default_rng(3)
     values = life(rng)[0]

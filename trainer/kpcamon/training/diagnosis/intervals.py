@@ -10,7 +10,7 @@ from kpcamon_agent.core.diagnosis.prediction import Interval
 COVERAGE = 0.9
 KNOTS = 10
 ROWS_PER_KNOT = 150
-AGES = (1, 4, 16, 64)
+AGES = (1, 4, 16, 64, 256)  # up to the longest average, which remembers for so long when it began
 
 Limits = tuple[float, float]  # infinite where the target has none
 
@@ -30,7 +30,8 @@ def calibrate(usual: Errors, late: Errors, limits: Limits, memory: int) -> Inter
     """`usual` come from runs seen from their start, and `late` from runs joined midway.
 
     Each knot takes the tails of the usual errors around it. One factor then stretches all the margins until
-    the whole covers what it should, as in conformal prediction. The doubts make up what the late ones lack.
+    the whole covers what it should, as in conformal prediction.
+    A further margin, by age, makes up what the late ones lack.
     """
     error = usual.truth - usual.estimate.clip(*limits)
     count = int(np.clip(len(error) // ROWS_PER_KNOT, 1, KNOTS))
@@ -49,10 +50,10 @@ def calibrate(usual: Errors, late: Errors, limits: Limits, memory: int) -> Inter
     miss, reach = miss_and_reach(late)
     lack = np.sqrt((miss**2 - reach**2).clip(0))
     ages = [age for age in AGES if age <= memory]
-    doubts = [_covering(lack[(late.age >= age / 2) & (late.age <= age * 2)]) for age in ages[:-1]]
+    further = [_covering(lack[(late.age >= age / 2) & (late.age <= age * 2)]) for age in ages[:-1]]
     floor, ceiling = (limit if np.isfinite(limit) else None for limit in limits)
     return Interval(
-        floor, ceiling, knots, margins, np.array(ages, dtype=np.float64), np.array([*doubts, 0.0])
+        floor, ceiling, knots, margins, np.array(ages, dtype=np.float64), np.array([*further, 0.0])
     )
 
 
