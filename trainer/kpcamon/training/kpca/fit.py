@@ -1,6 +1,7 @@
 """Fitting a Projection: exactly, through Nyström anchors, or through random Fourier features."""
 
 import math
+import mmap
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +101,8 @@ def _lower_triangle(x: Floats, kernel: Kernel) -> Floats:
     """The kernel matrix, with little more than its lower triangle computed."""
     basis = kernel.basis(x)
     lifted = basis.lift(x)
-    matrix = np.zeros((len(x), len(x)))
+    # NumPy would ask for huge pages, and the system would then supply and clear the unused triangle too.
+    matrix = np.frombuffer(mmap.mmap(-1, 8 * len(x) ** 2, access=mmap.ACCESS_COPY)).reshape(len(x), len(x))
     for rows in chunks(len(x), len(x)):
         panel = matrix[rows, : rows.stop]
         basis.bend(np.matmul(lifted[rows], basis.weights[: rows.stop].T, out=panel))

@@ -17,7 +17,7 @@ from kpcamon.training.kpca.projection import Method
 from kpcamon.training.kpca.width import diagnose, median_distance, rbf
 from kpcamon_agent.core.arrays import Floats
 
-# The kernel matrix of this many rows takes 800 MB.
+# The kernel matrix of this many rows takes up to 800 MB.
 MOST_EXACT_ROWS = 10_000
 # Input with more features is very wide, and is first reduced if few directions hold nearly all of it.
 WIDE = 1000
