@@ -65,10 +65,10 @@ def _describe(faulty: Floats, healthy: Floats) -> tuple[Floats, Floats]:
     both /= np.maximum(rows.std(axis=0), 0.01 * np.abs(both).mean(axis=(0, 1))) + 1e-100
     rows = both[len(faulty) :].reshape(rows.shape)
     variances, axes = np.linalg.eigh(rows.T @ rows / len(rows))
-    level = both.mean(axis=1) @ axes / np.sqrt(variances.clip(0) + 0.01)
+    whitened_mean = both.mean(axis=1) @ axes / np.sqrt(variances.clip(0) + 0.01)
     steps = np.abs(np.diff(both, axis=1)).mean(axis=1)
-    unrest = np.log(steps / (steps[len(faulty) :].mean(axis=0) + 1e-3) + 0.1)
-    described = np.hstack([level, 2 * (unrest - unrest[len(faulty) :].mean(axis=0))])
+    moving_range = np.log(steps / (steps[len(faulty) :].mean(axis=0) + 1e-3) + 0.1)
+    described = np.hstack([whitened_mean, 2 * (moving_range - moving_range[len(faulty) :].mean(axis=0))])
     return described[: len(faulty)], described[len(faulty) :]
 
 

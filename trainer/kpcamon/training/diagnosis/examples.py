@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kpcamon.training.diagnosis.countdown import lives
-from kpcamon.training.diagnosis.folds import FOLDS, Fold, thinned, time_blocks, whole_runs
+from kpcamon.training.diagnosis.folds import FOLDS, CrossFold, thinned, time_blocks, whole_runs
 from kpcamon.training.diagnosis.intervals import Limits
 from kpcamon.training.diagnosis.scaling import fit_scaling
 from kpcamon_agent.core.arrays import Floats
@@ -61,20 +61,20 @@ class Examples:
         self.age = np.append(age, late_age)
         self.late = np.arange(len(self.source)) >= len(age)
         self.target = target[self.rows[self.source]]
-        self.folds = [Fold(train[self.source], test[self.source]) for train, test in folds]
+        self.folds = [CrossFold(train[self.source], test[self.source]) for train, test in folds]
 
     def raw(self) -> Floats:
         """The standardised sensors of each example, with no memory."""
         raw = self.scaling.apply(self.values[self.rows[self.source]])
         return raw / (float(np.sqrt(raw.var(axis=0).sum())) or 1.0)
 
-    def averages(self, reading: FeatureSettings) -> Averages:
+    def averages(self, settings: FeatureSettings) -> Averages:
         bounds, centre, basis, whitened = self.scaling
-        return Averages(bounds, centre, whitened if reading.whitened else basis, reading.spans)
+        return Averages(bounds, centre, whitened if settings.whitened else basis, settings.spans)
 
-    def features(self, reading: FeatureSettings) -> Floats:
+    def features(self, settings: FeatureSettings) -> Floats:
         """The gateway's own code is run over the history, so training sees what the agent will."""
-        averages = self.averages(reading)
+        averages = self.averages(settings)
         return np.concatenate([*self._seen_whole(averages), *self._seen_late(averages)])
 
     def _seen_whole(self, averages: Averages) -> Iterator[Floats]:

@@ -1,4 +1,8 @@
-"""Cross-validation folds for rows that come in runs and resemble their neighbours."""
+"""Cross-validation folds for rows that come in runs and resemble their neighbours.
+
+Each fold learns from both sides of what it holds out, which suits choosing a regressor or a signature. The
+detector's limits must allow for what comes later, so `kpcamon_agent.fitting` tests forward in time instead.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -13,25 +17,25 @@ FOLDS = 5
 GAP = 0.1  # of a block, on each side of it
 
 
-class Fold(NamedTuple):
+class CrossFold(NamedTuple):
     train: Bools
     test: Bools
 
 
-def whole_runs(run: Ints) -> list[Fold]:
+def whole_runs(run: Ints) -> list[CrossFold]:
     """Folds of neighbouring runs, so that the pieces of one machine's history mostly stay together."""
     index = np.unique(run, return_inverse=True)[1]
     count = min(FOLDS, int(index.max()) + 1)
     fold = index * count // (index.max() + 1)
-    return [Fold(fold != number, fold == number) for number in range(count)]
+    return [CrossFold(fold != number, fold == number) for number in range(count)]
 
 
-def time_blocks(size: int, count: int = FOLDS) -> list[Fold]:
+def time_blocks(size: int, count: int = FOLDS) -> list[CrossFold]:
     """Blocks of consecutive rows. Training keeps clear of the rows beside the held-out block."""
     row = np.arange(size)
     gap = int(GAP * size / count)
     return [
-        Fold((row < start - gap) | (row >= end + gap), (row >= start) & (row < end))
+        CrossFold((row < start - gap) | (row >= end + gap), (row >= start) & (row < end))
         for start, end in pairwise(size * np.arange(count + 1) // count)
     ]
 

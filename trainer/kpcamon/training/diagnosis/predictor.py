@@ -29,9 +29,9 @@ Choice = TypeVar("Choice")
 
 
 class RidgeTrial(NamedTuple):
-    """Ridge regression under one reading, after each round of refining the directions."""
+    """Ridge regression under one choice of features, after each round of refining the directions."""
 
-    reading: FeatureSettings
+    settings: FeatureSettings
     features: Floats
     directions: list[Floats]  # for each fold
     strengths: list[int]  # the best penalty of each round before this one
@@ -60,12 +60,12 @@ def fit_predictor(
 
     def interval(rows: Bools) -> Interval:
         usual, late = held_out.where(rows & search.usual), held_out.where(rows & ~search.usual)
-        return calibrate(usual, late, examples.limits, max(trial.reading.spans))
+        return calibrate(usual, late, examples.limits, max(trial.settings.spans))
 
     components, dual, slopes, offset = search.final(trial, width, chosen, strength)
     predictor = Predictor(
         name,
-        examples.averages(trial.reading),
+        examples.averages(trial.settings),
         components.directions,
         RbfKernel(components.projection.kernel.gamma),
         components.projection.anchors,
@@ -85,7 +85,7 @@ def fit_predictor(
         rows=len(truth),
         folds=len(examples.folds),
         whole_runs=bool(examples.whole),
-        spans=trial.reading.spans,
+        spans=trial.settings.spans,
         components=components.projection.n_components,
         regressor=chosen,
         candidates=[
@@ -137,15 +137,15 @@ class Search:
         assert best
         return best
 
-    def _trials(self, reading: FeatureSettings) -> list[RidgeTrial]:
-        features = self.examples.features(reading)
-        directions = [self._start(reading, features, rows) for rows in self.few]
+    def _trials(self, settings: FeatureSettings) -> list[RidgeTrial]:
+        features = self.examples.features(settings)
+        directions = [self._start(settings, features, rows) for rows in self.few]
         strengths: list[int] = []
         trials: list[RidgeTrial] = []
         for _ in range(MOST_ROUNDS + 1):
             fits = [self._ridge(features, *fold, 1.0) for fold in zip(self.few, directions, strict=True)]
             rmse = self.rmse(self._estimates(features, fits))
-            trials.append(RidgeTrial(reading, features, directions, strengths, float(rmse.min())))
+            trials.append(RidgeTrial(settings, features, directions, strengths, float(rmse.min())))
             if len(trials) > 2 and trials[-1].rmse > WORTH * trials[-2].rmse:
                 break
             strengths = [*strengths, int(rmse.argmin())]
@@ -155,9 +155,9 @@ class Search:
             ]
         return trials[1:]  # the first has a direction for every feature, which is too many to export
 
-    def _start(self, reading: FeatureSettings, features: Floats, rows: Ints) -> Floats:
+    def _start(self, settings: FeatureSettings, features: Floats, rows: Ints) -> Floats:
         return (
-            np.eye(features.shape[1]) if reading.whitened else first_directions(features[rows], self.y[rows])
+            np.eye(features.shape[1]) if settings.whitened else first_directions(features[rows], self.y[rows])
         )
 
     def _ridge(
@@ -199,7 +199,7 @@ class Search:
     ) -> tuple[Components, Floats, Floats, float]:
         """The same steps on every example."""
         features, rows = trial.features, np.arange(len(self.y))
-        directions = self._start(trial.reading, features, rows)
+        directions = self._start(trial.settings, features, rows)
         for penalty in trial.strengths:
             components, weights, _ = self._ridge(features, rows, directions, 1.0)
             directions = components.refined(features, weights[:, penalty])

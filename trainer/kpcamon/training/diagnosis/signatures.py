@@ -9,7 +9,7 @@ from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.diagnosis.modes import Signatures, Symptoms, liveliness
 
 # A fault may come at another size than it was recorded at: the variance allowed for, as a share of its mean².
-SIZE_DOUBT = 0.3
+SIZE_VARIANCE = 0.3
 # Surprises level off at this many healthy deviations, so a large fault is known by its direction alone.
 LEVEL = 3.0
 # The columns' liveliness is far from independent, so its evidence is discounted.
@@ -103,21 +103,21 @@ def _fit_signatures(
     owns = [rows & (stretches.mode == number) for number in range(stretches.modes)]
     means = np.array([symptoms[own].mean(axis=0) for own in owns])
     roots, offsets, wander = [], [], []
-    # Averages of white noise have this variance. What strays further is forgiven.
+    # Averages of white noise have this variance. Any more than that is discounted.
     noise = 1 / (2 * span - 1)
     full = [own & (stretches.count >= min(span / 2, stretches.count[own].max())) for own in owns]
-    # A fault may come at any operating point, so it may also stray wherever a healthy machine does.
+    # A fault may come at any operating point, so it may also go wherever a healthy machine does.
     variances, axes = _spread(averages[full[0]] - means[0])
-    roam = (axes * (variances - 2 * noise).clip(0)) @ axes.T
+    healthy_covariance = (axes * (variances - 2 * noise).clip(0)) @ axes.T
     for own, filled, mean in zip(owns, full, means, strict=True):
         shift = (mean - means[0])[:size] * (not design.sized)
         shrink = size / (size + own.sum())
-        variances, axes = _spread(symptoms[own, :size] - mean[:size], SIZE_DOUBT * np.outer(shift, shift))
+        variances, axes = _spread(symptoms[own, :size] - mean[:size], SIZE_VARIANCE * np.outer(shift, shift))
         variances = (1 - shrink) * variances + shrink
         roots.append(axes / np.sqrt(variances))
         offsets.append(-np.log(variances).sum() / 2)
 
-        variances, axes = _spread(averages[filled] - mean, roam)
+        variances, axes = _spread(averages[filled] - mean, healthy_covariance)
         excess = (variances[-WANDER_DIRECTIONS:] / noise).clip(1)
         wander.append((axes[:, -WANDER_DIRECTIONS:] * np.sqrt(1 - 1 / excess)).T)
 
@@ -131,6 +131,6 @@ def _fit_signatures(
     )
 
 
-def _spread(away: Floats, doubt: Floats | float = 0.0) -> tuple[Floats, Floats]:
-    variances, axes = np.linalg.eigh(away.T @ away / len(away) + doubt)
+def _spread(away: Floats, added: Floats | float = 0.0) -> tuple[Floats, Floats]:
+    variances, axes = np.linalg.eigh(away.T @ away / len(away) + added)
     return variances.clip(0), axes

@@ -16,7 +16,7 @@ SPANS = (1, 2, 5, 10, 20)
 # goes by size misnames a fault that has grown.
 SPAN_COST, SIZE_COST = 0.002, 0.02
 QUANTILE = 0.9
-# With this many rows or fewer, a fault's direction is in doubt by some 25°.
+# With this many rows or fewer, a fault's direction is uncertain by some 25°.
 FEW_ROWS = 20
 
 
@@ -69,7 +69,7 @@ def misfit_limits(stretches: LabelledStretches, trial: Trial, signatures: Signat
     """For each mode (K, 2), the limit to be named and the limit to keep the name.
 
     The first is a quantile that the blocks can support, carried on to 0.1% as a chi-square would be. A short
-    record shows one phase of a fault, so its direction is in doubt too.
+    record shows one phase of a fault, so its direction is uncertain too.
 
     A fault develops if one half of its record misfits the other by more than the lack of rows explains. It
     will go on doing so, and the second limit allows it that growth once more.
