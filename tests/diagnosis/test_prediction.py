@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 
 from kpcamon.training.diagnosis import PredictionSummary, fit_predictor, healthy_rows, prediction_lines
 from kpcamon.training.diagnosis.examples import Examples
+from kpcamon.training.diagnosis.intervals import Errors, calibrate
 from kpcamon_agent.errors import InputError
 from tests.diagnosis.machines import CAP, life, predict, streamed, wander
 
@@ -49,11 +50,17 @@ def test_a_machine_first_seen_worn_is_not_taken_for_new(fitted):
     assert covered(predicted, truth) > 0.8
 
 
-@pytest.mark.parametrize("watched", [10, 30, 60, 100])
-def test_the_interval_holds_however_long_a_worn_machine_has_been_watched(fitted, watched):
-    runs, targets = fleet(100, seed=2)
-    predicted = np.array([predict(fitted[0], run[-40 - watched : -40])[-1] for run in runs])
-    assert covered(predicted, np.array([target[-41] for target in targets])) > 0.8
+@pytest.mark.parametrize("seed", range(3))
+def test_the_interval_holds_for_as_long_as_a_late_start_is_remembered(seed):
+    rng = np.random.default_rng(seed)
+    estimate, age = rng.uniform(0, 100, 5000), np.round(256 ** rng.random(5000))
+    usual, late = (
+        Errors(estimate, estimate + rng.normal(scale=scale, size=5000), age)
+        for scale in (1, 4 - 3 * age / 256)
+    )
+    bands = calibrate(usual, late, (-np.inf, np.inf), memory=256).around(estimate, age)
+    for rows in age < 16, (age >= 16) & (age < 64), age >= 64:
+        assert covered(bands[rows], late.truth[rows]) > 0.8
 
 
 def test_a_stream_equals_a_batch(fitted):
