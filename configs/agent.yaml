@@ -10,6 +10,7 @@ mqtt:
   # cert_file: client.pem
   # key_file: /etc/credstore/kpcamon-client.key
   # persistent_session: true        # the broker keeps QoS 1 data while the agent restarts
+  # publish_to: kpcamon/gateway-1   # each asset's state, level and blame, for SCADA or Node-RED
 
 metrics:
   listen: 127.0.0.1:9753            # 0.0.0.0:9753 opens it to the network

@@ -16,6 +16,8 @@ PROGRAM = "kpcamon-agent"
 TOOLS = {
     "probe": ("tools.probe", "listen briefly and show what each sensor receives"),
     "record": ("tools.record", "write live data to files that `kpcamon train` reads"),
+    "cases": ("tools.cases", "list the alarms that were kept, and write out their readings"),
+    "accept": ("tools.accept", "take an asset's present way of running as its new normal"),
     "files": ("tools.shipped_files", "print the example configs, alert rules, dashboard and systemd unit"),
 }
 

@@ -93,11 +93,16 @@ groups:
           description: >-
             {{ if eq $labels.kind "setting_changed" }}A setting that was constant in training has moved.
             {{- else if eq $labels.kind "outside_experience" }}It runs in conditions that its history lacks.
+            {{- else if eq $labels.kind "taking_baseline" }}It is new, and until it has its baseline only a gross fault alarms.
+            {{- else if eq $labels.kind "own_baseline" }}It is new, and has taken its first readings as normal. Check that it is sound.
+            {{- else if eq $labels.kind "unlike_sisters" }}It is new, and too far from its sisters to be taken as normal.
             {{- else }}Its live data differs from its history, and the agent's log says how.{{ end }}
-            {{- with $labels.sensor }} This concerns {{ . }}.{{ end }} If it lasts, train again on recent data.
+            {{- with $labels.sensor }} This concerns {{ . }}.{{ end }}
+            {{- if eq $labels.kind "setting_changed" "outside_experience" "feed_differs" }} If it lasts, train again on recent data.{{ end }}
 
       # Stale and warming up count as one. An asset that is scored now and then is judged by the share of
-      # the time that it is not. A first warm-up is excused for three hours, which slow data can need.
+      # the time that it is not. A first warm-up is excused for three hours, which slow data can need,
+      # and so is a new asset that is taking its baseline.
       - alert: KpcamonNotScoring
         expr: |-
           (
@@ -109,6 +114,7 @@ groups:
           and ignoring (state) (
             max_over_time(kpcamon_state{state="stale"}[1h]) == 1
             or avg_over_time(kpcamon_state{state="warming_up"}[3h]) > 0.9 and kpcamon_state offset 3h
+            unless on (job, instance, asset) max_over_time(kpcamon_notice{kind="taking_baseline"}[1h])
           )
         for: 5m
         labels:

@@ -143,6 +143,11 @@ def test_news_and_notices(tmp_path, scrape, alert, name, labels, summary, descri
     check(tmp_path, series, firing, scrape=scrape, texts=[(20, labels, summary, description)])
 
 
+def test_a_first_baseline_is_no_failure_to_score(tmp_path):
+    warming = {'state{state="warming_up"}': lambda _: 1, 'notice{kind="taking_baseline"}': lambda _: 1}
+    check(tmp_path, warming, {"KpcamonNotScoring": None}, scrape=300, minutes=240)
+
+
 def test_drifting_follows_the_warning(tmp_path):
     series = {"warning": lambda minute: 10 <= minute < 40, "drift": lambda _: 3, "drift_limit": lambda _: 4}
     summary = "a is drifting from its healthy behaviour"

@@ -44,7 +44,7 @@ def test_bad_input_is_not_restarted():
 
 
 def test_the_agent_does_nothing_that_the_unit_forbids(tmp_path, pump):
-    """Trace a whole life: start, a name look-up, scoring, a scrape, a reload, saving state and stopping."""
+    """Trace a whole life: start, a name look-up, scoring, a scrape, an accept, a reload and stopping."""
     trace, notify = tmp_path / "trace", f"kpcamon-test-{os.getpid()}"
     with Broker(tmp_path) as broker, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(f"\0{notify}")
@@ -72,6 +72,9 @@ def test_the_agent_does_nothing_that_the_unit_forbids(tmp_path, pump):
             agent.until(lambda page: page.value("mqtt_connected"))
             main(["publish", str(pump.faulty), "--url", broker.url, "--topic", "pump", "--speed", "0"])
             agent.until(lambda page: page.value("alarm"))
+            agent.until(lambda page: page.value("windows_total") == 600)
+            accept = [COMMAND, "accept", "--config", agent.config, "pump"]
+            subprocess.run(accept, env=agent.environment, check=True)
             agent.reload()
             agent.process.send_signal(signal.SIGTERM)
             assert agent.process.wait(60) == 0

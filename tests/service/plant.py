@@ -85,3 +85,9 @@ def assert_equals_replay(page, model, frame, asset="pump", earlier_windows=0):
     for name in ("t2", "spe", "drift", "t2_limit", "spe_limit", "drift_limit", "alarm"):
         assert page.value(name, asset=asset) == pytest.approx(last[name], rel=1e-9, abs=1e-12), name
     assert page.value("windows_total", asset=asset) + earlier_windows == (scores["state"] == "scoring").sum()
+
+
+def shifted(frame, first=0, last=None, **amounts):
+    """With these amounts added to sensors, from row `first` up to row `last`."""
+    during = pl.int_range(pl.len()).is_between(first, last or len(frame), closed="left")
+    return frame.with_columns(pl.col(name) + during * amount for name, amount in amounts.items())

@@ -6,6 +6,7 @@ from kpcamon_agent.mqtt.backlog import Batch
 from kpcamon_agent.service import metrics
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.fleet import Fleet
+from kpcamon_agent.service.requests import Request
 from kpcamon_agent.service.setup import load
 from tests.support.agent import Agent, Page
 
@@ -13,9 +14,10 @@ from tests.support.agent import Agent, Page
 class Rig:
     """`wall` is the gateway's clock at the start."""
 
-    def __init__(self, folder, assets, wall=None):
+    def __init__(self, folder, assets, wall=None, **sections):
         self.now, self.drops, self._began = 0.0, Drops(), wall or time.time()
-        self._agent = Agent(folder, "mqtt://127.0.0.1", assets, state_dir="state")
+        self._agent = Agent(folder, "mqtt://127.0.0.1", assets, state_dir="state", **sections)
+        self.config = self._agent.config
         self._setup = load(self._agent.config, self.drops)
         self.fleet = Fleet(self._setup, self.drops, self.now, self.wall)
 
@@ -40,12 +42,15 @@ class Rig:
             self.now = min(max(self.fleet.wake, self.now + 0.01), end)
             self.fleet.settle(self.now, self.wall)
 
-    def reload(self, assets):
-        self._agent.configure(assets, state_dir="state")
+    def reload(self, assets, state_dir="state"):
+        self._agent.configure(assets, state_dir=state_dir)
         old, self._setup = self._setup, load(self._agent.config, self.drops)
         self._setup.router.inherit(old.router)
         self.fleet.configure(self._setup, self.now, self.wall)
         self.fleet.settle(self.now, self.wall)
+
+    def obey(self, *request):
+        return self.fleet.obey(Request(*request), self.now, self.wall)
 
     def stop(self):
         self.fleet.stop(self.now, self.wall)

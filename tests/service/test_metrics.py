@@ -17,6 +17,7 @@ import pytest
 
 from kpcamon_agent import __version__
 from kpcamon_agent.config.schema import MetricsConfig
+from kpcamon_agent.core.lineage import Change
 from kpcamon_agent.core.scores import SCORING, STALE, Scores
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.errors import InputError
@@ -40,6 +41,7 @@ def example_page(**changes):
         limits=(30.0, 0.02, 4.0),
         sensors=list(map(Sensor, names)),
         mode_names=("ok", "wear"),
+        changes=[Change("fedcba9876543210", 0.0, 99.0, 100, "offset", {"flow": -2.5})],
     )
     numbers = {
         "time": 1767225600.0,
@@ -68,8 +70,21 @@ def example_page(**changes):
     notices = {"setting_changed": "speed", "feed_differs": ""}
     levels = {"vibration": 1767225000.0}, [News(1, 'temp "A"', "another_sensor")], True, notices
     reports = [
-        Report("pump", model, SCORING, True, 1, *levels, 600, (40, 35, 0), 1767225600.0, scores, 0),
-        Report("fan", model, STALE, False, 0, {}, [], False, {}, 0, (0, 0, 0), None, None, 0),
+        Report(
+            "pump",
+            model,
+            SCORING,
+            True,
+            1,
+            *levels,
+            600,
+            (40, 35, 0),
+            1767225600.0,
+            scores,
+            0,
+            (7, 1767224990.0),
+        ),
+        Report("fan", model, STALE, False, 0, {}, [], False, {}, 0, (0, 0, 0), None, None, 0, None),
     ]
     health = dict.fromkeys(metrics.OF_AGENT, 1) | {
         "messages_total": 603,

@@ -95,9 +95,9 @@ def test_a_full_disk_stops_nothing_and_the_write_is_tried_again(tmp_path, entry,
         patch.setattr(os, "fsync", full)
         rig.send(plant.objects(plant.faulty(100)))
     assert rig.page().value("alarm") == 1
-    assert rig.fleet.store.errors["write"] == 1
+    assert rig.fleet.store.errors["write"] == 2  # its state and its case
     assert "No space left" in caplog.text
-    assert not list(rig.fleet.store.folder.iterdir())
+    assert [path.name for path in rig.fleet.store.folder.iterdir()] == ["cases"]
     rig.send([], then=60)
     assert Rig(tmp_path, [entry]).page().value("alarm") == 1
 
@@ -124,7 +124,7 @@ def test_the_folder_follows_the_config_then_systemd_then_the_user(monkeypatch):
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_file_of_each_format_still_opens(tmp_path, version):
     shutil.copytree(Path(__file__).with_name(f"state-format-{version}"), tmp_path, dirs_exist_ok=True)
-    files = store.ModelFolder()
+    files = store.Store()
     files.open(tmp_path)
     saved = files.read("pump")
     assert (saved.model_id, saved.topics) == ("0123456789abcdef", ["plant/pump"])
@@ -134,6 +134,8 @@ def test_a_file_of_each_format_still_opens(tmp_path, version):
         assert (saved.alarm, saved.sensor, saved.raised, saved.known) == (True, "a", {"a": 900}, ["a", "b"])
         assert (saved.news, saved.severity) == ([state.News(1, "b", "another_sensor")], 2.5)
         assert (saved.warning, saved.notices, saved.monitor) == (True, {"frozen": ""}, {"alarm": bytes(8)})
+        assert (saved.configured_id, saved.accepted) == ("fedcba9876543210", [saved.model_id])
+        assert saved.newcomer == state.Newcomer("taken", 7)
     timeline = Timeline(Grid(1.0, -0.5), [0, 0], 300, pytest.fail, now=0)
     timeline.restore(msgspec.convert(saved.stream, SavedTimeline, from_attributes=True), downtime=0, now=0)
     timeline.take(1003.0, (1,), [8.0], 0, 2e9)

@@ -56,6 +56,7 @@ class Mqtt(Struct):
     protocol: Literal["3.1.1", "5"] | None = None
     keepalive: Annotated[Duration, Meta(ge=1, le=65535)] = 10
     persistent_session: bool = False
+    publish_to: str | None = None  # the topic under which verdicts are published
 
     def __post_init__(self) -> None:
         self._split_url()
@@ -69,6 +70,12 @@ class Mqtt(Struct):
             self.password = Secret(self.password_file.read_text("utf-8-sig", "replace").rstrip("\r\n"))
         if self.password and not self.username:
             raise ValueError("a password needs a username")
+        if self.publish_to is not None:
+            self.publish_to = Pattern(self.publish_to.rstrip("/")).text
+            if re.search(r"[+#{]|^\$", self.publish_to):
+                raise ValueError(
+                    "publish_to is a plain topic, such as plant/kpcamon; each asset gets one below"
+                )
         if self.qos is None:
             self.qos = 1 if self.persistent_session else 0
         if self.persistent_session and not self.qos:
@@ -130,6 +137,8 @@ class Limits(Struct):
     max_payload_bytes: Annotated[int, Meta(ge=1)] = 1 << 20
     max_backlog: Annotated[int, Meta(ge=1)] = 10_000  # messages
     max_clock_skew: Duration = 300
+    max_cases: Annotated[int, Meta(ge=1)] = 2000
+    max_case_bytes: Annotated[int, Meta(ge=1 << 16)] = 128 << 20  # of all cases together
 
 
 class SensorSource(Struct):
@@ -239,6 +248,10 @@ class Config(Struct):
                 raise ValueError(f"{count} assets are named {name!r}; give each its own name")
         if len(names) > self.limits.max_assets:
             raise ValueError(f"{len(names)} assets are more than limits.max_assets; raise it")
+        ours = [f"{self.mqtt.publish_to}/{each}" for each in ("status", "assets/any")]
+        for topic in (topic for asset in self.assets for topic in asset.topics if self.mqtt.publish_to):
+            if any(Pattern(topic).match(each) is not None for each in ours):
+                raise ValueError(f"topic {topic!r} would read what goes to mqtt.publish_to; choose another")
 
 
 def load_config(path: str | Path) -> Config:

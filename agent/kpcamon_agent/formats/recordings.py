@@ -41,7 +41,7 @@ def folder_name(asset: str) -> str:
     return plain if plain == asset else f"{plain or 'asset'}-{zlib.crc32(asset.encode()):08x}"
 
 
-def _as_text(text: str) -> str:
+def as_text(text: str) -> str:
     """One line, which a spreadsheet will not run as a formula."""
     line = CONTROL.sub(" ", text[:MAX_TEXT]).strip()
     return f"'{line}" if line.startswith(("=", "+", "-", "@")) else line
@@ -57,7 +57,7 @@ def _cell(value: Any) -> str | None:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str):  # as sent, since "007" may be a state
-        return _as_text(value) if number == BAD else value.strip()
+        return as_text(value) if number == BAD else value.strip()
     return "" if number == BAD else repr(number).removesuffix(".0")
 
 
@@ -98,7 +98,7 @@ def csv_rows(time: float, values: dict[str, Any], holds: Mapping[str, float | No
     stamp = datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
-        (stamp, _as_text(tag), cell, _good(holds.get(tag)) if cell else "bad")
+        (stamp, as_text(tag), cell, _good(holds.get(tag)) if cell else "bad")
         for tag, value in values.items()
         if (cell := _cell(value)) is not None
     )

@@ -43,7 +43,8 @@ class Link:
     """Call `poll` at least every second or so: it connects, subscribes, pings and returns the messages.
 
     Without `session_id` the client id is random and the session clean, whatever the settings say, so that
-    a tool never evicts the service or takes its queued messages.
+    a tool never evicts the service or takes its queued messages. `status_topic` is left at "offline" when
+    the connection ends, by the broker if need be.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class Link:
         *,
         max_payload: int = 1 << 20,
         session_id: str | None = None,
+        status_topic: str | None = None,
     ) -> None:
         self.settings = settings
         self.problem: str | None = None  # why the latest attempt or connection failed
@@ -63,7 +65,7 @@ class Link:
         self.session_resumed: bool | None = None
         self.session_expiry: int | None = None  # seconds
         self._granted: dict[str, int] = {}
-        self._id = session_id
+        self._id, self._status_topic = session_id, status_topic
         client_id = session_id or f"kpcamon{secrets.token_hex(8)}"  # 23 characters, which every broker takes
         self._persistent = persistent = bool(session_id) and settings.persistent_session
         self._adopt(
@@ -73,6 +75,7 @@ class Link:
         self._filters = set(filters)
         self._asked: dict[int | None, list[str]] = {}
         self._unsent: set[int] = set()
+        self._unwritten: set[int] = set()  # those of them at QoS 0, which end with their connection
         self._messages: list[Message] = []
         self._chores_at = 0.0
         self._dialler: threading.Thread | None = None  # owns the client for as long as it runs
@@ -121,14 +124,19 @@ class Link:
                 raise InputError(f"{self.settings.url}: {self.problem or 'the broker did not answer'}")
             self._turn(0.1)
 
-    def publish(self, topic: str, payload: bytes, qos: int = 0) -> bool:
+    def publish(self, topic: str, payload: bytes, qos: int = 0, retain: bool = False) -> bool:
         """Queue a message if there is a connection. The caller bounds `unsent` by polling."""
         if self._accepted_at is None:
             return False
-        sent = self._client.publish(topic, payload, qos)
+        sent = self._client.publish(topic, payload, qos, retain)
         if sent.rc == 0 and not sent.is_published():
             self._unsent.add(sent.mid)
+            self._unwritten.update(() if qos else [sent.mid])
         return sent.rc == 0
+
+    def say_online(self) -> None:
+        if self._status_topic:
+            self.publish(self._status_topic, b"online", retain=True)
 
     def listen_to(self, filters: Iterable[str]) -> None:
         """Change the subscriptions, and leave those that stay as they are."""
@@ -149,6 +157,8 @@ class Link:
     def close(self) -> None:
         self._retry_at = math.inf
         if self._accepted_at is not None:
+            if self._status_topic:  # a broker drops the will of a client that takes its leave
+                self.publish(self._status_topic, b"offline", retain=True)
             self._accepted_at = None
             self._client.on_disconnect = None
             self._client.on_socket_close = lambda _client, _data, stream: _linger(stream)
@@ -158,6 +168,8 @@ class Link:
         """One client for each protocol to try."""
         self._clients = clients
         for client in clients:
+            if self._status_topic:
+                client.will_set(self._status_topic, b"offline", qos=1, retain=True)
             client.on_connect = self._on_connect
             client.on_subscribe = self._on_subscribe
             client.on_publish = self._on_publish
@@ -270,6 +282,7 @@ class Link:
 
     def _on_publish(self, _client: object, _data: object, packet: int, *_: object) -> None:
         self._unsent.discard(packet)
+        self._unwritten.discard(packet)
 
     def _on_disconnect(
         self, _client: object, _data: object, _flags: object, reason: ReasonCode, *_: object
@@ -307,6 +320,8 @@ class Link:
                 problem, soonest = f"{problem} again and again; is {suspect}?", RETRY_FLAPPING
         self._accepted_at, self.problem = None, problem
         self._asked.clear()
+        self._unsent -= self._unwritten
+        self._unwritten.clear()
         self.refused.clear()
         self._retry_at = now + min(max((now - self._outage_began) * RETRY_SHARE, soonest), RETRY_LATEST)
         self._throttle.say(problem, f"{self.settings.url}: {problem}")

@@ -53,6 +53,9 @@ class Alarms:
     def forget(self) -> None:
         self.raised, self.wake = {}, math.inf
 
+    def end(self) -> None:
+        self.standing, self.news, self.wake = False, [], self._shown_until
+
     def restore(self, saved: SavedAsset, same_model: bool, now: float, wall: float) -> None:
         self.standing, self.sensor, self.raised = saved.alarm, saved.sensor, saved.raised
         self.known, self.news = set(saved.known), saved.news
@@ -71,7 +74,7 @@ class Alarms:
             if alarm and not self.standing:
                 self._raise(scores, step, stream, now, wall)
             elif self.standing and not alarm:
-                self.standing, self.news, self.wake = False, [], self._shown_until
+                self.end()
                 log.info("%s: alarm cleared", self.name)
             if alarm and window:
                 if not self.sensor:  # state format 1 did not keep it

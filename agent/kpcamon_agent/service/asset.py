@@ -13,9 +13,11 @@ from kpcamon_agent.core.resample.holding import standing_values
 from kpcamon_agent.core.resample.timeline import SavedTimeline, Timeline
 from kpcamon_agent.core.scores import OFF, SCORING, STALE, STATES, STATISTICS, WARMING_UP, Scores
 from kpcamon_agent.core.sensors import BAD
-from kpcamon_agent.formats.state import News, SavedAsset, Stream, memory_of
+from kpcamon_agent.formats.state import Newcomer, News, SavedAsset, Stream, memory_of
 from kpcamon_agent.service.advisories import Advisories
 from kpcamon_agent.service.alarms import Alarms
+from kpcamon_agent.service.baselines.newcomer import NOTICE_OF
+from kpcamon_agent.service.cases.recorder import Recorder
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.journal import Journal
 from kpcamon_agent.service.pace import Pace
@@ -40,6 +42,14 @@ class Entry(NamedTuple):
     stale_after: float
     holds: list[float]  # for each column
     changes_only: list[int]  # columns
+    shared: bool  # by the assets that traffic names
+
+    def with_model(self, model: Model) -> "Entry":
+        """For an asset's own model, which has the same sensors."""
+        if model is self.model:
+            return self
+        holds = {sensor: hold for (sensor, _), hold in zip(model.columns, self.holds, strict=True)}
+        return self._replace(model=model, monitor=Monitor(model, holds))
 
 
 class Report(NamedTuple):
@@ -59,11 +69,16 @@ class Report(NamedTuple):
     last_window: float | None
     scores: Scores | None  # one step, while scoring
     stream: int
+    case: tuple[int, float] | None  # the open one's number and start
 
 
 class Asset:
-    def __init__(self, name: str, entry: Entry, max_skew: float, drops: Drops, now: float) -> None:
-        self.name, self.entry = name, entry
+    def __init__(self, recorder: Recorder, entry: Entry, max_skew: float, drops: Drops, now: float) -> None:
+        self.name = name = recorder.name
+        self.recorder = recorder
+        self.configured = self.entry = entry  # they differ once it has a model of its own
+        self.accepted: list[str] = []  # the ids of its own models, of which the last is in use
+        self.newcomer = Newcomer("trial") if entry.shared else None
         self.slot = entry.monitor.open()
         self.timeline = Timeline(entry.model.grid, entry.holds, max_skew, self._drop, now)
         self.journal = Journal(name)
@@ -93,13 +108,40 @@ class Asset:
         stale_at = self.stale_at if self.state != STALE else self._ask_at if self.resting else math.inf
         return min(self.timeline.wake, self.save_at, self.journal.wake, self.alarms.wake, stale_at)
 
+    @property
+    def taking_baseline(self) -> bool:
+        return self.newcomer is not None and self.newcomer.phase == "baseline"
+
+    def save_soon(self) -> None:
+        self.save_at = -math.inf
+
     def plan_save(self, now: float) -> None:
         """Each asset has its own moment in the cycle, or a large fleet's writes would stall the loop."""
         if self.save_at == math.inf:
             self.save_at = now + SAVE_SECONDS - (now + zlib.crc32(self.name.encode())) % SAVE_SECONDS
 
-    def move_to(self, entry: Entry, max_skew: float) -> None:
+    def start_afresh(self, model: Model, accepted: list[str], keep_alarm: bool = False) -> None:
+        """Go on with another baseline. Only held values carry over, so a replay from here gives the same."""
+        entry, holding = self.configured.with_model(model), self.entry.monitor.save(self.slot)["holding"]
+        self.entry.monitor.close(self.slot)
+        self.entry, self.accepted, self.slot = entry, accepted, entry.monitor.open()
+        entry.monitor.restore(self.slot, entry.monitor.save(self.slot) | {"holding": holding})
+        if self.alarms.standing and keep_alarm:
+            entry.monitor.raise_alarm(self.slot)
+        elif self.alarms.standing:
+            self.alarms.end()
+        self.advisories, self.scores = Advisories(self.journal), None
+        self.state = WARMING_UP if self.state == SCORING else self.state
+        self.recorder.drop_baseline()
+        self.recorder.use(model)
+
+    def move_to(self, configured: Entry, max_skew: float) -> None:
         """Go on under a reloaded config with the same model."""
+        self.configured = entry = configured
+        if self.accepted and configured.holds == self.entry.holds:
+            entry = configured._replace(model=self.entry.model, monitor=self.entry.monitor)
+        elif self.accepted:
+            entry = configured.with_model(self.entry.model)
         if entry.monitor is not self.entry.monitor:
             slot = entry.monitor.open()
             entry.monitor.restore(slot, self.entry.monitor.save(self.slot))
@@ -141,6 +183,9 @@ class Asset:
             raised=self.alarms.raised,
             known=sorted(self.alarms.known),
             news=self.alarms.news,
+            configured_id=self.configured.model.id,
+            accepted=self.accepted,
+            newcomer=self.newcomer,
             severity=self.alarms.severity,
             warning=self.advisories.warning,
             notices=self.advisories.notices,
@@ -152,12 +197,14 @@ class Asset:
         """Take the alarm, and under the same model all the rest. ValueError if that rest does not fit."""
         same_model, monitor = saved.model_id == self.entry.model.id, self.entry.monitor
         self.alarms.restore(saved, same_model, now, wall)
+        if same_model or saved.alarm:  # an alarm that stands is never taken for a sister's offset
+            self.newcomer = saved.newcomer if same_model else None
         try:
             if same_model:
                 self._resume(saved, now, wall)
             else:
                 log.info("%s: the model has changed, so drift starts afresh", self.name)
-                self.save_at = -math.inf  # or going back to the old model would bring back its old state
+                self.save_soon()  # or going back to the old model would bring back its old state
         finally:
             if self.alarms.standing:
                 monitor.raise_alarm(self.slot)
@@ -205,7 +252,9 @@ class Asset:
             self.journal.say("state", (state, bool(lost)), line, level)
 
     def publish(self) -> None:
-        alarms = self.alarms
+        alarms, notices, newcomer = self.alarms, self.advisories.notices, self.newcomer
+        if newcomer and newcomer.phase in NOTICE_OF:
+            notices = notices | {NOTICE_OF[newcomer.phase]: newcomer.sensor}
         self.report = Report(
             self.name,
             self.entry.model,
@@ -215,12 +264,13 @@ class Asset:
             alarms.raised,
             alarms.news,
             self.advisories.warning,
-            _SPARSE | self.advisories.notices if self.pace.sparse else self.advisories.notices,
+            _SPARSE | notices if self.pace.sparse else notices,
             self.windows,
             self.over,
             self.last_window,
             self.scores,
             self.stream,
+            self.recorder.open_case,
         )
 
     def _drop(self, reason: str, time: float) -> None:

@@ -1,26 +1,39 @@
 """All assets: messages in, reports out, and state to disk in between."""
 
 import math
+from pathlib import Path
 
+from kpcamon_agent.errors import InputError
 from kpcamon_agent.mqtt.backlog import Batch
 from kpcamon_agent.payloads.router import Sample
 from kpcamon_agent.service.asset import Asset, Entry
+from kpcamon_agent.service.baselines import changes
+from kpcamon_agent.service.baselines.newcomer import review_is_due
+from kpcamon_agent.service.baselines.shelf import Shelf
+from kpcamon_agent.service.cases.book import Book
+from kpcamon_agent.service.cases.recorder import Recorder
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.repeats import Repeats
+from kpcamon_agent.service.requests import Request
 from kpcamon_agent.service.scoring import Job, score
 from kpcamon_agent.service.setup import Setup
 from kpcamon_agent.service.store import Store
+from kpcamon_agent.throttle import log
 
 # Values waiting in all timelines, some 6 MiB. Beyond it, the largest stop waiting for stragglers.
 MOST_WAITING = 200_000
 SWEEP_SECONDS = 0.05  # timers look at every asset, so they fire no closer together than this
 RETRY_SAVE_SECONDS = 30.0
+REVIEWS_PER_TURN = 8  # each takes some 20 ms, and a whole fleet may come due at once
 
 
 class Fleet:
     def __init__(self, setup: Setup, drops: Drops, now: float, wall: float) -> None:
         self.assets: dict[str, Asset] = {}
         self.store = Store()
+        self._book, self._shelf = Book(self.store), Shelf(self.store)
+        self._unreviewed: dict[Asset, None] = {}
+        self._reviews_left = 0
         self.online = True  # without the broker, nothing shows that a quiet source is alive
         self.wake = now  # when `settle` has to be called again if nothing comes
         self._drops, self._repeats = drops, Repeats()
@@ -32,13 +45,18 @@ class Fleet:
 
     def configure(self, setup: Setup, now: float, wall: float) -> None:
         """Keep each asset that has the same name and model as before."""
-        moved = setup.state_folder != self.store.folder
-        self._setup = setup
+        before, self._setup = self.store.folder, setup
         self.store.open(setup.state_folder)
-        assets = {name: self._place(name, entry, now, wall) for name, entry in self._homes().items()}
+        if moved := setup.state_folder != before:
+            self._move_from(before)
+        homes = self._homes()
+        assets = {name: self._place(name, entry, len(homes), now, wall) for name, entry in homes.items()}
         for name, asset in self.assets.items():
             if moved or (name not in assets and asset.save_at < math.inf):
                 self._save(assets.get(name, asset), now, wall)
+            if name not in assets:
+                asset.recorder.set_aside()
+        self._book.limit(setup.config.limits)
         self.assets, self.wake = assets, now
         self._waiting = sum(asset.size for asset in assets.values())
 
@@ -59,7 +77,7 @@ class Fleet:
         for entry, name, time, columns, values in samples:
             asset = self.assets.get(name)
             try:
-                if asset is None or asset.entry is not entries[entry]:
+                if asset is None or asset.configured is not entries[entry]:
                     asset = self._admit(name, entries[entry], now, wall)
                 if asset is not None:
                     self._touched[asset] = None
@@ -80,15 +98,20 @@ class Fleet:
             asset.plan_save(now)
         if now >= self.wake:
             due |= self._sweep(now)
+        unreviewed, self._unreviewed, self._reviews_left = self._unreviewed, {}, REVIEWS_PER_TURN
+        for asset in unreviewed:
+            if self.assets.get(asset.name) is asset:
+                self._review(asset)
+                due |= {} if asset in self._unreviewed else {asset: None}
         work = [self._release(asset, now, wall) for asset in due]
         if self._waiting > MOST_WAITING + self._least_waiting:
             share = MOST_WAITING / len(self.assets) / 2
             large = dict.fromkeys(asset for asset in self.assets.values() if asset.size > share)
-            score([jobs for jobs in work if jobs], self._drops, now, wall)
+            score(work, self._drops, self._review, now, wall)
             work = [self._release(asset, now, wall, squeeze=True) for asset in large]
             due |= large
             self._least_waiting = sum(asset.size for asset in large)
-        score([jobs for jobs in work if jobs], self._drops, now, wall)
+        score(work, self._drops, self._review, now, wall)
         for asset in due:
             if asset.resting:
                 quiet_for = self._setup.router.quiet_for(asset.name, wall) if self.online else math.inf
@@ -99,6 +122,27 @@ class Fleet:
                 self._save(asset, now, wall)
             asset.publish()
             self.wake = min(self.wake, max(asset.wake, now + SWEEP_SECONDS))
+        self.wake = now if self._unreviewed else self.wake
+
+    def obey(self, request: Request, now: float, wall: float) -> str:
+        """What to tell whoever asked. InputError if it cannot be done."""
+        if request.action == "write cases":
+            for each in self.assets.values():
+                each.recorder.flush()
+            return ""
+        if not (asset := self.assets.get(request.asset)):
+            raise InputError(
+                f"the agent has no asset {request.asset!r}; it has {', '.join(self.assets)[:300]}"
+            )
+        if request.action == "undo":
+            answer = changes.undo(asset, self._shelf)
+        else:
+            answer = changes.accept(asset, request.sensors, self._shelf, wall)
+        self._save(asset, now, wall)
+        asset.publish()
+        self.wake = now
+        unsaved = "\nIts state cannot be saved, so a restart would forget this: make room on the disk"
+        return answer if asset.save_at == math.inf else answer + unsaved
 
     def stop(self, now: float, wall: float) -> None:
         for asset in self.assets.values():
@@ -109,6 +153,28 @@ class Fleet:
         for asset in self.assets.values():
             if asset.save_at < math.inf:
                 self._save(asset, now, wall)
+
+    def _review(self, asset: Asset) -> None:
+        if not asset.newcomer or not review_is_due(asset.newcomer):
+            return
+        if not self._reviews_left:
+            self._unreviewed[asset] = None
+            return
+        self._reviews_left -= 1
+        try:
+            changes.review(asset, asset.newcomer, self._shelf)
+        except Exception as error:  # then it is watched with the model that it shares
+            self._drops.add("internal_error", f"{asset.name}: {error!r}")
+            asset.newcomer = None
+            asset.recorder.drop_baseline()
+
+    def _move_from(self, folder: Path) -> None:
+        """Cases stay in the old state folder, and accepted models come along."""
+        for asset in self.assets.values():
+            asset.recorder.finish()
+        self._book.open()
+        if self.assets:
+            self._shelf.copy_from(folder)
 
     def _sweep(self, now: float) -> dict[Asset, None]:
         timers = {asset: asset.wake for asset in self.assets.values()}
@@ -146,18 +212,28 @@ class Fleet:
         if name not in self.assets and len(self.assets) >= self._setup.config.limits.max_assets:
             self._drops.add("too_many_assets", f"{name!r} is past limits.max_assets")
             return None
-        self.assets[name] = self._place(name, entry, now, wall)
+        count = len(self.assets) + (name not in self.assets)
+        self.assets[name] = self._place(name, entry, count, now, wall)
+        for asset in self.assets.values() if (count - 1).bit_count() == 1 else ():
+            asset.recorder.share_with(count)
         return self.assets[name]
 
-    def _place(self, name: str, entry: Entry, now: float, wall: float) -> Asset:
+    def _place(self, name: str, entry: Entry, count: int, now: float, wall: float) -> Asset:
         """The running asset of this name if its model is the same, or else its heir, or else a new one."""
         max_skew, old = self._setup.config.limits.max_clock_skew, self.assets.get(name)
-        if old and old.entry.model.id == entry.model.id:
+        recorder = old.recorder if old else Recorder(name, entry.model, self._book, count)
+        recorder.share_with(count)
+        if old and old.configured.model.id == entry.model.id:
             old.move_to(entry, max_skew)
             return old
-        asset = Asset(name, entry, max_skew, self._drops, now)
+        asset = Asset(recorder, entry, max_skew, self._drops, now)
         saved = old.save(now, wall) if old else self.store.read(name)
+        if saved and saved.accepted and saved.configured_id != entry.model.id:
+            log.warning("%s: its own baseline gives way to the newly configured model", name)
+        elif saved and saved.accepted and (own := self._shelf.load(name, saved.accepted[-1], entry.model)):
+            asset.start_afresh(own, saved.accepted)
         if old:
+            recorder.use(entry.model)
             asset.inherit_values(old, now, wall)
             self._touched[asset] = None
         if saved:
@@ -165,7 +241,13 @@ class Fleet:
                 asset.restore(saved, now, wall)
             except ValueError as error:
                 self.store.unusable(name, error)
+        if not asset.taking_baseline:
+            recorder.drop_baseline()
+        if not asset.alarms.standing:
+            recorder.end()
+        asset.publish()
         return asset
 
     def _save(self, asset: Asset, now: float, wall: float) -> None:
+        asset.recorder.flush(sync=True)
         asset.save_at = math.inf if self.store.write(asset.save(now, wall)) else now + RETRY_SAVE_SECONDS

@@ -5,6 +5,7 @@ import gc
 import sys
 import time
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,9 +13,12 @@ from kpcamon_agent import __version__
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.mqtt.backlog import Backlog
 from kpcamon_agent.service import metrics
+from kpcamon_agent.service.asset import Report
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.endpoint import Endpoint
 from kpcamon_agent.service.fleet import Fleet
+from kpcamon_agent.service.publisher import Publisher
+from kpcamon_agent.service.requests import Desk
 from kpcamon_agent.service.setup import Setup, load
 from kpcamon_agent.service.signals import Signals
 from kpcamon_agent.service.systemd import Systemd
@@ -39,6 +43,8 @@ class Agent:
         self._next_tick = 0.0
         # The port is taken first, so that a second agent on this config stops before it touches any state.
         self._endpoint = Endpoint(setup.config.metrics, setup.metrics_tls, self._page, patient=True)
+        self._desk, self._publisher = Desk(), Publisher(self._link)
+        self._desk.open(setup.state_folder)
         self._fleet = Fleet(setup, self._drops, time.monotonic(), time.time())
         self._endpoint.start()
 
@@ -57,7 +63,7 @@ class Agent:
                 self._reload()
                 _settle_memory()
         self._systemd.stopping()
-        self._link.close()
+        self._hang_up()
         while self._backlog.count:
             self._work()
         self._fleet.stop(time.monotonic(), time.time())
@@ -71,6 +77,14 @@ class Agent:
     @property
     def _connects(self) -> int:
         return self._earlier_connects + self._link.connects
+
+    def _reports(self) -> Iterator[Report]:
+        return (asset.report for asset in list(self._fleet.assets.values()))
+
+    def _hang_up(self) -> None:
+        if self._link.settings.publish_to:
+            self._publisher.stop(self._reports(), time.time())
+        self._link.close()
 
     def _read(self) -> None:
         """Fill the backlog until the socket is dry and a tick has passed, or the fleet has a timer due."""
@@ -120,6 +134,11 @@ class Agent:
         for topic, payload in outgoing:
             self._link.publish(topic, payload)
         outgoing.clear()
+        self._desk.serve(
+            self._fleet.store.folder, lambda ask: self._fleet.obey(ask, began, time.time()), began
+        )
+        if self._link.settings.publish_to:
+            self._publisher.send(self._reports(), began, time.time())
         self._systemd.feed_watchdog(began)
 
     def _pass_breaks(self, now: float) -> None:
@@ -141,9 +160,9 @@ class Agent:
         if setup.config.mqtt == self._link.settings:
             self._link.renew(setup.link)
         else:
-            self._link.close()
+            self._hang_up()
             self._earlier_connects += self._link.connects
-            self._link = setup.link
+            self._link, self._publisher = setup.link, Publisher(setup.link)
         self._backlog.most = setup.config.limits.max_backlog
         self._fleet.configure(setup, time.monotonic(), time.time())
         self._setup, self._reload_worked = setup, True
@@ -180,7 +199,7 @@ class Agent:
             "state_errors_total": dict(self._fleet.store.errors),
             "config_last_reload_successful": self._reload_worked,
         }
-        return metrics.page([asset.report for asset in list(self._fleet.assets.values())], health)
+        return metrics.page(list(self._reports()), health)
 
 
 def _settle_memory() -> None:

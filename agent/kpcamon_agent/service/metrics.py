@@ -9,6 +9,7 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.metrics_core import Metric
 
 from kpcamon_agent import __version__
+from kpcamon_agent.core.lineage import total_moved
 from kpcamon_agent.core.scores import STATES, STATISTICS, Scores
 from kpcamon_agent.service.asset import Report
 
@@ -21,6 +22,8 @@ OF_ASSETS = {
     "alarm_news": ("number sensor reason", "1 for each way in which the standing alarm has worsened."),
     "warning": ("", "1 while the machine has moved from its trained baseline."),
     "notice": ("kind sensor", "1 for each standing notice, which is about the monitoring."),
+    "case_start_timestamp_seconds": ("case", "Data time at which the open case began."),
+    "baseline_moved": ("sensor", "How far new baselines have moved a sensor since training, in its unit."),
     "severity": ("", "Distance from healthy: 1 at the limit, and rising with the size of the fault."),
     "t2": ("", "Hotelling's T² of the latest window."),
     "t2_limit": ("", "Control limit of T²."),
@@ -114,6 +117,8 @@ def _values(report: Report) -> dict[str, Value]:
         "alarm_news": {(str(news.number), news.sensor, news.reason): 1 for news in report.news},
         "warning": report.warning,
         "notice": dict.fromkeys(report.notices.items(), 1),
+        "case_start_timestamp_seconds": report.case and {str(report.case[0]): report.case[1]},
+        "baseline_moved": total_moved(report.model.changes) if report.model.changes else None,
         "last_window_timestamp_seconds": report.last_window,
         "windows_total": report.windows,
         "windows_over_limit_total": dict(zip(STATISTICS, report.over, strict=True)),

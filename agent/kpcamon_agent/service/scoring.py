@@ -1,8 +1,8 @@
 """Released steps → the monitor, in as few calls as possible → each asset's verdict."""
 
 import dataclasses
-import math
 from collections import defaultdict
+from collections.abc import Callable
 from itertools import compress
 from operator import add
 from typing import NamedTuple
@@ -14,6 +14,8 @@ from kpcamon_agent.core.scores import SCORING, STALE, WARMING_UP, Scores
 from kpcamon_agent.service.advisories import steady_summaries
 from kpcamon_agent.service.alarms import steps_by_stream
 from kpcamon_agent.service.asset import Asset
+from kpcamon_agent.service.baselines.newcomer import STRIDE, followed
+from kpcamon_agent.service.cases.recent import case_rows
 from kpcamon_agent.service.drops import Drops
 
 ROWS_PER_CALL = 128  # more is hardly faster, and a row needs a kernel value for every anchor
@@ -26,26 +28,37 @@ class Job(NamedTuple):
     shift: float  # added to the times for the monitor
 
 
-def score(work: list[list[Job]], drops: Drops, now: float, wall: float) -> None:
-    """Each inner list holds one asset's jobs, in order."""
-    queues = [[part for job in jobs for part in _split(job)][::-1] for jobs in work]
+def score(
+    work: list[list[Job]], drops: Drops, review: Callable[[Asset], None], now: float, wall: float
+) -> None:
+    """Each inner list holds one asset's jobs, in order. `review` may give an asset another model."""
+    queues = [jobs[::-1] for jobs in work if jobs]
     while queues:
         alike = defaultdict(list)
         for queue in queues:
-            job = queue.pop()
+            job = _next_part(queue)
             alike[id(job.asset.entry.monitor), len(job.times)].append(job)
         for (_, steps), jobs in alike.items():
             streams = ROWS_PER_CALL // steps
             for start in range(0, len(jobs), streams):
                 _score_apart_on_failure(jobs[start : start + streams], drops, now, wall)
+            for job in jobs:
+                if job.asset.newcomer:
+                    review(job.asset)
         queues = [queue for queue in queues if queue]
 
 
-def _split(job: Job) -> list[Job]:
-    if len(job.times) <= ROWS_PER_CALL:
-        return [job]
-    parts = (slice(start, start + ROWS_PER_CALL) for start in range(0, len(job.times), ROWS_PER_CALL))
-    return [Job(job.asset, job.times[part], job.values[part], job.shift) for part in parts]
+def _next_part(queue: list[Job]) -> Job:
+    asset, times, values, shift = job = queue.pop()
+    most = (
+        STRIDE
+        if asset.taking_baseline or (asset.newcomer and asset.newcomer.phase == "trial")
+        else ROWS_PER_CALL
+    )
+    if len(times) <= most:
+        return job
+    queue.append(Job(asset, times[most:], values[most:], shift))
+    return Job(asset, times[:most], values[:most], shift)
 
 
 def _score_apart_on_failure(jobs: list[Job], drops: Drops, now: float, wall: float) -> None:
@@ -65,7 +78,9 @@ def _score_together(jobs: list[Job], now: float, wall: float) -> None:
     assets, times, values, shifts = zip(*jobs, strict=True)
     entry = assets[0].entry
     slots = np.array([asset.slot for asset in assets])
-    scores = entry.monitor.advance(slots, np.array(times).T + shifts, np.array(values).swapaxes(0, 1))
+    stamps, readings = np.array(times).T, np.array(values).swapaxes(0, 1)
+    scores = entry.monitor.advance(slots, stamps + shifts, readings)
+    rows = case_rows(scores, stamps, readings, entry.model)
 
     # A report keeps its scores alive, so it gets the last step alone.
     last = scores if len(times[0]) == 1 else _last_step(scores)
@@ -86,13 +101,32 @@ def _score_together(jobs: list[Job], now: float, wall: float) -> None:
             asset.over = tuple(map(add, asset.over, over[stream]))
             asset.last_window = float(times[stream][-1 - since_window[stream]])
         lost = compress(entry.model.sensors, last.estimated[0, stream]) if any_lost[stream] else ()
-        asset.note_state(states[stream], [sensor.name for sensor in lost])
-        asset.scores, asset.stream = last if states[stream] == SCORING else None, stream
-        if summaries[stream] != asset.advisories.latest:
+        held_back = asset.newcomer is not None and _is_held_back(asset, scores, stream)
+        state = WARMING_UP if held_back and states[stream] == SCORING else states[stream]
+        asset.note_state(state, [sensor.name for sensor in lost])
+        asset.scores, asset.stream = last if state == SCORING else None, stream
+        if held_back:
+            asset.advisories.follow(
+                dataclasses.replace(scores, warning=np.zeros_like(scores.warning)), stream
+            )
+        elif summaries[stream] != asset.advisories.latest:
             asset.advisories.follow(scores, stream)
-        involved = alarmed[stream] or asset.alarms.standing
-        if involved and asset.alarms.follow(alarm_steps[stream], scores, stream, now, wall):
-            asset.save_at = -math.inf
+        if (alarmed[stream] or asset.alarms.standing) and not held_back:
+            if asset.alarms.follow(alarm_steps[stream], scores, stream, now, wall):
+                asset.save_soon()
+            asset.recorder.follow(rows[stream], scores.blame[:, stream], asset.alarms.known)
+        else:
+            asset.recorder.add(rows[stream])
+
+
+def _is_held_back(asset: Asset, scores: Scores, stream: int) -> bool:
+    """Whether a new asset's alarm and warning wait for its baseline."""
+    if asset.newcomer:
+        stirred = scores.alarm[:, stream] | scores.warning[:, stream]
+        asset.newcomer = followed(asset.newcomer, scores.window[:, stream], stirred, asset.journal)
+    if asset.taking_baseline:
+        asset.recorder.begin_baseline()
+    return asset.taking_baseline
 
 
 def _last_step(scores: Scores) -> Scores:

@@ -48,6 +48,7 @@ def load(path: Path, drops: Drops) -> Setup:
         router.filters,
         max_payload=config.limits.max_payload_bytes,
         session_id=config.mqtt.client_id or _lasting_id(path, config),
+        status_topic=config.mqtt.publish_to and f"{config.mqtt.publish_to}/status",
     )
     metrics = config.metrics
     tls = server_context(metrics.cert_file, metrics.key_file) if metrics.cert_file else None
@@ -83,7 +84,9 @@ def _entries(config: Config, models: list[Model], router: Router) -> list[Entry]
         stale_after = asset.stale_after or max(model.patience, SHORTEST_STALE_AFTER)
         by_column = column_holds(model.sensors, holds)
         changes_only = [column for column, hold in enumerate(by_column) if asset.ends_at_a_break(hold)]
-        entries.append(Entry(model, monitors[key], asset.topics, stale_after, by_column, changes_only))
+        entries.append(
+            Entry(model, monitors[key], asset.topics, stale_after, by_column, changes_only, not asset.name)
+        )
     return entries
 
 

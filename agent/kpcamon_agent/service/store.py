@@ -6,6 +6,7 @@ An alarm then costs one small write however large the fleet is, and a damaged fi
 import hashlib
 import os
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +17,7 @@ from kpcamon_agent.formats.state import SavedAsset, decode_state, encode_state
 from kpcamon_agent.throttle import Throttle
 
 KEPT_SECONDS = 30 * 86_400  # for the file of an asset that is not named in the config and has had no data
+MODELS = "models"
 
 
 def config_key(config_path: Path) -> str:
@@ -27,6 +29,15 @@ def folder_for(config_path: Path, state_dir: Path | None) -> Path:
     of_user = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "kpcamon")  # noqa: PTH111
     root = state_dir or os.environ.get("STATE_DIRECTORY", "").split(":")[0] or of_user
     return Path(root, f"{config_path.stem}-{config_key(config_path)}")
+
+
+def asset_key(name: str) -> str:
+    """For the names of files."""
+    return f"{re.sub(r'[^A-Za-z0-9-]', '_', name)[:64]}-{_digest(name)}"
+
+
+def state_path(folder: Path, name: str) -> Path:
+    return folder / f"{asset_key(name)}.state"
 
 
 class Store:
@@ -65,11 +76,16 @@ class Store:
             for path in sorted(set(self.folder.glob("*.state")) - {self._path(name) for name in names}):
                 if time.time() - path.stat().st_mtime > KEPT_SECONDS:
                     path.unlink()
+                    shutil.rmtree(self.folder / MODELS / path.stem, ignore_errors=True)
                 elif saved := self._read(path):
                     yield saved
 
     def unusable(self, name: str, why: object) -> None:
         self._unusable(self._path(name), why)
+
+    def trouble(self, operation: str, line: str, subject: str = "") -> None:
+        self.errors[operation] += 1
+        self._throttle.say((operation, subject), line)
 
     def _read(self, path: Path) -> SavedAsset | None:
         try:
@@ -81,18 +97,17 @@ class Store:
         return None
 
     def _path(self, name: str) -> Path:
-        return self.folder / f"{re.sub(r'[^A-Za-z0-9-]', '_', name)[:64]}-{_digest(name)}.state"
+        return state_path(self.folder, name)
 
     def _unusable(self, path: Path, why: object) -> None:
-        self.errors["read"] += 1
-        self._throttle.say("read", f"{path}: cannot use the saved state ({why}); its asset starts afresh")
+        self.trouble("read", f"{path}: cannot use the saved state ({why}); its asset starts afresh", "state")
 
     def _cannot_write(self, error: OSError) -> None:
-        self.errors["write"] += 1
-        self._throttle.say(
+        self.trouble(
             "write",
             f"{self.folder}: cannot save state ({error.strerror}), so a restart would forget alarms; "
             "make room or set state_dir",
+            "state",
         )
 
 

@@ -7,11 +7,13 @@ import numpy as np
 
 from kpcamon.evaluation.replay import open_for
 from kpcamon.history.layout import Layout
+from kpcamon.history.roles import scored
 from kpcamon.history.stepping import stepped
 from kpcamon.text.wording import name_of
 from kpcamon.training.trained import TrainedModel
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.fitting.rebaseline import MOST_STEPS, rebaseline
+from kpcamon_agent.fitting.settled import settled_from
 from kpcamon_agent.formats.model_writer import serialise
 
 
@@ -19,10 +21,14 @@ def new_baseline(
     model: TrainedModel, sources: Sequence[Any], sensors: Sequence[str] | None, layout: Layout
 ) -> TrainedModel:
     times, values = np.empty(0), np.empty((0, len(model.core.columns)))
-    for chunk in stepped(open_for(model.core, sources, layout), model.core.grid, MOST_STEPS):
+    history = open_for(model.core, sources, layout)
+    for chunk in stepped(history, model.core.grid, MOST_STEPS):
         times, values = (
             np.concatenate(pair)[-MOST_STEPS:] for pair in ((times, chunk.times), (values, chunk.values))
         )
+    if scored.NOTE in history.quality.notes:  # a case begins before its fault
+        first = settled_from(model.core, values)
+        times, values = times[first:], values[first:]
     try:
         return TrainedModel(serialise(rebaseline(model.core, times, values, sensors)))
     except InputError as error:

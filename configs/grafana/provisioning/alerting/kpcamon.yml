@@ -310,7 +310,7 @@ groups:
       severity: info
     annotations:
       summary: '{{ $labels.asset }} has the notice {{ $labels.kind }}'
-      description: '{{ if eq $labels.kind "setting_changed" }}A setting that was constant in training has moved. {{- else if eq $labels.kind "outside_experience" }}It runs in conditions that its history lacks. {{- else }}Its live data differs from its history, and the agent''s log says how.{{ end }} {{- with $labels.sensor }} This concerns {{ . }}.{{ end }} If it lasts, train again on recent data.'
+      description: '{{ if eq $labels.kind "setting_changed" }}A setting that was constant in training has moved. {{- else if eq $labels.kind "outside_experience" }}It runs in conditions that its history lacks. {{- else if eq $labels.kind "taking_baseline" }}It is new, and until it has its baseline only a gross fault alarms. {{- else if eq $labels.kind "own_baseline" }}It is new, and has taken its first readings as normal. Check that it is sound. {{- else if eq $labels.kind "unlike_sisters" }}It is new, and too far from its sisters to be taken as normal. {{- else }}Its live data differs from its history, and the agent''s log says how.{{ end }} {{- with $labels.sensor }} This concerns {{ . }}.{{ end }} {{- if eq $labels.kind "setting_changed" "outside_experience" "feed_differs" }} If it lasts, train again on recent data.{{ end }}'
   - uid: KpcamonNotScoring
     title: KpcamonNotScoring
     condition: firing
@@ -322,7 +322,7 @@ groups:
         to: 0
       model:
         refId: A
-        expr: "group without () (\n(\n  sum without (state) (kpcamon_state{state=~\"stale|warming_up\"}) == 1\n  or sum without (state) (avg_over_time(kpcamon_state{state=~\"stale|warming_up\"}[30m])) > 0.25\n  and sum without (state) (max_over_time(kpcamon_state{state=~\"stale|warming_up\"}[10m])) > 0\n  and ignoring (state) kpcamon_state offset 15m\n)\nand ignoring (state) (\n  max_over_time(kpcamon_state{state=\"stale\"}[1h]) == 1\n  or avg_over_time(kpcamon_state{state=\"warming_up\"}[3h]) > 0.9 and kpcamon_state offset 3h\n)\n)"
+        expr: "group without () (\n(\n  sum without (state) (kpcamon_state{state=~\"stale|warming_up\"}) == 1\n  or sum without (state) (avg_over_time(kpcamon_state{state=~\"stale|warming_up\"}[30m])) > 0.25\n  and sum without (state) (max_over_time(kpcamon_state{state=~\"stale|warming_up\"}[10m])) > 0\n  and ignoring (state) kpcamon_state offset 15m\n)\nand ignoring (state) (\n  max_over_time(kpcamon_state{state=\"stale\"}[1h]) == 1\n  or avg_over_time(kpcamon_state{state=\"warming_up\"}[3h]) > 0.9 and kpcamon_state offset 3h\n  unless on (job, instance, asset) max_over_time(kpcamon_notice{kind=\"taking_baseline\"}[1h])\n)\n)"
         instant: true
         range: false
     - refId: B

@@ -6,7 +6,7 @@ from kpcamon.history import names
 from kpcamon.history.cells.table import CellTable, Column
 from kpcamon.history.layout import Layout
 from kpcamon.history.quality import Dropped
-from kpcamon.history.roles import long, wide
+from kpcamon.history.roles import long, scored, wide
 from kpcamon.history.roles.series import Series
 from kpcamon.history.times.clock import find_clock, kind_of
 from kpcamon_agent.errors import InputError
@@ -21,6 +21,7 @@ def split_table(table: CellTable, layout: Layout, dropped: list[Dropped]) -> lis
     series: list[Series] = []
     for group in groups:
         free = [column for column in group if names.key(column.name) not in taken]
+        free = scored.without_scores(table, free)
         own = {name: column for name, column in roles.items() if column in group}
         clock = find_clock(table, free, kinds, layout)
         times = [c for c in free if c in kinds or names.names_time(c.name)]

@@ -1,0 +1,1 @@
+"""Cases: the readings around each alarm, from memory to disk."""

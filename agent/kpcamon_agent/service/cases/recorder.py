@@ -1,0 +1,201 @@
+"""One asset's steps → its cases.
+
+The ring holds what came before an alarm, and is then the case's write buffer. Until a case has half of its
+share of the disk, every step is written. After that only the ring is, whenever the asset's state is saved, so
+an alarm that stands for months wears the disk little.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+from msgspec.structs import replace
+
+from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.model import Model
+from kpcamon_agent.formats.cases import (
+    ALARM,
+    READINGS,
+    SEVERITY,
+    TIME,
+    Accepted,
+    Case,
+    CaseLayout,
+    CaseSensor,
+    Record,
+    steps_of,
+)
+from kpcamon_agent.service.cases.book import Book, CaseFile
+from kpcamon_agent.service.cases.recent import FEWEST_ROWS, Recent, rows_for
+from kpcamon_agent.throttle import log
+
+STEPS_AFTER = 60
+
+
+class Recorder:
+    def __init__(self, name: str, model: Model, book: Book, assets: int) -> None:
+        self.name, self._model, self._book, self._assets = name, model, book, assets
+        self.case: Case | None = None
+        self._file: CaseFile | None = None
+        self._recent = Recent(len(model.columns), rows_for(len(model.columns), assets))
+        self._unwritten = 0  # of the latest steps
+        self._steps_left = STEPS_AFTER
+        self._on_disk: tuple[Case | None, str] = None, ""  # the file's latest `Case` and layout
+        self._failing = False
+        if resumed := book.resume(name):
+            self._file, self.case = resumed[0], resumed[1].case
+
+    @property
+    def open_case(self) -> tuple[int, float] | None:
+        """Its number and start, while its alarm stands."""
+        case, file = self.case, self._file
+        return (file.number, case.start) if case and file and self._in_alarm else None
+
+    @property
+    def _in_alarm(self) -> bool:
+        return self.case is not None and self.case.end is None and not self.case.first_baseline
+
+    def share_with(self, assets: int) -> None:
+        self._assets, columns = assets, len(self._model.columns)
+        if (size := rows_for(columns, assets)) != self._recent.size:
+            self.flush()
+            rows, self._recent = self._recent.last(size), Recent(columns, size)
+            self._recent.add(rows)
+
+    def use(self, model: Model) -> None:
+        self.flush()
+        if model.columns != self._model.columns:
+            self._recent = Recent(len(model.columns), rows_for(len(model.columns), self._assets))
+        self._model = model
+
+    def add(self, rows: Floats) -> None:
+        """Steps that neither begin nor end an alarm."""
+        if self.case and self.case.end is not None and len(rows) >= self._steps_left:
+            last, rows = rows[: self._steps_left], rows[self._steps_left :]
+            self._keep(last)
+            self.finish()
+        self._steps_left -= len(rows)
+        self._keep(rows)
+
+    def follow(self, rows: Floats, blame: Floats, known: set[str]) -> None:
+        """Steps in or after an alarm, with their blame (T, C) and the sensors now known to be wrong."""
+        edges = (np.flatnonzero(rows[1:, ALARM] != rows[:-1, ALARM]) + 1).tolist() if len(rows) > 1 else []
+        for start, stop in pairwise([0, *edges, len(rows)]):
+            part = rows[start:stop]
+            if part[0, ALARM] and not self._in_alarm:
+                self._begin(Case(asset=self.name, start=float(part[0, TIME])))
+                log.info("%s: case %d opened", self.name, self._file.number if self._file else 0)
+            elif not part[0, ALARM]:
+                self.end(float(part[0, TIME]))
+            if (case := self.case) and part[0, ALARM]:
+                if np.fmax.reduce(part[:, SEVERITY]) > case.severity:
+                    step = start + int(np.nanargmax(part[:, SEVERITY]))
+                    case.severity = float(rows[step, SEVERITY])
+                    worst = self._model.columns[blame[step].argmax()][0]
+                    case.sensors = [worst, *(name for name in case.sensors if name != worst)]
+                if stop >= len(rows) or stop == edges[-1]:  # `known` is about the latest alarm
+                    case.sensors = case.sensors + sorted(known.difference(case.sensors))
+            self.add(part)
+
+    def end(self, time: float | None = None, accepted: Accepted | None = None) -> None:
+        """The alarm is over: at this time, or else with the latest step."""
+        if self.case and self._in_alarm:
+            if time is None:
+                time = float(self.rows()[-1:, TIME].max(initial=self.case.start))
+            self.case.end, self.case.accepted, self._steps_left = time, accepted, STEPS_AFTER
+            self.flush()
+
+    def note_undone(self, model_id: str) -> None:
+        self.flush()
+        for file in self._book.latest_of(self.name):
+            content = None if file is self._file else self._book.read(file)
+            case = self.case if file is self._file else content.case if content else None
+            if case and case.accepted and case.accepted.model_id == model_id:
+                case.accepted = replace(case.accepted, undone=True)
+                self._book.append(file, [case], sync=True)
+                return
+
+    def begin_baseline(self) -> None:
+        if not (self.case and self.case.first_baseline):
+            self._begin(Case(asset=self.name, start=0.0, first_baseline=True))
+
+    def refuse_baseline(self, sensors: list[str]) -> None:
+        """The alarm that was held back gets these steps as its case."""
+        rows = self.rows()
+        if self.case and self.case.first_baseline and len(alarmed := rows[rows[:, ALARM] > 0]):
+            self.case.first_baseline, self.case.sensors = False, sensors
+            self.case.start = float(alarmed[0, TIME])
+            self.case.severity = float(np.fmax.reduce(alarmed[:, SEVERITY], initial=0.0))
+            if not rows[-1, ALARM]:
+                self.end(float(alarmed[-1, TIME]))
+        self.drop_baseline()
+
+    def drop_baseline(self) -> None:
+        if self.case and self._file and self.case.first_baseline:
+            self._book.remove(self._file)
+            self.case = self._file = None
+
+    def finish(self) -> None:
+        self.flush()
+        if self._file:
+            self._book.close(self._file)
+        self.case = self._file = None
+
+    def set_aside(self) -> None:
+        """The asset has left the config. Its case goes on if it comes back."""
+        self.flush()
+        if self._file:
+            self._book.set_aside(self._file)
+
+    def rows(self) -> Floats:
+        """The steps of the case and of the ring, back to where time last stepped back."""
+        rows = self._recent.last(self._recent.size)
+        if self._file and (content := self._book.read(self._file)):
+            written = content.rows_with(self._model.column_names)
+            if len(rows):
+                written = written[: np.flatnonzero(written[:, TIME] < rows[0, TIME]).max(initial=-1) + 1]
+            rows = np.concatenate([written, rows])
+        return rows[np.flatnonzero(np.diff(rows[:, TIME]) <= 0).max(initial=-1) + 1 :]
+
+    def scored_steps(self, since: float = -np.inf) -> tuple[Floats, Floats]:
+        """Times and readings."""
+        rows = self.rows()
+        rows = rows[~np.isnan(rows[:, SEVERITY]) & (rows[:, TIME] >= since)]
+        return rows[:, TIME], rows[:, READINGS : READINGS + len(self._model.columns)]
+
+    def flush(self, sync: bool = False, more: Floats | None = None) -> None:
+        case, file, model = self.case, self._file, self._model
+        if not case or not file or (not self._unwritten and more is None and case == self._on_disk[0]):
+            return
+        rows = self._recent.last(self._unwritten)
+        case.left_out += self._unwritten - len(rows)
+        self._unwritten = len(rows)
+        rows = rows if more is None else np.concatenate([rows, more])
+        if file.size + rows.nbytes > self._book.share:
+            case.left_out += self._book.shorten(file)
+        if (excess := len(rows) - max(self._book.share // 4 // (8 * rows.shape[1]), 1)) > 0:
+            rows, case.left_out = rows[excess:], case.left_out + excess
+        records: list[Record] = [] if file.size and case == self._on_disk[0] else [case]
+        if not file.size or model.id != self._on_disk[1]:
+            sensors = [CaseSensor(each.name, list(each.columns), list(each.states)) for each in model.sensors]
+            records.append(CaseLayout(model.id, sensors))
+        records += [steps_of(model.id, rows)] if len(rows) else []
+        self._failing = not self._book.append(file, records, sync)
+        if not self._failing:
+            self._unwritten, self._on_disk = 0, (replace(case), model.id)
+
+    def _begin(self, case: Case) -> None:
+        self.drop_baseline()
+        self.finish()
+        self.case, self._file = case, self._book.begin(self.name)
+        self._unwritten = min(max(self._unwritten, FEWEST_ROWS), self._recent.count)
+        self.flush()
+
+    def _keep(self, rows: Floats) -> None:
+        file, direct = self._file, False
+        if file and self._unwritten + len(rows) > self._recent.size and not self._failing:
+            ended = self.case is not None and self.case.end is not None
+            if ended or file.size + rows.nbytes < self._book.share // 2:
+                self.flush(more=rows)
+                direct = not self._failing
+        self._recent.add(rows)
+        self._unwritten += 0 if direct else len(rows)

@@ -1,0 +1,162 @@
+import shutil
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+import kpcamon
+from kpcamon.demo.machine import simulate
+from kpcamon_agent.cli import main
+from kpcamon_agent.errors import InputError
+from kpcamon_agent.service.baselines.shelf import MOST_KEPT
+from kpcamon_agent.tools import state_folder
+from tests.service import plant
+from tests.service.commands import cases, model_in, run
+from tests.service.rig import Rig
+from tests.support.agent import Agent
+
+WITHOUT_THE_TRAINER = (
+    "import sys; sys.modules.update(dict.fromkeys('kpcamon scipy sklearn polars pandas onnx'.split()));"
+    "from kpcamon_agent.cli import main; exit(main())"
+)
+
+
+def recalibrated(count, seed=2):
+    return plant.shifted(plant.healthy(count, seed), 300, discharge_bar=0.25)
+
+
+def moved(rig):
+    return rig.page().by("baseline_moved", "sensor")
+
+
+def test_live_equals_replay_with_the_accepted_model(tmp_path, broker, entry, monkeypatch):
+    """The service has its state where the unit puts it, and the command knows nothing of that."""
+    frame = plant.shifted(recalibrated(1000), 850, discharge_bar=-0.25)
+    monkeypatch.setattr(state_folder, "OF_THE_UNIT", tmp_path / "lib")
+    with Agent(tmp_path, broker.url, [entry], {"STATE_DIRECTORY": str(tmp_path / "lib")}) as agent:
+        broker.publish(plant.objects(frame[:450]))
+        plant.reach(agent, frame[:450])
+        broker.publish(plant.objects(frame[450:500]))
+        assert plant.reach(agent, frame[:500]).value("alarm") == 1
+        assert [(case["status"], case["steps"]) for case in cases(agent.config)] == [("open", 500)]
+        model = model_in(run("accept", agent.config, "pump"))
+        page, model_id = agent.scrape(), kpcamon.load(model).core.id
+        assert (page.value("alarm"), page.by("model_info", "id")) == (0, {model_id: 1})
+        (case,) = cases(agent.config)
+        assert (case["status"], case["accepted"]["model"]) == ("accepted", model_id)
+
+        broker.publish(plant.objects(frame[500:600]))
+        plant.assert_equals_replay(
+            plant.reach(agent, frame[:600]), model, frame[500:600], earlier_windows=-500
+        )
+        agent.reload()
+        agent.stop()
+        agent.start()
+        broker.publish(plant.objects(frame[600:850]))
+        assert plant.reach(agent, frame[:850]).value("alarms_total") == 0
+        broker.publish(plant.objects(frame[850:]))
+        page = plant.reach(agent, frame)
+        plant.assert_equals_replay(page, model, frame[500:], earlier_windows=100)
+        assert page.value("alarm") == 1  # a real loss of the same size
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("steps", [[(300, 0.25)], [(100, 1.0), (520, -0.5)], [(570, 0.4)]])
+def test_only_the_settled_end_counts(tmp_path, entry, seed, steps):
+    rig, frame = Rig(tmp_path, [entry]), plant.healthy(1000, seed + 2)
+    for first, amount in steps:
+        frame = plant.shifted(frame, first, discharge_bar=amount)
+    rig.send(plant.objects(frame[:600]))
+    (change,) = kpcamon.load(model_in(rig.obey("accept", "pump"))).core.changes
+    assert moved(rig)["discharge_bar"] == pytest.approx(sum(amount for _, amount in steps), abs=0.03)
+    assert not change.widened
+    rig.send(plant.objects(frame[600:]))
+    assert (rig.page().value("alarm"), rig.page().value("alarms_total")) == (0, 1)
+
+
+def test_one_sensor_then_the_rest_and_back_again(tmp_path, entry):
+    rig, frame = Rig(tmp_path, [entry]), plant.shifted(recalibrated(900), 300, vibration_mm_s=1.0)
+    rig.send(plant.objects(frame[:500]))
+    with pytest.raises(InputError, match="watches no sensor 'oil'"):
+        rig.obey("accept", "pump", ["oil"])
+    first = model_in(rig.obey("accept", "pump", ["Discharge_bar"]))
+    rig.send(plant.objects(frame[500:700]))
+    assert (moved(rig).keys(), rig.page().value("alarm")) == ({"discharge_bar"}, 1)
+    assert "Since training: discharge_bar +0.2" in rig.obey("accept", "pump")
+    assert model_in(rig.obey("undo", "pump")) == first
+    rig.obey("undo", "pump")
+    rig.send(plant.objects(frame[700:]))
+    plant.assert_equals_replay(rig.page(), entry["model"], frame[700:], earlier_windows=-700)
+    assert [case["status"] for case in cases(rig.config)] == ["undone", "undone", "open"]
+    with pytest.raises(InputError, match="nothing to undo"):
+        rig.obey("undo", "pump")
+
+
+def test_it_gives_way_to_a_newly_configured_model(tmp_path, entry, stoppable):
+    rig = Rig(tmp_path, [entry])
+    rig.send(plant.objects(recalibrated(400)))
+    model = model_in(rig.obey("accept", "pump"))
+    rig.reload([entry | {"hold": 5}])
+    assert moved(rig)
+    rig.reload([entry | {"model": stoppable}])
+    assert rig.page().by("model_info", "id") == {kpcamon.load(stoppable).core.id: 1}
+    assert not moved(Rig(tmp_path, [entry]))
+    assert moved(Rig(tmp_path, [entry | {"model": model}]))
+
+
+def test_a_warning_and_a_changed_setting_can_be_accepted(tmp_path, entry):
+    kpcamon.train(simulate(2000, seed=1).with_columns(setpoint=pl.lit(5.0))).save(tmp_path / "m.onnx")
+    small = 0.8 * kpcamon.load(tmp_path / "m.onnx").core.detector.smallest_shifts[6]
+    frame = plant.healthy(900).with_columns(setpoint=pl.lit(5.0))
+    frame = plant.shifted(plant.shifted(frame, 100, setpoint=1.0), 200, bearing_temp_c=small)
+    rig = Rig(tmp_path, [entry | {"model": "m.onnx"}])
+    rig.send(plant.objects(frame[:200]))
+    assert "setpoint is now 6" in rig.obey("accept", "pump")
+    rig.send(plant.objects(frame[200:600]))
+    assert [rig.page().value(name) for name in ("notice", "warning", "alarm")] == [None, 1, 0]
+    rig.obey("accept", "pump")
+    rig.send(plant.objects(frame[600:]))
+    assert (rig.page().value("warning"), moved(rig).keys()) == (0, {"bearing_temp_c"})
+
+
+def test_a_stopped_agent_is_stood_in_for_with_the_gateways_own_packages(tmp_path, entry):
+    rig = Rig(tmp_path, [entry])
+    rig.send(plant.objects(recalibrated(400)))
+    rig.stop()
+    command = [sys.executable, "-c", WITHOUT_THE_TRAINER, "accept", "-c", rig.config, "pump"]
+    model = model_in(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
+    page = Rig(tmp_path, [entry]).page()
+    assert (page.value("alarm"), page.by("model_info", "id")) == (0, {model.stem: 1})
+    model.write_bytes(b"damaged")
+    rig = Rig(tmp_path, [entry])
+    assert (moved(rig), rig.fleet.store.errors["read"]) == ({}, 1)
+
+
+def test_what_cannot_be_accepted_changes_nothing(tmp_path, entry, capsys):
+    rig, frame = Rig(tmp_path, [entry]), plant.faulty(100)
+    for part, asset, words in (
+        (frame[:40], "pump", "nothing to accept"),
+        (frame[40:60], "pump", "a baseline needs 20"),
+        (frame[60:80], "fan", "it has pump"),
+        (frame[80:], "pump", "nothing was accepted"),
+    ):
+        rig.send(plant.objects(part))
+        rig.stop()
+        (rig.fleet.store.folder / "models").touch()
+        assert main(["accept", "-c", str(rig.config), asset]) == 2
+        assert words in capsys.readouterr().err
+    assert Rig(tmp_path, [entry]).page().value("alarm") == 1
+
+
+def test_an_assets_models_are_bounded_and_follow_its_state(tmp_path, entry):
+    rig = Rig(tmp_path, [entry])
+    frame = plant.healthy(600).with_columns(pl.col("power_kw") + 2.0 * (1 + pl.int_range(600) // 50))
+    for part in frame.iter_slices(50):
+        rig.send(plant.objects(part))
+        model = model_in(rig.obey("accept", "pump"))
+    assert len(list(model.parent.iterdir())) == MOST_KEPT
+    assert moved(rig) == {"power_kw": pytest.approx(24, abs=0.3)}
+    rig.reload([entry], state_dir="moved")
+    shutil.rmtree(tmp_path / "state")
+    assert model_in(rig.obey("undo", "pump")).is_relative_to(tmp_path / "moved")
