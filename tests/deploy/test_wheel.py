@@ -96,4 +96,5 @@ def test_with_the_extra_the_demo_raises_its_alarm(wheel, tmp_path):
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     assert done.stdout.index("starts to wear") < done.stdout.index("ALARM")
     assert f"the fault was caught: {FAULT_SENSOR} reads" in done.stdout
+    assert done.stdout.index("ALARM") < done.stdout.index("pump: accepted the last")
     assert "\x1b" not in done.stdout

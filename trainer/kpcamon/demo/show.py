@@ -1,4 +1,4 @@
-"""Train on the healthy pump, stream a fault to the real agent, and judge its alarm."""
+"""Train on the healthy pump, stream a fault to the real agent, judge its alarm, and accept the repair."""
 
 import json
 import signal
@@ -24,6 +24,9 @@ from kpcamon_agent.config.schema import Mqtt
 PERIOD = 60.0
 HISTORY_ROWS = 2 * 24 * 60
 HEALTHY_ROWS = 200
+REPAIRED_AT = HEALTHY_ROWS + FAULT_ROWS
+ACCEPTED_AT, ROWS = REPAIRED_AT + 80, REPAIRED_AT + 160
+ROUGHER = 0.5  # mm/s
 FRAME_SECONDS = 0.1
 
 
@@ -47,26 +50,42 @@ def show(duration: float) -> int:
         )
         view = View(console, live)
 
-        rows = HEALTHY_ROWS + FAULT_ROWS
-        start = datetime.now(UTC).replace(second=0, microsecond=0) - timedelta(seconds=rows * PERIOD)
-        life = simulate(rows, seed=2, period=PERIOD, start=start, fault_from=HEALTHY_ROWS).with_row_index(
-            "minute"
-        )
-        before = _stream(life[:HEALTHY_ROWS], duration / rows, sender, agent, view, "the pump is sound")
+        life = _life()
+
+        def stream(first: int, last: int, truth: str) -> stack.Scrape:
+            return _stream(life[first:last], duration / ROWS, sender, agent, view, truth)
+
+        before = stream(0, HEALTHY_ROWS, "the pump is sound")
         console.print(f"minute {HEALTHY_ROWS}: a bearing starts to wear; the agent is not told")
-        after = _stream(life[HEALTHY_ROWS:], duration / rows, sender, agent, view, "its bearing is wearing")
-    passed, words = verdict(before, after)
-    console.print(words)
+        after = stream(HEALTHY_ROWS, REPAIRED_AT, "its bearing is wearing")
+        console.print(f"minute {REPAIRED_AT}: a new bearing is fitted, which is sound but a little rougher")
+        stream(REPAIRED_AT, ACCEPTED_AT, "it has a new bearing")
+        console.print(f"minute {ACCEPTED_AT}: the engineer reads the case, and accepts the new normal")
+        for words in ["cases"], ["accept", "pump"]:
+            console.print(f"$ kpcamon-agent {' '.join(words)} --config agent.yaml", style="bold")
+            console.print(agent.command(*words))
+        accepted = stream(ACCEPTED_AT, ROWS, "it has a new bearing")
+    passed, said = verdict(before, after, accepted)
+    console.print(said)
     return 0 if passed else 1
 
 
-def verdict(before: stack.Scrape, after: stack.Scrape) -> tuple[bool, str]:
-    """Judge the agent by its metrics at the last healthy row and at the last row of all."""
+def verdict(before: stack.Scrape, after: stack.Scrape, accepted: stack.Scrape) -> tuple[bool, str]:
+    """Judge the agent by its metrics at the last healthy row, the last faulty one and the last of all."""
     if before.value("alarms_total"):
         return False, "The demo failed: an alarm was raised while the pump was healthy."
     if not after.value("alarm"):
         return False, f"The demo failed: the fault in {FAULT_SENSOR} raised no lasting alarm."
-    return True, f"No false alarm, and the fault was caught: {blame(after)}."
+    if accepted.value("alarm"):
+        return False, "The demo failed: the alarm stands after the accept."
+    return True, f"No false alarm, and the fault was caught: {blame(after)}. The new normal is quiet."
+
+
+def _life() -> pl.DataFrame:
+    start = datetime.now(UTC).replace(second=0, microsecond=0) - timedelta(seconds=ROWS * PERIOD)
+    worn = simulate(REPAIRED_AT, seed=2, period=PERIOD, start=start, fault_from=HEALTHY_ROWS)
+    mended = simulate(ROWS, seed=2, period=PERIOD, start=start)[REPAIRED_AT:]
+    return pl.concat([worn, mended.with_columns(pl.col(FAULT_SENSOR) + ROUGHER)]).with_row_index("minute")
 
 
 def _stream(

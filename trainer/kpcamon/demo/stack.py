@@ -109,6 +109,12 @@ class AgentProcess:
             time.sleep(0.05)
         return False
 
+    def command(self, name: str, *arguments: str) -> str:
+        """What another command of `kpcamon-agent` prints about this agent."""
+        words = _command(name, self.log.with_name("agent.yaml"), *arguments)
+        done = subprocess.run(words, capture_output=True, text=True, timeout=2 * PATIENCE, check=False)
+        return (done.stdout + done.stderr).rstrip()
+
     def failure(self) -> InputError:
         last_line = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
         return InputError(f"the demo's agent stopped working; the last line of its log is: {last_line}")
@@ -136,11 +142,15 @@ def _started(model: Path, broker_url: str, port: int) -> Iterator[AgentProcess]:
         "assets": [{"name": "pump", "model": model.name, "topic": TOPIC}],
     }
     config.write_text(yaml.safe_dump(settings))
-    # By this interpreter, since its scripts need not be on the PATH.
-    start = "from kpcamon_agent.cli import main; raise SystemExit(main())"
-    command = [sys.executable, "-P", "-c", start, "run", "--config", str(config)]
+    command = _command("run", config)
     with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
             yield AgentProcess(process, port, log)
         finally:
             process.kill()  # its state is about to be deleted, so it has nothing to save
+
+
+def _command(name: str, config: Path, *arguments: str) -> list[str]:
+    """By this interpreter, since its scripts need not be on the PATH."""
+    start = "from kpcamon_agent.cli import main; raise SystemExit(main())"
+    return [sys.executable, "-P", "-c", start, name, "--config", str(config), *arguments]
