@@ -30,7 +30,7 @@ bench: $(VENV)/has-bench
 # Remakes the alert rules and the dashboard for Grafana from their sources.
 configs: $(VENV)/has-train
 	$(BIN)/python scripts/grafana_alerts.py > configs/grafana/provisioning/alerting/kpcamon.yml
-	$(BIN)/python scripts/grafana_dashboard.py > configs/grafana/dashboards/kpcamon.json
+	$(BIN)/python -m scripts.grafana_dashboard > configs/grafana/dashboards/kpcamon.json
 
 clean:
 	rm -rf $(VENV)

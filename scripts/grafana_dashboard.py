@@ -3,52 +3,38 @@
 import json
 from typing import Any
 
+from scripts.grafana_queries import (
+    AGENTS,
+    ASSET,
+    GATEWAY,
+    STATUSES,
+    blamed,
+    case_start,
+    notices,
+    or_else,
+    status,
+    urgency,
+    watched,
+)
+
 Json = dict[str, Any]
 
 SOURCE = {"type": "prometheus", "uid": "${datasource}"}
-# Names may come from MQTT topics. Grafana escapes them for the regex but not for a "string", so they
-# stand in raw strings, and the variables leave out any name with a backtick.
-GATEWAY = "{instance=~`${gateway:regex}`}"
-AGENTS = '{job=~"kpcamon.*", instance=~`${gateway:regex}`}'
-ASSET = "{instance=~`${gateway:regex}`, asset=~`${asset:regex}`}"
-STATUSES = [
-    ("Healthy", "green"),
-    ("Off", "text"),
-    ("Warming up", "blue"),
-    ("Warning", "yellow"),
-    ("Stale", "orange"),
-    ("Blind", "dark-orange"),
-    ("Agent down", "purple"),
-    ("Alarm", "red"),
-]
-
-
-def status(of: str) -> str:
-    """An index into STATUSES. An asset whose agent is down stays listed for a day and is not healthy."""
-    series = {
-        "Healthy": f'kpcamon_state{of[:-1]}, state="scoring"}} == 1',
-        "Off": f'kpcamon_state{of[:-1]}, state="off"}} == 1',
-        "Warming up": f'kpcamon_state{of[:-1]}, state="warming_up"}} == 1',
-        "Warning": f"kpcamon_warning{of} == 1",
-        "Stale": f'kpcamon_state{of[:-1]}, state="stale"}} == 1',
-        "Blind": f'kpcamon_notice{of[:-1]}, kind=~"running_while_off|frozen"}}',
-        "Agent down": f"last_over_time(kpcamon_alarm{of}[1d]) * 0 + 1 and on (job, instance) up == 0",
-        "Alarm": f"kpcamon_alarm{of} == 1",
-    }
-    # Worst first, since `or` keeps only the first of two series with the same labels.
-    coded = [f"({series[text]}) * {code}" for code, (text, _) in enumerate(STATUSES)]
-    return f"max by (instance, asset) ({' or '.join(reversed(coded))})"
-
-
-def or_else(expr: str, label: str, text: str) -> str:
-    """Say in words why an asset has no such series; "No data" then always means a fault in the pipeline."""
-    filler = f'label_replace(kpcamon_alarm{ASSET} * NaN, "{label}", "{text}", "", "")'
-    return f"{expr} or on (instance, asset) {filler}"
 
 
 def named(*values: tuple[str, str]) -> list[Json]:
     options = {str(code): {"text": text, "color": color} for code, (text, color) in enumerate(values)}
     return [{"type": "value", "options": options}]
+
+
+def named_with_fractions(*values: tuple[str, str]) -> list[Json]:
+    return [
+        {
+            "type": "range",
+            "options": {"from": code, "to": code + 0.995, "result": {"text": text, "color": color}},
+        }
+        for code, (text, color) in enumerate(values)
+    ]
 
 
 def when_nan(text: str) -> list[Json]:
@@ -58,6 +44,18 @@ def when_nan(text: str) -> list[Json]:
 def from_one(color: str, below: str = "green") -> Json:
     steps = [{"color": below, "value": None}, {"color": color, "value": 1}]
     return {"color": {"mode": "thresholds"}, "thresholds": {"mode": "absolute", "steps": steps}}
+
+
+WATCHED: Json = {
+    "unit": "percentunit",
+    "decimals": 0,
+    "mappings": when_nan("Off"),
+    "color": {"mode": "thresholds"},
+    "thresholds": {
+        "mode": "absolute",
+        "steps": [{"color": "orange", "value": None}, {"color": "green", "value": 0.9}],
+    },
+}
 
 
 def override(matcher: str, field: str, properties: Json) -> Json:
@@ -83,10 +81,14 @@ def panel(kind: str, title: str, size: tuple[int, int], queries: dict[str, str],
     }
 
 
-def stat(title: str, expr: str, label: str = "", **defaults: Any) -> Json:
+def stat(title: str, expr: str, label: str = "", width: int = 4, **defaults: Any) -> Json:
     """One number, or the value of one label."""
     made = panel(
-        "stat", title, (4, 3), {f"{{{{{label or 'asset'}}}}}": expr}, **from_one("text", "text") | defaults
+        "stat",
+        title,
+        (width, 3),
+        {f"{{{{{label or 'asset'}}}}}": expr},
+        **from_one("text", "text") | defaults,
     )
     reduce = {"calcs": ["last"], "values": False}
     return made | {"options": {"textMode": "name" if label else "value", "reduceOptions": reduce}}
@@ -128,31 +130,37 @@ def row(title: str, **more: str) -> Json:
 
 
 def fleet_table() -> Json:
-    top = f"topk by (instance, asset) (1, kpcamon_contribution_ratio{GATEWAY})"
-    alarmed = f"{top} and on (instance, asset) kpcamon_alarm == 1"
+    """Most urgent first. Each query gives at most one series for an asset, so they merge into one row."""
+    nothing = f"or on (instance, asset) max by (instance, asset) (kpcamon_alarm{GATEWAY}) * NaN"
     columns = {
-        "Status": status(GATEWAY),
-        "Severity": f"max by (instance, asset) (kpcamon_severity{GATEWAY})",
-        "Drift / limit": f"max by (instance, asset) (kpcamon_drift{GATEWAY} / kpcamon_drift_limit)",
-        "Share of blame": f"max by (instance, asset, sensor) ({alarmed}) "
-        f"or on (instance, asset) max by (instance, asset) (kpcamon_alarm{GATEWAY}) * NaN",
+        "Status": urgency(GATEWAY),
+        "Severity": f"max by (instance, asset) (kpcamon_severity{GATEWAY}) {nothing}",
+        "Share of blame": f"max by (instance, asset, sensor) ({blamed(GATEWAY)}) {nothing}",
+        "Case opened": f"{case_start(GATEWAY)} {nothing}",
+        "Limit in": f"max by (instance, asset) (kpcamon_drift_time_to_limit_seconds{GATEWAY} > 0) {nothing}",
+        "Rank of notice": f"{notices(GATEWAY, first_only=True)} {nothing}",
+        "Watched": f"{watched(GATEWAY)} and {status(GATEWAY)}",
     }
     names = {f"Value #{chr(ord('A') + i)}": name for i, name in enumerate(columns)}
-    names |= {"instance": "Gateway", "asset": "Asset", "sensor": "Most to blame"}
-    order = {name: i for i, name in enumerate(["asset", "instance", *list(names)[:3], "sensor", "Value #D"])}
+    names |= {"instance": "Gateway", "asset": "Asset", "sensor": "Most to blame", "notice": "Notice"}
+    fields = {title: field for field, title in names.items()}
+    shown = ["Asset", "Status", "Severity", "Most to blame", "Share of blame", "Case opened", "Limit in"]
+    order = {fields[title]: i for i, title in enumerate([*shown, "Notice", "Watched", "Gateway"])}
     link = "/d/kpcamon?var-asset=${__value.raw:percentencode}&${datasource:queryparam}&${__url_time_range}"
-    made = panel("table", "Assets", (24, 9), columns, decimals=2)
+    made = panel("table", "What to look at first", (24, 9), columns, decimals=2, mappings=when_nan("-"))
     coloured = {"custom.cellOptions": {"type": "color-text"}}
     made["fieldConfig"]["overrides"] = [
         override("byName", "Asset", {"links": [{"title": "Show its charts", "url": link}]}),
-        override("byName", "Status", coloured | {"mappings": named(*STATUSES)}),
+        override("byName", "Status", coloured | {"mappings": named_with_fractions(*STATUSES)}),
         override("byName", "Severity", coloured | from_one("red")),
-        override("byName", "Drift / limit", coloured | from_one("orange")),
-        override(
-            "byName", "Share of blame", {"unit": "percentunit", "decimals": 0, "mappings": when_nan("-")}
-        ),
+        override("byName", "Share of blame", {"unit": "percentunit", "decimals": 0}),
+        override("byName", "Case opened", {"unit": "dateTimeFromNow"}),
+        override("byName", "Limit in", {"unit": "s", "decimals": 0}),
+        override("byName", "Notice", {"custom.width": 340}),
+        override("byName", "Watched", coloured | WATCHED),
     ]
-    organize = {"excludeByName": {"Time": True}, "renameByName": names, "indexByName": order}
+    hidden = {"Time": True, fields["Rank of notice"]: True}
+    organize = {"excludeByName": hidden, "renameByName": names, "indexByName": order}
     return made | {
         "options": {"sortBy": [{"displayName": "Status", "desc": True}]},
         "transformations": [{"id": "merge", "options": {}}, {"id": "organize", "options": organize}],
@@ -161,12 +169,12 @@ def fleet_table() -> Json:
 
 def fleet() -> list[Json]:
     counts = [
-        stat(text, f"count({status(GATEWAY)} == {code}) or vector(0)", **from_one(color, "text"))
+        stat(text, f"count({status(GATEWAY)} == {code}) or vector(0)", width=2, **from_one(color, "text"))
         for code, (text, color) in enumerate(STATUSES)
     ]
-    for count in counts:
-        count["gridPos"]["w"] = 24 // len(counts)
-    return [row("Fleet"), *reversed(counts), fleet_table()]
+    cases = stat("Open cases", f"count({case_start(GATEWAY)}) or vector(0)", **from_one("red", "text"))
+    share = stat("Time watched", f"avg({watched(GATEWAY)} >= 0)", **WATCHED)
+    return [row("Fleet"), *reversed(counts), cases, share, fleet_table()]
 
 
 def asset() -> list[Json]:
@@ -181,7 +189,7 @@ def asset() -> list[Json]:
         row("Asset $asset", repeat="asset"),
         stat("Status", status(ASSET), mappings=named(*STATUSES)),
         stat("Severity", f"kpcamon_severity{ASSET}", decimals=2, noValue="Not scoring", **from_one("red")),
-        stat("Most to blame", or_else(in_alarm(f"topk(1, {blame})"), "sensor", "No alarm"), "sensor"),
+        stat("Most to blame", or_else(blamed(ASSET), "sensor", "None"), "sensor"),
         stat("Fault mode", or_else(in_alarm(f"kpcamon_mode{ASSET}"), "mode", "None named"), "mode"),
         stat(
             "Time to drift limit",
@@ -192,6 +200,23 @@ def asset() -> list[Json]:
         stat(
             "Lost sensors", or_else(f"kpcamon_sensor_estimated{ASSET}", "sensor", "None estimated"), "sensor"
         ),
+        stat("Notices", or_else(notices(ASSET), "notice", "None"), "notice", width=8),
+        stat(
+            "Case open since",
+            f"{case_start(ASSET)} or on (instance, asset) kpcamon_alarm{ASSET} * NaN",
+            unit="dateTimeAsIso",
+            mappings=when_nan("No open case"),
+        ),
+        stat("Watched", watched(ASSET), **WATCHED),
+        stat(
+            "Moved since training",
+            or_else(f"kpcamon_baseline_moved{ASSET}", "sensor", "None"),
+            "sensor",
+            width=8,
+            decimals=2,
+            mappings=when_nan("-"),
+        )
+        | {"options": {"textMode": "value_and_name", "reduceOptions": {"calcs": ["last"], "values": False}}},
         timeline("Status over time", 3, {"{{asset}}": status(ASSET)}, STATUSES),
         against_limit("T²", "t2", "How far the machine is from the middle of its healthy operating range."),
         against_limit("SPE", "spe", "How far the sensors are from the relations that they keep in health."),

@@ -57,7 +57,7 @@ def as_grafana_sends(expr, asset):
     """Fill in the dashboard's variables, escaping as Grafana's `regex` format does."""
     escaped = re.sub(r"[\\^$*+?.()|[\]{}/]", r"\\\g<0>", asset)
     filled = expr.replace("${asset:regex}", escaped).replace("${gateway:regex}", ".+")
-    return filled.replace("$__rate_interval", "1m")
+    return filled.replace("$__rate_interval", "1m").replace("$__range", "6h")
 
 
 def check_grafana(prometheus):
@@ -69,7 +69,9 @@ def check_grafana(prometheus):
             expr = as_grafana_sends(target["expr"], FAULTY)
             series = wait_for(lambda expr=expr: prometheus.query(expr), explain=lambda expr=expr: expr)
             for label in re.findall(r"\{\{(\w+)\}\}", target["legendFormat"]):
-                assert all(label in labels for labels, _ in series) or expr.startswith("count("), expr
+                assert all(label in labels for labels, _ in series) or expr.startswith(("count(", "avg(")), (
+                    expr
+                )
             shown.setdefault(panel["title"], series)
     for variable in dashboard["templating"]["list"][1:]:
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
