@@ -10,6 +10,9 @@ false_alarm_budget: 0.1%
 # inputs: [ambient, demand]
 # angles: [wind_direction]
 # exclude: [2026-03-01..2026-03-04, 2026-04-10 06:00..2026-04-10 09:30]
+# events: maintenance.csv
+# asset: P-101
+# phase: stage
 # period: 10s
 # hold: {oil_sample: 2d}
 

@@ -14,15 +14,18 @@ def train(
     history: Any,
     config: str | os.PathLike[str] | Settings | None = None,
     *,
+    events: Any = None,
     progress: Callable[[str], None] = lambda _: None,
     **settings: Any,
 ) -> TrainedModel:
     """Learn healthy behaviour from a pandas or polars frame, a path, or a list of them.
 
     `config` is the path of a train.yaml. Any of its keys can be given as a keyword, which wins.
+    `events` is the maintenance log, as a path or a frame.
     """
     from threadpoolctl import threadpool_limits
 
+    from kpcamon.history.events import read_events
     from kpcamon.history.reader import open_history
     from kpcamon.training.trainer import fit_model
     from kpcamon_agent.formats.model_writer import serialise
@@ -30,9 +33,10 @@ def train(
     chosen, sources = settings_from(config, settings), as_sources(history)
     progress("Reading the history")
     opened = open_history(sources, chosen)
+    log = read_events(chosen.events if events is None else events, opened, chosen, chosen.asset)
     # The products here are small, so more threads only spin, and would tie the bits to the machine.
     with threadpool_limits(1, "blas"):
-        return TrainedModel(serialise(fit_model(opened, chosen, name_of(sources), progress)))
+        return TrainedModel(serialise(fit_model(opened, chosen, name_of(sources), progress, events=log)))
 
 
 def replay(

@@ -35,6 +35,7 @@ class Monitor:
             **model.detector.start(),
             **self._notices.start(),
             **model.alarm.start(levels=2),
+            **(model.phases.clock.start() if model.phases else {}),
             "grace": np.zeros(1),
             "trend": model.trend.start(),
             "predictor": model.predictor.start() if model.predictor else np.zeros(0),
@@ -97,7 +98,11 @@ class Monitor:
         live = held.state == SCORING
         values, uncut, scaled = self._completed(held, live)
         compared = self._compared(state, times, held, scaled)
+        if model.unit_widening is not None and not model.changes:
+            compared.residuals[...] /= model.unit_widening
         detected = model.detector.advance(state, held, scaled, compared)
+        if model.phases:
+            model.phases.advance(state, times, held, detected)
 
         severity = detected.ratios[..., 0].copy()
         if state["grace"].any():

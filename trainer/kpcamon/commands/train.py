@@ -30,7 +30,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         dest="angles",
         help="a column that wraps at 360; repeatable",
     )
+    add(
+        "--phase",
+        metavar="COL",
+        help="a column that names the stage of a batch or cycle, which is then timed",
+    )
     add("--exclude", metavar="FROM..TO", action="append", help="dates or times not to learn from; repeatable")
+    add(
+        "--events",
+        metavar="log.csv",
+        type=Path,
+        help="the maintenance log: failures, overhauls and times to ignore",
+    )
+    add("--asset", metavar="NAME", help="whose rows of the log count (default: by the file's or run's name)")
     add("--target", metavar="COL", help="a column to predict, such as remaining life")
     add("--label", metavar="COL", help="a column that names faults; normal or empty is healthy")
     add("--seed", type=int, help="for the trainer's random choices (default: 0)")
@@ -38,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    check_output(args.output, [*args.files, args.config])
+    check_output(args.output, [*args.files, args.config, args.events])
     from kpcamon.api import train
 
     with progress() as say:

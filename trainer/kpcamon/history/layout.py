@@ -19,6 +19,7 @@ class Layout(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     run: str | None = None
     target: str | None = None
     label: str | None = None
+    phase: str | None = None  # its numbers, if it has any, are names too
     timezone: str = "UTC"
     date_order: Literal["day-first", "month-first"] | None = None
     period: Duration | None = None  # between the rows of a file with no time column; 1 s if not given

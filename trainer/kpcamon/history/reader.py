@@ -21,7 +21,7 @@ from kpcamon.history.series import runs
 from kpcamon.history.series.chunks import Chunk, History, Run, plan_chunks
 from kpcamon.history.series.codes import find_codes
 from kpcamon.history.series.conflicts import refuse_blends
-from kpcamon.history.series.discovery import Census, discover, take_census
+from kpcamon.history.series.discovery import Census, discover, discover_phases, take_census
 from kpcamon.history.series.summary import first_rows, notes_on, review
 from kpcamon.history.times import zones
 from kpcamon.history.times.dates import AmbiguousDates
@@ -125,7 +125,7 @@ def _all_or_none_timed(series: list[Series]) -> bool:
 def _check_names(where: str, layout: Layout, spelling: dict[str, str], tables: list[CellTable]) -> None:
     """These options may name a column or a tag, and one that only some of the files have."""
     known = spelling | {names.key(column.name): column.name for table in tables for column in table.columns}
-    asked = [("--target", layout.target), ("--label", layout.label)]
+    asked = [("--target", layout.target), ("--label", layout.label), ("--phase", layout.phase)]
     asked += [("--ignore", name) for name in layout.ignore]
     asked += [("waveforms", name) for name in layout.waveforms]
     for option, name in asked:
@@ -163,6 +163,8 @@ def _discover(
 ) -> dict[str, Sensor]:
     waveforms = {names.key(name): waveform for name, waveform in layout.waveforms.items()}
     found = {name: discover(name, census, waveforms.get(names.key(name))) for name, census in counts.items()}
+    for name in (name for name in found if names.key(name) == names.key(layout.phase or "")):
+        found[name] = discover_phases(where, name, counts[name])
     for name, sensor in found.items() if sum(len(run.times) for run in runs) > 10 * len(runs) else ():
         if isinstance(sensor, Sensor) and 1 < counts[name].filled(sensor) <= len(runs):
             found[name] = "it has no more readings than there are runs"

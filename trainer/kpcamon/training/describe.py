@@ -12,6 +12,7 @@ from kpcamon_agent.core.lineage import total_moved
 from kpcamon_agent.core.model import Model
 
 _WIDTH = 110
+_WHY = {"abnormal": "abnormal", "wear": "wear that ended in a stop", "failure": "a logged failure"}
 
 
 def describe(model: Model, summary: Summary) -> str:
@@ -53,14 +54,31 @@ def _use(model: Model, summary: Summary) -> list[str]:
     ]
     longest = sorted(summary.set_aside, key=lambda each: -each.steps)
     for each in sorted(longest[:8], key=lambda each: each.start):
-        lines.append(f"Set aside as abnormal: {when(each.start)} to {when(each.end)}, led by {each.sensor}")
+        led = f"led by {each.sensor}" if each.sensor else "with no sign beforehand"
+        where = f" in {each.machine}" * bool(each.machine)
+        lines.append(f"Set aside as {_WHY[each.why]}{where}: {when(each.start)} to {when(each.end)}, {led}")
     if longest[8:]:
         lines.append(f"Set aside as abnormal: {len(longest[8:])} shorter stretches")
+    for overhaul in summary.overhauls[-8:]:
+        moves = listed([f"{name} {amount:+.3g}" for name, amount in (overhaul.moved or {}).items()])
+        found = f"moved {moves or 'nothing'}"
+        if overhaul.moved is None:
+            found = "too little has followed to show its effect; run `kpcamon rebaseline` once it has"
+        lines.append(
+            f"Overhaul{f' of {overhaul.machine}' * bool(overhaul.machine)} at {when(overhaul.time)}: {found}"
+        )
+    if spreads := [
+        f"{name} ±{each:.2g}" for name, each in zip(model.column_names, summary.sisters, strict=False) if each
+    ]:
+        lines.append(
+            f"The units differ by offsets, which were taken off: {listed(spreads)}. Limits are wider "
+            "by as much, until `kpcamon rebaseline` or the agent gives a unit a baseline of its own."
+        )
     return lines
 
 
 def _roles(model: Model) -> list[str]:
-    behaviour, owners = model.detector.behaviour, [sensor for sensor, _ in model.columns]
+    behaviour, owners = model.detector.behaviour, [each.name for each in model.sensors for _ in each.columns]
     titles: dict[Role, str] = {
         "sensor": "Watched",
         "input": "Inputs, which explain the others and are never blamed",
@@ -86,6 +104,14 @@ def _learned(model: Model) -> list[str]:
     ]
     if model.off:
         lines.append(f"Off: while {model.off.written(names)}")
+    if phases := model.phases:
+        timed = {pace.phase: pace for pace in phases.paces}
+        for phase, name in enumerate(names[phases.clock.first :][: phases.clock.count]):
+            found = "not timed, since it is rare or its length varies widely"
+            if pace := timed.get(phase):
+                found = f"usually {duration(pace.usual[-1])}, and late after {duration(pace.longest[-1])}"
+                found += f", or sooner if {names[pace.column]} lags" * bool(pace.marks)
+            lines.append(f"Time while {name}: {found}")
     if starts := detector.starts:
         moved = listed(list(compress(names, starts.reach)))
         lines.append(f"Settling: for {duration(starts.settle)} after a start, with wider limits for {moved}")

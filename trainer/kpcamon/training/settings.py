@@ -51,6 +51,8 @@ class Settings(Layout, kw_only=True, forbid_unknown_fields=True):
     false_alarm_budget: Annotated[float, parsed_by(share)] = 0.001
     off_when: str | None = None
     exclude: list[str] = msgspec.field(default_factory=list)
+    events: str | None = None  # the maintenance log's path
+    asset: str | None = None  # whose rows of it count, where the files do not say
     hold: dict[str, Duration] = msgspec.field(default_factory=dict)
     seed: Annotated[int, Meta(ge=0)] = 0
     clean: bool = True
@@ -101,7 +103,11 @@ def count_or_share(amount: float) -> int | float:
 def settings_from(config: str | os.PathLike[str] | Settings | None, given: Mapping[str, Any]) -> Settings:
     """A train.yaml, if there is one, under options or keywords. Those that are None were not given."""
     if not isinstance(config, Settings):
-        config = load_yaml(Path(config), Settings) if config else Settings()
+        folder, config = (
+            Path(config or "").parent,
+            load_yaml(Path(config), Settings) if config else Settings(),
+        )
+        config.events = config.events and str(folder / config.events)
     parsers = {"period": seconds, "settle": seconds, "false_alarm_budget": share}
     fields = msgspec.to_builtins(config)
     for name, value in given.items():
@@ -109,6 +115,8 @@ def settings_from(config: str | os.PathLike[str] | Settings | None, given: Mappi
             continue
         if name in parsers:
             value = parsers[name](str(value))
+        elif isinstance(value, os.PathLike):
+            value = os.fspath(value)
         elif name in ("ignore", "exclude"):
             value = [*fields[name], *([value] if isinstance(value, str) else value)]
         elif name in ("inputs", "angles") and isinstance(value, str):

@@ -1,5 +1,7 @@
 """What training found. It travels in the model, for `inspect` and the report."""
 
+from typing import Literal
+
 import msgspec
 
 from kpcamon.history.quality import Quality
@@ -13,6 +15,14 @@ class SetAside(msgspec.Struct, frozen=True):
     end: float
     steps: int
     sensor: str
+    why: Literal["abnormal", "wear", "failure"] = "abnormal"  # wear ended in a stop, and a failure is logged
+    machine: str = ""  # where there are several
+
+
+class Overhauled(msgspec.Struct, frozen=True):
+    time: float
+    moved: dict[str, float] | None  # None if too little has followed to tell
+    machine: str = ""
 
 
 class Sensitivity(msgspec.Struct, frozen=True):
@@ -39,5 +49,7 @@ class Summary(msgspec.Struct, kw_only=True):
     false_alarms: tuple[float, float]  # the shares of healthy time in alarm that are to be expected
     sensitivities: list[Sensitivity]
     notes: list[str]
+    overhauls: list[Overhauled] = []
+    sisters: list[float] = []  # for each column, the deviation of pooled units' offsets, in its own unit
     prediction: PredictionSummary | None = None
     modes: ModeSummary | None = None

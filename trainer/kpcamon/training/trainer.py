@@ -1,19 +1,23 @@
 """Training, from an open history to a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from kpcamon.history.events import Event
 from kpcamon.history.reader import History
 from kpcamon.training.dataset import advice
 from kpcamon.training.dataset.training_set import TrainingSet, prepare
 from kpcamon.training.detector import fit_detector
 from kpcamon.training.diagnosis.heads import Heads, fit_heads
+from kpcamon.training.phases import fit_phases
 from kpcamon.training.settings import Settings
-from kpcamon.training.summary import Sensitivity, SetAside, Summary
+from kpcamon.training.summary import Overhauled, Sensitivity, SetAside, Summary
+from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.constants import Constants
+from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.sensors import first_columns
 from kpcamon_agent.fitting.detector import Calibrated
@@ -28,11 +32,12 @@ def fit_model(
     name: str,
     progress: Callable[[str], None],
     constants: Constants | None = None,
+    events: Sequence[Event] = (),
 ) -> Model:
     """Prepare, fit, calibrate, describe. `name` stands for the history in messages."""
     constants = constants or Constants()
     constants = replace(constants, slow_weight=settings.smoothing or constants.slow_weight)
-    data = prepare(history, settings, constants, name, progress)
+    data = prepare(history, [*events], settings, constants, name, progress)
     calibrated = fit_detector(data, settings, constants, progress)
     heads = fit_heads(data.usable, data.abnormal, data.survey.column_names, settings, progress)
 
@@ -41,7 +46,9 @@ def fit_model(
         replace(sensor, low=float(behaviour.low[column]), high=float(behaviour.high[column]))
         for sensor, column in zip(found.sensors, first_columns(found.sensors), strict=True)
     )
-    witnesses = None
+    witnesses = phases = None
+    if data.visits:
+        phases = fit_phases(data.visits, behaviour.watched, found.grid.period, constants.margin)
     if data.off:
         witnesses = find_witnesses(
             data.off, data.steps.values, data.stopped, behaviour.watched, constants.margin
@@ -57,8 +64,23 @@ def fit_model(
         alarm=settings.alarm,
         predictor=heads.predictor,
         modes=heads.modes,
+        phases=phases,
+        unit_widening=_unit_widening(calibrated.detector, data.unlike),
         summary=msgspec.to_builtins(_summary(history, settings, data, calibrated, heads)),
     )
+
+
+def _unit_widening(detector: Detector, units: list[Floats]) -> Floats | None:
+    """Room for a unit that is as far out as any of these, and as far again."""
+    if not units:
+        return None
+    behaviour = detector.behaviour
+    residuals = (
+        behaviour.compare(behaviour.scaled(rows).clip(*behaviour.bounds)).residuals for rows in units
+    )
+    furthest = np.abs([np.median(each, axis=0) for each in residuals]).max(axis=0)
+    widening: Floats = 1 + detector.constants.margin * furthest / detector.charts.tighter_limits
+    return widening
 
 
 def _summary(
@@ -68,10 +90,12 @@ def _summary(
     state = {name: start[None] for name, start in settings.alarm.start(levels=1).items()}
     drift = calibrated.drift[:, None, None]
     share = float(settings.alarm.advance(state, drift, np.ones(drift.shape[:2], dtype=bool)).mean())
+    start = float(min(run.times[0] for run in history.runs))
+    machines = [history.runs[runs[0]].name * (len(data.lives.machines) > 1) for runs in data.lives.machines]
     return Summary(
         quality=replace(history.quality, dropped=[*history.quality.dropped, *found.dropped]),
         timed=history.timed,
-        start=float(min(run.times[0] for run in history.runs)),
+        start=start,
         end=float(max(run.times[-1] for run in history.runs)),
         steps=found.steps,
         learned_from=len(data.steps),
@@ -82,7 +106,29 @@ def _summary(
         set_aside=[
             SetAside(float(times[span][0]), float(times[span][-1]), span.stop - span.start, names[column])
             for span, column in data.cleaning.accidents
+        ]
+        + [
+            SetAside(
+                max(each.onset, start),
+                each.time,
+                each.steps,
+                names[each.column] * (each.column >= 0),
+                "failure" if each.logged else "wear",
+                machines[each.machine],
+            )
+            for each in data.lives.failures
         ],
+        overhauls=[
+            Overhauled(
+                each.time,
+                None
+                if each.moved is None
+                else {names[i]: float(each.moved[i]) for i in np.flatnonzero(each.moved)},
+                machines[each.machine],
+            )
+            for each in data.lives.overhauls
+        ],
+        sisters=data.lives.sisters.tolist(),
         label=settings.label,
         budget=settings.false_alarm_budget,
         held_out_share=share,

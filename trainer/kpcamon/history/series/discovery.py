@@ -14,6 +14,7 @@ from kpcamon_agent.core import units
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import CODE_TOLERANCE, LARGEST, SWITCH_WORDS, Sensor, to_state
+from kpcamon_agent.errors import InputError
 
 CENSUS_ROWS = 65536
 MAX_STATES = 32
@@ -155,3 +156,15 @@ def discover(name: str, census: Census, waveform: Waveform | None) -> Sensor | s
     if len(states) > 4 and 2 * len(states) > in_states:
         return "free text: its words hardly repeat"
     return Sensor(name, states=tuple(sorted({*words, *map(to_state, census.few)})))
+
+
+def discover_phases(where: str, name: str, census: Census) -> Sensor:
+    """Words or whole numbers, each of which names a phase."""
+    states = {word for word in census.states() if word == "shutdown" or not _STATUS.fullmatch(word)}
+    states |= {*map(to_state, census.few)}
+    if not 1 < len(states) <= MAX_STATES or not all(number.is_integer() for number in census.few):
+        raise InputError(
+            f"{where}: --phase names {name!r}, which does not hold phases; name a column with 2 to "
+            f"{MAX_STATES} different words or whole numbers"
+        )
+    return Sensor(name, states=tuple(sorted(states)))

@@ -1,6 +1,7 @@
 """Which column is the time, and what time each row has."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -76,9 +77,13 @@ def find_clock(
     return next(iter(clocks), None)
 
 
-def read_times(table: CellTable, column: Column, layout: Layout) -> Floats:
-    """Any one column as seconds since 1970 UTC, such as the start or the end of an event. NaN where empty."""
-    clock = _read(table, [column], {column: kind} if (kind := kind_of(column)) else {}, layout)
+def read_times(table: CellTable, column: Column, layout: Layout, beside: Sequence[Column] = ()) -> Floats:
+    """Any one column as seconds since 1970 UTC, such as the start or the end of an event. NaN where empty.
+
+    If it holds a date alone, or a time of day, one of those `beside` it may hold the other.
+    """
+    kinds = {each: kind for each in (column, *beside) if (kind := kind_of(each))}
+    clock = _read(table, _with_partners(column, [*beside], kinds), kinds, layout)
     timed = np.isfinite(clock.times)
     if len(misspelt := np.flatnonzero(~timed & column.filled())):
         raise _no_time(table, column, column.spelled(misspelt)[0][0])

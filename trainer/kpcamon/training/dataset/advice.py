@@ -12,6 +12,7 @@ from kpcamon_agent.errors import InputError
 
 FEWEST_STEPS, ENOUGH_STEPS, STEPS_PER_COLUMN = 50, 300, 8
 MOST_COLUMNS = 2000
+_MOST_BLINDED = 1 / 3  # of the time, by an off condition that is suggested
 
 
 def require_sensors(name: str, found: Survey) -> None:
@@ -59,9 +60,16 @@ def notes(steps: Steps, found: Survey, stops: OffCondition | None, settings: Set
             f"The history is short, so the limits are wide and rough. Retrain on {enough:,} steps "
             f"({duration(enough * found.grid.period)}) or more."
         )
-    if stops:
+    share = stops.holds(steps.values, ~steps.lost).mean() if stops else 0.0
+    if stops and share > _MOST_BLINDED:
+        idle = listed([found.column_names[column] for column in sorted(stops.columns)])
         said.append(
-            f"The machine stands for {stops.holds(steps.values, ~steps.lost).mean():.1%} of the time, "
+            f"These are idle for {share:.0%} of the time, which is watched like the rest: {idle}. "
+            "If the machine works in batches or cycles, name the column of their stages with --phase."
+        )
+    elif stops:
+        said.append(
+            f"The machine stands for {share:.1%} of the time, "
             f"which was learned as a way of running. To leave it unscored, retrain with "
             f"--off-when '{stops.written(found.column_names)}'."
         )

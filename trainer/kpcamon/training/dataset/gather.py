@@ -5,13 +5,16 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
+from kpcamon.history.events import FAILURE, Event
 from kpcamon.history.reader import History
 from kpcamon.history.stepping import stepped
 from kpcamon.training.dataset.sampling import Sampler
 from kpcamon.training.dataset.survey import Survey, find_sensor
+from kpcamon.training.dataset.visits import Visits
 from kpcamon.training.settings import Settings, condition
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.core.drift.starts import Starts
+from kpcamon_agent.core.phases import PhaseClock
 from kpcamon_agent.core.resample.holding import Holding
 from kpcamon_agent.core.resample.off import OffCondition, Threshold
 from kpcamon_agent.core.scores import OFF, SCORING
@@ -59,6 +62,13 @@ def off_condition(found: Survey, settings: Settings) -> OffCondition | None:
     return OffCondition(tuple(tuple(_threshold(found, *each) for each in group) for group in groups))
 
 
+def phase_visits(found: Survey, settings: Settings) -> Visits | None:
+    if not settings.phase:
+        return None
+    sensor = find_sensor(settings.phase, found.sensors, "phase")
+    return Visits(PhaseClock(found.column_names.index(sensor.columns[0]), len(sensor.states), found.patience))
+
+
 def _threshold(found: Survey, name: str, below: bool, value: float) -> Threshold:
     columns = found.column_names
     if name not in columns:  # which also takes "state is stopped"
@@ -70,7 +80,12 @@ def _threshold(found: Survey, name: str, below: bool, value: float) -> Threshold
 
 
 def gather(
-    history: History, found: Survey, off: OffCondition | None, settings: Settings
+    history: History,
+    found: Survey,
+    off: OffCondition | None,
+    events: list[Event],
+    visits: Visits | None,
+    settings: Settings,
 ) -> tuple[Steps, Floats, Counts]:
     """The usable steps, some of the rows in which the machine was off, and what was left out."""
     starts, stops = Starts(1.0, found.pause, None, np.zeros(0)), [np.empty((0, len(found.columns)))]
@@ -81,13 +96,16 @@ def gather(
     for chunk in stepped(history, found.grid, 16384):
         if chunk.run != run:
             run, state = chunk.run, holding.start()[None]
+            if visits:
+                visits.start_run()
+            logged = [(each.time, each.end) for each in events if each.kind != FAILURE and run in each.runs]
             since = {name: start[None] for name, start in starts.start().items()}
         count = len(chunk.times)
         every_column = len(found.columns) == chunk.values.shape[1]
         values = chunk.values if every_column else chunk.values[:, found.columns]
         held = holding.advance(state, chunk.times[:, None], values[:, None])
         wanted = np.ones(count, dtype=bool)
-        for start, end in excluded:
+        for start, end in (*excluded, *logged):
             wanted &= (chunk.times < start) | (chunk.times >= end)
         usable, stopped = wanted & (held.state[:, 0] == SCORING), wanted & (held.state[:, 0] == OFF)
         if counts.off < sampler.most // 4:
@@ -98,6 +116,8 @@ def gather(
         counts.stale += int((wanted & ~usable & ~stopped).sum())
 
         labels = np.full(count, "", dtype=object) if chunk.labels is None else _faults(chunk.labels)
+        if visits:
+            visits.add(chunk.times, held, wanted & (labels == ""))
         sampled = sampler.keep(run, held.values[:, 0], ~held.lost[:, 0] & usable[:, None])
         kept = usable & (sampled | ((labels != "") & (faulty < sampler.most)))
         target = np.full(count, np.nan) if chunk.target is None else chunk.target

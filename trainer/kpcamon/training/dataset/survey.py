@@ -20,6 +20,7 @@ _COUNTER = re.compile(
     r"\b(count\w*|total\w*|hours|hrs|runtime|cycles?|starts|energy|[km]?wh|odometer|index|seq\w*)\b"
 )
 _INTERVALS_PER_CHUNK = 512
+_LONGEST_PHASE = 4
 
 
 @dataclass
@@ -114,6 +115,8 @@ def survey(history: History, settings: Settings) -> Survey:
         # reports slowly, or at times of its own, as on a change, means its value to stand.
         own_times = pace > 1.5 * usual_gap or (not tally.steady and tally.samples < 0.9 * history.rows)
         hold = min(2.5 * tally.interval(0.99), steps * grid.period) if own_times else 0.0
+        if sensor.name.casefold() == (settings.phase or "").strip().casefold():
+            hold *= _LONGEST_PHASE  # it may be sent on a change alone, and must outlast a phase that is stuck
         covered = tally.samples * (1.5 * pace if own_times else min(pace, 1))
         if sensor.name not in holds and (tally.samples < 2 or covered < steps / 2):
             share = min(1.0, tally.samples / history.rows)

@@ -1,16 +1,19 @@
 """From a history to the steps that stand for the healthy machine."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kpcamon.history.events import Event
 from kpcamon.history.reader import History
 from kpcamon.training.dataset import advice
 from kpcamon.training.dataset.cleaning import Cleaning, clean
-from kpcamon.training.dataset.gather import Counts, Steps, gather, off_condition
+from kpcamon.training.dataset.gather import Counts, Steps, gather, off_condition, phase_visits
+from kpcamon.training.dataset.lives import Lives, trace_lives
 from kpcamon.training.dataset.roles import find_roles, unwrapped
 from kpcamon.training.dataset.survey import Survey, survey
+from kpcamon.training.dataset.visits import Visits
 from kpcamon.training.diagnosis.heads import healthy_steps
 from kpcamon.training.settings import Settings
 from kpcamon_agent.core.arrays import Bools, Floats
@@ -19,7 +22,7 @@ from kpcamon_agent.core.drift.starts import Starts
 from kpcamon_agent.core.kpca.behaviour import Role
 from kpcamon_agent.core.resample.off import OffCondition
 from kpcamon_agent.fitting.anchors import KernelSettings
-from kpcamon_agent.fitting.behaviour import Columns, fit_behaviour
+from kpcamon_agent.fitting.behaviour import Columns, fit_behaviour, thinned
 from kpcamon_agent.fitting.stops import find_stops
 
 
@@ -32,7 +35,10 @@ class TrainingSet:
     angles: tuple[int, ...]
     usable: Steps  # every step that could be scored, with angles unwrapped and lost values estimated
     stopped: Floats  # some of the rows in which the off condition held, NaN where lost
-    unclean: Steps  # the usable ones that no label or target calls faulty
+    visits: Visits | None
+    lives: Lives
+    unlike: list[Floats]  # some rows of each of `lives.unlike`, as they were read
+    unclean: Steps  # the usable ones that are neither worn nor called faulty, with their offsets taken off
     starts: Starts  # what counts as a start; nothing is known yet of what follows one
     ages: Floats  # over `unclean`: seconds since a start
     cleaning: Cleaning  # over `unclean`
@@ -42,13 +48,19 @@ class TrainingSet:
 
 
 def prepare(
-    history: History, settings: Settings, constants: Constants, name: str, progress: Callable[[str], None]
+    history: History,
+    events: list[Event],
+    settings: Settings,
+    constants: Constants,
+    name: str,
+    progress: Callable[[str], None],
 ) -> TrainingSet:
     progress("Surveying the history")
     found = survey(history, settings)
     advice.require_sensors(name, found)
     off = off_condition(found, settings)
-    usable, stopped, counts = gather(history, found, off, settings)
+    visits = phase_visits(found, settings)
+    usable, stopped, counts = gather(history, found, off, events, visits, settings)
     advice.require_steps(name, len(usable), counts, found.grid.period)
     healthy, notes = healthy_steps(usable, settings)
     advice.require_steps(name, int(healthy.sum()), counts, found.grid.period)
@@ -61,15 +73,20 @@ def prepare(
 
     progress("Setting aside spikes, stops and faults")
     unclean = usable.where(healthy)
-    stops = None if off else find_stops(unclean.values, np.array(roles) == "sensor")
+    stops = None if off or visits else find_stops(unclean.values, np.array(roles) == "sensor")
     starts = Starts(1.0, found.pause, stops, np.zeros(len(roles)))
     idle = stops.holds(unclean.values, ~unclean.lost) if stops else np.zeros(len(unclean), dtype=bool)
+    ages, columns = _ages(unclean, idle), Columns.of(unclean.values, roles, angles, stops)
+    lives = trace_lives(unclean, idle, ages, columns, history, events, settings, constants.outlier)
+    raw, sound = unclean.values, ~lives.worn
+    advice.require_steps(name, int(sound.sum()), counts, found.grid.period)
+    unclean = replace(unclean, values=raw - lives.offsets).where(sound)
+    idle, ages = idle[sound], ages[sound]
     cleaning = Cleaning(np.zeros(len(unclean), dtype=bool), [])
     if settings.clean:
         cleaning = clean(unclean.values, roles, constants.outlier, idle)
     abnormal = np.zeros(len(usable), dtype=bool)
-    abnormal[healthy] = cleaning.lasting
-    ages = _ages(unclean, idle)
+    abnormal[np.flatnonzero(healthy)[sound]] = cleaning.lasting
     steps = unclean.where(cleaning.kept)
     return TrainingSet(
         found,
@@ -79,6 +96,9 @@ def prepare(
         angles,
         usable,
         stopped,
+        visits,
+        lives,
+        [thinned(raw[rows], 1000) for rows in lives.unlike],
         unclean,
         starts,
         ages,
