@@ -68,6 +68,28 @@ def test_labels_say_which_alarms_were_faults(current, status):
     assert status(blind, history.with_columns(fault=pl.lit("normal")), "--label", "fault") == 0
 
 
+def test_an_alarm_that_ends_in_a_logged_failure_was_a_fault(current, status, tmp_path):
+    history = shifted(later(current[0]), SHAKE, 0.8, first=700)
+    worn, log = kpcamon.train(shifted(later(9), SHAKE, 0.8)), tmp_path / "log.csv"
+    log.write_text("time,kind\n2026-01-02 00:30,failure\n")
+    assert status(worn, history, "--events", log) == 1
+    assert status(kpcamon.train(later(9)), history, "--events", log) == 0
+    log.write_text("time,kind\n2026-01-02 00:11,overhaul\n")
+    assert status(worn, history, "--events", log) == 0
+
+
+def test_fleet_finds_the_log_beside_the_manifest_and_notices_a_change(plant):
+    plant.write("a", "b")
+    plant.manifest.write_text(plant.manifest.read_text().replace("{'anchors'", "{events: log.csv, 'anchors'"))
+    assert plant.run("--jobs", "1") == (1, {"a": "failed", "b": "failed"})
+    assert "check `events`" in plant.out
+    for end, left_out in ("00:00:30", 30), ("00:01:00", 60):
+        rows = f"time,end,kind,asset\n2026-01-01 00:00:00,2026-01-01 {end},ignore,a\n"
+        (plant.folder / "log.csv").write_text(rows)
+        assert plant.run("--jobs", "1") == (0, {"a": "trained", "b": "trained"})
+        assert [kpcamon.load(plant.model(name)).summary.excluded for name in "ab"] == [left_out, 0]
+
+
 def test_fleet_holds_back_a_model_that_misses_a_fault_until_it_is_accepted(plant):
     plant.write("worn", "recalibrated")
     for name in "worn", "recalibrated":

@@ -18,6 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--label", metavar="COL", help="the column that names the faults; the rest is healthy"
     )
+    parser.add_argument(
+        "--events", metavar="log.csv", type=Path, help="the maintenance log, for its failures"
+    )
+    parser.add_argument("--asset", metavar="NAME", help="whose rows of the log count")
     layout.add_arguments(parser)
 
 

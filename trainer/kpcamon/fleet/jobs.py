@@ -15,7 +15,7 @@ class File(msgspec.Struct):
 
 
 class TrainingJob(msgspec.Struct):
-    files: list[File]
+    files: list[File]  # the history, and last the maintenance log if the settings name one
     settings: Settings
     current: bytes | None = None  # the model to be replaced, whose faults the new one must find too
 

@@ -65,8 +65,15 @@ class FleetAsset(NamedTuple):
                 found.setdefault(path.resolve(), path)
         return list(found.values())
 
+    def log(self) -> list[Path]:
+        """The maintenance log, if it has one."""
+        found = _matches(self.folder, self.settings.events, "events") if self.settings.events else []
+        if len(found) > 1:
+            raise InputError(f"`events` matches {len(found)} files: name one maintenance log")
+        return found
 
-def _matches(folder: Path, pattern: str) -> list[Path]:
+
+def _matches(folder: Path, pattern: str, key: str = "files") -> list[Path]:
     written = Path(PureWindowsPath(pattern).as_posix())
     if pattern.startswith(("~/", "~\\")):
         folder, written = Path.home(), Path(*written.parts[1:])
@@ -76,7 +83,7 @@ def _matches(folder: Path, pattern: str) -> list[Path]:
     # Excel keeps ~$NAME beside an open workbook. A dangling link stays in, to be reported as lost history.
     files = [path for path in paths if not path.is_dir() and not path.name.startswith("~$")]
     if not files:
-        remedy = "add /* for the files in it" if (folder / written).is_dir() else "check `files`"
+        remedy = "add /* for the files in it" if (folder / written).is_dir() else f"check `{key}`"
         raise InputError(f"no file matches {folder / written}: {remedy}")
     return files
 
@@ -99,6 +106,9 @@ def load_manifest(path: Path) -> list[FleetAsset]:
             raise InputError(
                 f"{where}, with the shared settings: {error} (null on an asset clears a shared setting)"
             ) from None
+        if settings.events:
+            settings.events = settings.events.replace(PLACEHOLDER, entry.name)
+            settings.asset = settings.asset or (None if settings.run else entry.name)  # runs name their own
         assets[entry.name.casefold()] = FleetAsset(entry.name, path.parent, patterns, settings)
     return list(assets.values())
 

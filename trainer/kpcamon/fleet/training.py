@@ -71,7 +71,9 @@ def _attend(
 ) -> AssetResult:
     try:
         # Hashed before training: a file that changes meanwhile then differs at the next run.
-        job = TrainingJob([File(str(path), sha256_of(path)) for path in asset.files()], asset.settings)
+        job = TrainingJob(
+            [File(str(path), sha256_of(path)) for path in asset.files() + asset.log()], asset.settings
+        )
         fingerprint = job.fingerprint()
         if not force and (record := store.current(asset.name, fingerprint)):
             return AssetResult("unchanged", record.model_id, record.words)

@@ -53,6 +53,8 @@ def _train(job: TrainingJob) -> Answer:
     from kpcamon.training.trained import TrainedModel
 
     paths = [file.path for file in job.files]
+    if job.settings.events:
+        job.settings.events = paths.pop()
     model = train(paths, job.settings)
     summary = model.summary
     words = (

@@ -11,7 +11,9 @@ from typing import NamedTuple
 from kpcamon.evaluation.compare.changes import NOTABLE_RATIO
 from kpcamon.evaluation.compare.planting import Testbed, quiet_stretch
 from kpcamon.evaluation.compare.sides import Side, Sides
-from kpcamon.evaluation.episodes import Episode
+from kpcamon.evaluation.episodes import ALARM, Episode
+from kpcamon.history.events import FAILURE, Event, read_events
+from kpcamon.history.times.dates import DAY
 from kpcamon.training.settings import Settings
 
 
@@ -26,19 +28,20 @@ class DroppedAlarm(NamedTuple):
 def dropped_alarms(sides: Sides, settings: Settings) -> list[DroppedAlarm]:
     """In the order of the history. Where it has labels, what has no label is healthy."""
     found, others = [*_labelled(sides)], []
-    failures: list[float] = []
+    events = read_events(settings.events, sides.new.history, settings, settings.asset)
+    failures = [event for event in events if event.kind == FAILURE]
     for alarm in sides.current.alarms:
         if (failure := _ends_in(sides, alarm, failures)) is None:
             others.append(alarm)
-        elif not _finds(sides.new, alarm.start, failure):
-            found.append(DroppedAlarm(alarm.start, f"the failure at {sides.axis.place_words(failure)}", True))
+        elif not _finds(sides.new, alarm.start, min(failure, alarm.end)):
+            found.append(DroppedAlarm(alarm.start, "the run-up to a logged failure", True))
     return sorted([*found, *([] if settings.label else _tried(sides, others))])
 
 
 def _finds(side: Side, start: float, end: float) -> bool:
     """An alarm that merely lingers from before, and soon clears, has found nothing."""
     raised = any(start <= alarm.start < end for alarm in side.alarms)
-    return raised or 2 * side.in_alarm.within(start, end) >= end - start
+    return raised or 2 * side.spans(ALARM).within(start, end) >= end - start
 
 
 def _labelled(sides: Sides) -> Iterator[DroppedAlarm]:
@@ -49,9 +52,11 @@ def _labelled(sides: Sides) -> Iterator[DroppedAlarm]:
                 yield DroppedAlarm(start, f"the fault labelled {label!r}", True)
 
 
-def _ends_in(sides: Sides, alarm: Episode, failures: Sequence[float]) -> float | None:
-    places = (float(sides.current.place(alarm.run, time)) for time in failures)
-    return next((place for place in places if alarm.start < place <= alarm.end + sides.axis.slack), None)
+def _ends_in(sides: Sides, alarm: Episode, failures: Sequence[Event]) -> float | None:
+    """The failure that an alarm lasts until. An export may end some hours before the time in the log."""
+    reach = alarm.end + (DAY if alarm.standing else sides.axis.slack)
+    places = (float(sides.current.place(alarm.run, each.time)) for each in failures if alarm.run in each.runs)
+    return next((place for place in places if alarm.start < place <= reach), None)
 
 
 def _tried(sides: Sides, alarms: list[Episode]) -> Iterator[DroppedAlarm]:
