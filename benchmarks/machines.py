@@ -13,7 +13,7 @@ SENSORS = ["speed", "flow", "power", "vibration", "temperature", "ambient"]
 FAULTY = "vibration"
 
 
-class Case(NamedTuple):
+class Scenario(NamedTuple):
     history: pl.DataFrame
     healthy: pl.DataFrame
     faulty: pl.DataFrame  # `healthy`, with a fault in FAULTY from its first row
@@ -35,24 +35,24 @@ def machine(
     return np.column_stack(true) + (rng.standard_normal((len(load), 6)) if noise is None else noise)
 
 
-def split(readings: np.ndarray, history: np.ndarray | None = None, fault: float = 6.0) -> Case:
+def split(readings: np.ndarray, history: np.ndarray | None = None, fault: float = 6.0) -> Scenario:
     faulty = readings[ROWS:].copy()
     faulty[:, SENSORS.index(FAULTY)] += fault
     tables = readings[:ROWS] if history is None else history, readings[ROWS:], faulty
-    return Case(*(pl.DataFrame(table, schema=SENSORS, orient="row") for table in tables))
+    return Scenario(*(pl.DataFrame(table, schema=SENSORS, orient="row") for table in tables))
 
 
-def varying_load(rng: np.random.Generator) -> Case:
+def varying_load(rng: np.random.Generator) -> Scenario:
     return split(machine(rng))
 
 
-def three_modes(rng: np.random.Generator) -> Case:
+def three_modes(rng: np.random.Generator) -> Scenario:
     mode = np.concatenate([rng.permutation(3) for _ in range(12)]).repeat(ROWS // 12)
     readings = machine(rng, np.array([0.1, 0.5, 0.9])[mode] + 0.02 * swing(rng, 20))
     return split(readings + np.array([[0, 0, 0, 0, 0, 0], [0, -30, 10, 12, 0, 0], [0, 0, 0, -8, 9, 0]])[mode])
 
 
-def modes_in_turn(rng: np.random.Generator) -> Case:
+def modes_in_turn(rng: np.random.Generator) -> Scenario:
     """The history shows each mode once, for a long time, which looks much like a slow load."""
     mode = np.concatenate([np.arange(3).repeat(ROWS // 3), np.resize([2, 0, 1], 60).repeat(ROWS // 30)])
     load = uniform_filter1d(np.array([0.1, 0.5, 0.9])[mode], 40)
@@ -60,59 +60,59 @@ def modes_in_turn(rng: np.random.Generator) -> Case:
     return split(machine(rng, load + 0.02 * swing(rng, 20)))
 
 
-def rare_mode(rng: np.random.Generator) -> Case:
+def rare_mode(rng: np.random.Generator) -> Scenario:
     rare = np.arange(3 * ROWS) % 1000 // 25 == 17
     return split(machine(rng, np.where(rare, 1.3, 0.4) + 0.05 * swing(rng, 20)))
 
 
-def slow_load(rng: np.random.Generator) -> Case:
+def slow_load(rng: np.random.Generator) -> Scenario:
     """The history holds two cycles, and later ones swing a little further."""
     row = np.arange(3 * ROWS)
     return split(machine(rng, 0.5 + np.where(row < ROWS, 0.4, 0.43) * np.sin(4 * np.pi * row / ROWS)))
 
 
-def slow_ambient(rng: np.random.Generator) -> Case:
+def slow_ambient(rng: np.random.Generator) -> Scenario:
     """The history sees an eighth of the season, which two sensors feel."""
     season = 60 * np.sin(2 * np.pi * np.arange(3 * ROWS) / (8 * ROWS) - 1.2)
     return split(machine(rng) + season[:, None] * [0, 0, 0, 0, 0.8, 1])
 
 
-def wandering_sensor(rng: np.random.Generator) -> Case:
+def wandering_sensor(rng: np.random.Generator) -> Scenario:
     return split(machine(rng) + 0.3 * rng.standard_normal(3 * ROWS).cumsum()[:, None] * [0, 0, 0, 0, 0, 1])
 
 
-def thermal_lag(rng: np.random.Generator) -> Case:
+def thermal_lag(rng: np.random.Generator) -> Scenario:
     readings = machine(rng)
     heat = readings[:, 2] - readings[:, 2].mean()
     readings[:, 4] = 70 + lfilter([0.01], [1, -0.98], heat) + rng.standard_normal(3 * ROWS)
     return split(readings)
 
 
-def heavy_tails(rng: np.random.Generator) -> Case:
+def heavy_tails(rng: np.random.Generator) -> Scenario:
     return split(machine(rng, noise=rng.standard_t(3, (3 * ROWS, 6)) / np.sqrt(3)))
 
 
-def sluggish_noise(rng: np.random.Generator) -> Case:
+def sluggish_noise(rng: np.random.Generator) -> Scenario:
     return split(machine(rng, noise=np.column_stack([swing(rng, 8) for _ in SENSORS])), fault=8.0)
 
 
-def restless_sensors(rng: np.random.Generator) -> Case:
+def restless_sensors(rng: np.random.Generator) -> Scenario:
     """Noise on every time scale, up to three times the length of the history."""
     noise = [sum(swing(rng, 10.0**power) for power in range(5)) for _ in SENSORS]
     return split(machine(rng, noise=np.column_stack(noise) / np.sqrt(5)), fault=10.0)
 
 
-def coarse_readings(rng: np.random.Generator) -> Case:
+def coarse_readings(rng: np.random.Generator) -> Scenario:
     return split(np.round(machine(rng) / 3) * 3)
 
 
-def nightly_stops(rng: np.random.Generator) -> Case:
+def nightly_stops(rng: np.random.Generator) -> Scenario:
     readings = machine(rng)
     readings[np.arange(3 * ROWS) % 500 >= 400, :4] = 0.0
     return split(readings)
 
 
-def dirty_history(rng: np.random.Generator) -> Case:
+def dirty_history(rng: np.random.Generator) -> Scenario:
     """Spikes, a stop, and three bouts of the very fault that is to be found."""
     readings = machine(rng)
     history = readings[:ROWS].copy()
@@ -123,7 +123,7 @@ def dirty_history(rng: np.random.Generator) -> Case:
     return split(readings, history)
 
 
-def ring(rng: np.random.Generator) -> Case:
+def ring(rng: np.random.Generator) -> Scenario:
     """Two sensors go round a circle. Straight-line methods see nothing when it shrinks."""
     readings, angle = machine(rng), 0.11 * np.arange(3 * ROWS) + swing(rng, 50)
     circle = 30 * np.column_stack([np.sin(angle), np.cos(angle)])
@@ -132,7 +132,7 @@ def ring(rng: np.random.Generator) -> Case:
     return case._replace(faulty=case.healthy.with_columns(pl.col("vibration", "ambient") * 0.6))
 
 
-MACHINES: list[Callable[[np.random.Generator], Case]] = [
+MACHINES: list[Callable[[np.random.Generator], Scenario]] = [
     varying_load,
     three_modes,
     modes_in_turn,

@@ -12,7 +12,7 @@ Messages = list[tuple[str, bytes]]
 Values = dict[str, float]
 
 
-class Publisher(NamedTuple):
+class Dialect(NamedTuple):
     settings: dict[str, Any]  # of the asset in agent.yaml
     send: Callable[[int, float, Values], Messages]  # (count so far, time, values)
 
@@ -43,16 +43,16 @@ def _iso(time: float) -> str:
     return datetime.fromtimestamp(time, UTC).isoformat().replace("+00:00", "Z")
 
 
-def _json(name: str, document: Callable[[float, Values], object], **settings: Any) -> Publisher:
+def _json(name: str, document: Callable[[float, Values], object], **settings: Any) -> Dialect:
     topic = f"plant/{name}"
-    return Publisher(
+    return Dialect(
         {"topic": topic, **settings},
         lambda _, time, values: [(topic, json.dumps(document(time, values)).encode())],
     )
 
 
-def _per_topic(name: str, payload: Callable[[float, float], object], **settings: Any) -> Publisher:
-    return Publisher(
+def _per_topic(name: str, payload: Callable[[float, float], object], **settings: Any) -> Dialect:
+    return Dialect(
         {"topic": f"plant/{name}/{{sensor}}", **settings},
         lambda _, time, values: [
             (f"plant/{name}/{tag}", json.dumps(payload(time, value)).encode())
@@ -112,9 +112,9 @@ PUBLISHERS = {
         lambda time, values: {"name": "fan", "tags": {"unit": "F4"}, "fields": values, "timestamp": time},
         format="telegraf",
     ),
-    "influx": Publisher({"topic": "plant/influx", "format": "influx"}, _influx),
+    "influx": Dialect({"topic": "plant/influx", "format": "influx"}, _influx),
     "senml": _json("senml", _senml, format="senml"),
-    "sparkplug": Publisher({"topic": "spBv1.0/plant/DDATA/edge/pump"}, _sparkplug),
+    "sparkplug": Dialect({"topic": "spBv1.0/plant/DDATA/edge/pump"}, _sparkplug),
 }
 
 _SPLINTERS = [

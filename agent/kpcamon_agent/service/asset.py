@@ -20,7 +20,7 @@ from kpcamon_agent.service.baselines.newcomer import NOTICE_OF
 from kpcamon_agent.service.cases.recorder import Recorder
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.journal import Journal
-from kpcamon_agent.service.pace import Pace
+from kpcamon_agent.service.pace import ScoringPace
 from kpcamon_agent.throttle import log
 
 SAVE_SECONDS = 600.0
@@ -83,7 +83,7 @@ class Asset:
         self.timeline = Timeline(entry.model.grid, entry.holds, max_skew, self._drop, now)
         self.journal = Journal(name)
         self.alarms, self.advisories = Alarms(name), Advisories(self.journal)
-        self.pace = Pace(entry.model, self.journal)
+        self.pace = ScoringPace(entry.model, self.journal)
         self.state = WARMING_UP
         self.resting = False  # it was last scored as off, by values that stand until they change
         self._alive_at = self._ask_at = -math.inf

@@ -18,7 +18,7 @@ def slow_feed_remedy(interval: float) -> str:
     return f"publish faster, or train with --period {math.ceil(interval * 0.97):g}s"
 
 
-class Pace:
+class ScoringPace:
     def __init__(self, model: Model, journal: Journal) -> None:
         self.sparse = False  # the notice `feed_differs`
         self.gaps = 0

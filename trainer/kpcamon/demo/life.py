@@ -30,7 +30,7 @@ _SISTERS = {
 }
 
 
-class Failure(NamedTuple):
+class SimulatedFailure(NamedTuple):
     """Times are in seconds since 1970."""
 
     name: str
@@ -43,7 +43,7 @@ class Failure(NamedTuple):
 class Life(NamedTuple):
     history: pl.DataFrame  # a UTC "time" column, the sensors of `machine.SENSORS` and "ambient_c"
     log: pl.DataFrame  # the maintenance log: time, kind and note
-    failures: tuple[Failure, ...]
+    failures: tuple[SimulatedFailure, ...]
 
     def days(self, first: float, last: float) -> pl.DataFrame:
         """The history between two days, counted from START."""
@@ -98,7 +98,9 @@ def simulate_life(
         {"time": _moments(day), **{name: true[name] + errors[:, i] for i, name in enumerate(_NOISE)}}
     )
     failures = tuple(
-        Failure(name, sensor, *(START.timestamp() + DAY * (trip + each) for each in (-span, 0, _REPAIR_DAYS)))
+        SimulatedFailure(
+            name, sensor, *(START.timestamp() + DAY * (trip + each) for each in (-span, 0, _REPAIR_DAYS))
+        )
         for name, sensor, span, trip in zip(
             ("bearing", "wear ring"), ("vibration_mm_s", "power_kw"), (45, 60), trips.tolist(), strict=True
         )
@@ -107,7 +109,7 @@ def simulate_life(
     return Life(history, _log(failures), failures)
 
 
-def _log(failures: tuple[Failure, ...]) -> pl.DataFrame:
+def _log(failures: tuple[SimulatedFailure, ...]) -> pl.DataFrame:
     seconds = np.array([time for each in failures for time in (each.trip, each.restart)])
     return pl.DataFrame(
         {
