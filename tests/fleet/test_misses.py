@@ -8,6 +8,9 @@ import pytest
 import kpcamon
 from kpcamon.commands.cli import main
 from kpcamon.demo.machine import START, simulate
+from kpcamon.evaluation.compare import planting
+from kpcamon.evaluation.compare.sides import score_both
+from kpcamon.training.settings import Settings
 
 SHAKE, PRESSURE = "vibration_mm_s", "discharge_bar"
 ROW = pl.int_range(pl.len())
@@ -57,6 +60,18 @@ def test_a_fault_that_was_mended_is_no_new_normal(current, status):
     history = shifted(later(current[0]), SHAKE, 0.8, 400, 700)
     assert status(kpcamon.train(shifted(later(9), SHAKE, 0.8)), history) == 1
     assert status(kpcamon.train(later(9), ignore=SHAKE), history.drop("time")) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_shifts_are_planted_on_the_baseline_that_a_wandering_sensor_has_reached(seed):
+    def wandering(history, reach):
+        return history.with_columns(pl.col(SHAKE) + reach * ROW / pl.len())
+
+    model = kpcamon.train(wandering(simulate(2000, seed=seed), 0.5), clean=False)
+    allowed = next(each.smallest_shift for each in model.summary.sensitivities if each.column == SHAKE)
+    sides = score_both(model, model, [wandering(later(seed), 0.6 * allowed)], Settings())
+    assert not sides.new.alarms
+    assert planting.Testbed(sides.new, planting.quiet_stretch(sides)).finds(PRESSURE, 0.5)
 
 
 def test_labels_say_which_alarms_were_faults(current, status):

@@ -62,7 +62,10 @@ def _ends_in(sides: Sides, alarm: Episode, failures: Sequence[Event]) -> float |
 def _tried(sides: Sides, alarms: list[Episode]) -> Iterator[DroppedAlarm]:
     current, new = sides.current, sides.new
     alone, stretch = current.in_alarm - new.in_alarm, quiet_stretch(sides)
-    smallest = {each.column: each.smallest_shift for each in current.model.summary.sensitivities}
+    smallest, new_smallest = (
+        {each.column: each.smallest_shift for each in side.model.summary.sensitivities}
+        for side in (current, new)
+    )
     beds: list[Testbed] = []
     for alarm in alarms:
         tried = []
@@ -77,7 +80,9 @@ def _tried(sides: Sides, alarms: list[Episode]) -> Iterator[DroppedAlarm]:
             shift = current.shift(turn.column, turn.start, turn.end)
             # What the current model only just finds, an equally good one may just miss.
             size = max(abs(shift), NOTABLE_RATIO * beds[0].least_found(column, smallest[column]))
-            missed = not beds[1].finds(column, float(f"{size:.2g}"))
+            # A baseline that may follow so far would take in the same shift if it came slowly.
+            followed = new_smallest.get(column, 0) > max(abs(shift), NOTABLE_RATIO * smallest[column])
+            missed = followed or not beds[1].finds(column, float(f"{size:.2g}"))
             tried.append(
                 (missed, turn.end - turn.start, DroppedAlarm(turn.start, f"{column} {shift:+.3g}", missed))
             )

@@ -13,8 +13,8 @@ from kpcamon_agent.core.monitor import Monitor
 
 # The slow charts fill in about a hundred steps.
 FEWEST_STEPS, MOST_STEPS = 100, 300
-UNTOUCHED = 0.1  # of the stretch, at its start
 FOUND = 0.1  # of the steps, in an alarm that the shift caused
+_ROWS = 2048
 
 
 def quiet_stretch(sides: Sides) -> Spans:
@@ -30,16 +30,25 @@ def quiet_stretch(sides: Sides) -> Spans:
 
 
 class Testbed:
-    """One model on one stretch."""
+    """One model on one stretch, with the baselines that it had followed by then."""
 
     def __init__(self, side: Side, stretch: Spans) -> None:
-        self._model, self._monitor = side.model.core, Monitor(side.model.core)
-        times, values = [], []
-        for chunk in stepped(side.history, self._model.grid, 16_384):
-            kept = stretch.holds(side.place(chunk.run, chunk.times))
-            times.append(chunk.times[kept])
-            values.append(chunk.values[kept])
+        self._model = side.model.core
+        self._monitor = Monitor(self._model, {sensor.name: sensor.hold for sensor in side.history.sensors})
+        self._slots = np.array([self._monitor.open() for _ in range(3)])
+        start = stretch.pairs[0, 0] if stretch.total else np.inf
+        times, values = [np.empty(0)], [np.empty((0, len(self._model.columns)))]
+        for chunk in stepped(side.history, self._model.grid, _ROWS):
+            places = side.place(chunk.run, chunk.times)
+            if chunk.run == side.axis.run_of(start):
+                if (before := places < start).any():
+                    self._monitor.advance(
+                        self._slots[:1], chunk.times[before, None], chunk.values[before, None]
+                    )
+                times.append(chunk.times[stretch.holds(places)])
+                values.append(chunk.values[stretch.holds(places)])
         self._times, self._values = np.concatenate(times), np.concatenate(values)
+        self._memory = self._monitor.save(self._slots[0])
         self.finds = cache(self._finds)
 
     def _finds(self, column: str, size: float) -> bool:
@@ -47,13 +56,10 @@ class Testbed:
         if column not in self._model.column_names or not len(self._times):
             return False
         values: Floats = np.repeat(self._values[:, None], 3, axis=1)
-        values[int(UNTOUCHED * len(values)) :, :, self._model.column_names.index(column)] += [0, size, -size]
-        slots = [self._monitor.open() for _ in range(3)]
-        alarm = self._monitor.advance(
-            np.array(slots), np.repeat(self._times[:, None], 3, axis=1), values
-        ).alarm
-        for slot in slots:
-            self._monitor.close(slot)
+        values[..., self._model.column_names.index(column)] += [0, size, -size]
+        for slot in self._slots:
+            self._monitor.restore(slot, self._memory)
+        alarm = self._monitor.advance(self._slots, np.repeat(self._times[:, None], 3, axis=1), values).alarm
         return bool(((alarm[:, 1:] & ~alarm[:, :1]).mean(axis=0) >= FOUND).all())
 
     def least_found(self, column: str, guess: float) -> float:

@@ -82,11 +82,14 @@ class Axis:
     def place(self, run: int, times: Any, period: float) -> Any:
         return self.length(times, period) - self._origins[run] + self._firsts[run]
 
+    def run_of(self, place: float) -> int:
+        return int(np.searchsorted(self._firsts, place, side="right")) - 1
+
     def span_words(self, length: float) -> str:
         return duration(length) if self.timed else count(length, "row")
 
     def place_words(self, place: float) -> str:
-        run = int(np.searchsorted(self._firsts, place, side="right")) - 1
+        run = self.run_of(place)
         time = float(place - self._firsts[run] + self._origins[run])
         name = f" in {self.run_names[run]}" * (len(self.run_names) > 1)
         return (moment(time) if self.timed else f"row {time + 1:.0f}") + name
