@@ -171,7 +171,7 @@ def test_the_ring_is_the_end_of_what_was_added(seed):
 
 
 def test_the_rings_of_a_large_fleet_are_small():
-    assert 500 * rows_for(52, 500) * 107 * 8 < 16 << 20
+    assert 500 * rows_for(52, 500) * 107 * 8 < 9 << 20
 
 
 def test_a_file_of_format_1_still_opens_and_any_cut_costs_only_its_end():

@@ -8,7 +8,7 @@ from kpcamon_agent.core.scores import Scores
 from kpcamon_agent.formats.cases import ALARM, READINGS, SEVERITY, TIME
 
 FLEET_BYTES, ASSET_BYTES = 8 << 20, 256 << 10
-FEWEST_ROWS, MOST_ROWS = 32, 1000
+FEWEST_ROWS, MOST_ROWS = 20, 1000  # the fewest are enough for a baseline
 
 
 def rows_for(columns: int, assets: int) -> int:
