@@ -89,6 +89,7 @@ def test_one_sensor_then_the_rest_and_back_again(tmp_path, entry):
     rig.send(plant.objects(frame[700:]))
     plant.assert_equals_replay(rig.page(), entry["model"], frame[700:], earlier_windows=-700)
     assert [case["status"] for case in cases(rig.config)] == ["undone", "undone", "open"]
+    assert [case.get("model_file") for case in cases(rig.config)] == [None, str(first), None]
     with pytest.raises(InputError, match="nothing to undo"):
         rig.obey("undo", "pump")
 

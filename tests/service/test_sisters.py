@@ -3,6 +3,7 @@
 import shutil
 from types import SimpleNamespace
 
+import polars as pl
 import pytest
 from msgspec.structs import replace
 
@@ -79,13 +80,26 @@ def test_a_fault_is_not_taken_for_a_baseline(tmp_path, fans, sister, first, amou
 
 @pytest.mark.parametrize(("spread", "kind"), [(0.01, "unlike_sisters"), (0.3, "own_baseline")])
 @pytest.mark.parametrize("amount", [0.5, 1.0])
-def test_far_is_judged_by_the_units_that_were_pooled(tmp_path, fans, spread, kind, amount):
+def test_far_is_judged_by_the_spread_of_the_units(tmp_path, fans, spread, kind, amount):
     model = kpcamon.load(fans[0]["model"]).core
     pooled = replace(model, summary=model.summary | {"sisters": [spread] * len(model.columns)})
     (tmp_path / "pooled.onnx").write_bytes(serialise(pooled))
     rig = Rig(tmp_path, [fans[0] | {"model": "pooled.onnx"}])
     page = send(rig, plant.shifted(life(0, 2), vibration_mm_s=amount))
     assert page.by("notice", "kind") == {kind: 1}
+
+
+def test_under_a_pooled_model_every_unit_takes_a_baseline_and_is_then_watched_closely(tmp_path):
+    units = pl.concat([life(unit, 20).with_columns(unit=unit) for unit in range(1, 7)])
+    kpcamon.train(units, run="unit").save(tmp_path / "pooled.onnx")
+    rig = Rig(tmp_path, [{"model": "pooled.onnx", "topic": "fans/{asset}"}])
+    for sister in 0, 7, 8:
+        frame, name = plant.shifted(life(sister, 4), 500, vibration_mm_s=0.5), str(sister)
+        assert plant.state(send(rig, frame[:5], name), name) == "warming_up"
+        assert send(rig, frame[5:500], name).value("alarms_total", asset=name) == 0
+        assert send(rig, frame[500:], name).value("alarm", asset=name) == 1
+    page = send(rig, plant.shifted(life(9, 4), vibration_mm_s=2.0), "far")
+    assert page.by("notice", "sensor", asset="far", kind="unlike_sisters") == {"vibration_mm_s": 1}
 
 
 def test_many_sisters_finish_together_and_share_their_arrays(tmp_path, fans):

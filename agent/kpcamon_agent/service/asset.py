@@ -12,7 +12,7 @@ from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.core.resample.holding import standing_values
 from kpcamon_agent.core.resample.timeline import SavedTimeline, Timeline
 from kpcamon_agent.core.scores import OFF, SCORING, STALE, STATES, STATISTICS, WARMING_UP, Scores
-from kpcamon_agent.core.sensors import BAD
+from kpcamon_agent.core.sensors import BAD, first_columns
 from kpcamon_agent.formats.state import Newcomer, News, SavedAsset, Stream, memory_of
 from kpcamon_agent.service.advisories import Advisories
 from kpcamon_agent.service.alarms import Alarms
@@ -48,7 +48,10 @@ class Entry(NamedTuple):
         """For an asset's own model, which has the same sensors."""
         if model is self.model:
             return self
-        holds = {sensor: hold for (sensor, _), hold in zip(model.columns, self.holds, strict=True)}
+        holds = {
+            each.name: self.holds[at]
+            for each, at in zip(model.sensors, first_columns(model.sensors), strict=True)
+        }
         return self._replace(model=model, monitor=Monitor(model, holds))
 
 

@@ -111,9 +111,10 @@ def _score_together(jobs: list[Job], now: float, wall: float) -> None:
             )
         elif summaries[stream] != asset.advisories.latest:
             asset.advisories.follow(scores, stream)
-        if (alarmed[stream] or asset.alarms.standing) and not held_back:
-            if asset.alarms.follow(alarm_steps[stream], scores, stream, now, wall):
-                asset.save_soon()
+        involved = (alarmed[stream] or asset.alarms.standing) and not held_back
+        if involved and asset.alarms.follow(alarm_steps[stream], scores, stream, now, wall):
+            asset.save_soon()
+        if involved or (asset.newcomer and asset.recorder.open_case):  # a held-back alarm may end unraised
             asset.recorder.follow(rows[stream], scores.blame[:, stream], asset.alarms.known)
         else:
             asset.recorder.add(rows[stream])
@@ -123,7 +124,9 @@ def _is_held_back(asset: Asset, scores: Scores, stream: int) -> bool:
     """Whether a new asset's alarm and warning wait for its baseline."""
     if asset.newcomer:
         stirred = scores.alarm[:, stream] | scores.warning[:, stream]
-        asset.newcomer = followed(asset.newcomer, scores.window[:, stream], stirred, asset.journal)
+        asset.newcomer = followed(
+            asset.newcomer, asset.entry.model, scores.window[:, stream], stirred, asset.journal
+        )
     if asset.taking_baseline:
         asset.recorder.begin_baseline()
     return asset.taking_baseline

@@ -40,6 +40,10 @@ def state_path(folder: Path, name: str) -> Path:
     return folder / f"{asset_key(name)}.state"
 
 
+def model_path(folder: Path, name: str, model_id: str) -> Path:
+    return folder / MODELS / asset_key(name) / f"{model_id}.onnx"
+
+
 class Store:
     """Never raises: monitoring goes on without its state."""
 

@@ -16,7 +16,7 @@ from kpcamon_agent.formats.cases import CaseContent, decode_case
 from kpcamon_agent.formats.recordings import folder_name
 from kpcamon_agent.service.cases.book import case_files
 from kpcamon_agent.service.requests import Request, agent_runs, ask
-from kpcamon_agent.service.store import asset_key, state_path
+from kpcamon_agent.service.store import asset_key, model_path, state_path
 from kpcamon_agent.tools.state_folder import find_state
 
 
@@ -36,6 +36,8 @@ def run(args: argparse.Namespace) -> int:
     listed = []
     for number, content in _cases(folder, args.asset):
         listed.append(_facts(number, content))
+        if (own := model_path(folder, content.case.asset, listed[-1]["model"])).exists():
+            listed[-1]["model_file"] = str(own)
         if args.output:
             path = args.output / f"{folder_name(content.case.asset)}-{number}.csv"
             args.output.mkdir(parents=True, exist_ok=True)
@@ -77,6 +79,7 @@ def _facts(number: int, content: CaseContent) -> dict[str, Any]:
         "end": None if case.end is None else iso(case.end),
         "severity": case.severity,
         "sensors": case.sensors,
+        "model": next(iter(content.layouts), ""),  # that raised the alarm
         "steps": sum(each.count for each in content.steps),
         "steps_left_out": case.left_out,
         "accepted": accepted
@@ -94,6 +97,7 @@ def _table(listed: list[dict[str, Any]]) -> str:
             each["accepted"] and f"accepted: {each['accepted']['change']}",
             each["steps_left_out"] and f"{each['steps_left_out']:,} steps were not kept",
             each.get("file"),
+            "file" in each and "model_file" in each and f"scored by {each['model_file']}",
         ]
         notes.append("".join(f"\n      {line}" for line in more if line))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -8,7 +8,7 @@ from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats.cases import Accepted
 from kpcamon_agent.formats.state import Newcomer
 from kpcamon_agent.service.asset import Asset
-from kpcamon_agent.service.baselines.newcomer import REVIEWS, objection
+from kpcamon_agent.service.baselines.newcomer import REVIEWS, is_pooled, objection
 from kpcamon_agent.service.baselines.shelf import MOST_KEPT, Shelf
 from kpcamon_agent.throttle import log
 
@@ -20,7 +20,7 @@ def accept(asset: Asset, sensors: Collection[str], shelf: Shelf, wall: float) ->
 
     model, advisories, open_case = asset.entry.model, asset.advisories, asset.recorder.open_case
     moved = advisories.warning or "setting_changed" in advisories.notices
-    if not (asset.alarms.standing or moved or asset.taking_baseline):
+    if not (asset.alarms.standing or moved or asset.taking_baseline or is_pooled(model)):
         raise InputError(
             f"{asset.name} has no alarm, warning or changed setting, so there is nothing to accept"
         )
@@ -80,7 +80,7 @@ def review(asset: Asset, newcomer: Newcomer, shelf: Shelf) -> None:
         asset.journal.say("newcomer", "flagged", line)
     elif newcomer.windows < REVIEWS[-1]:
         return
-    elif change.moved or change.settings:
+    elif change.moved or change.settings or is_pooled(model):
         new = shelf.put(asset.name, fitted, model, [])[0]
         asset.newcomer = Newcomer("taken")
         asset.start_afresh(new, [new.id])

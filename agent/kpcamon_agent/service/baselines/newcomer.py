@@ -3,10 +3,13 @@
 | from     | on                                                   | to       |
 | trial    | TRIAL_WINDOWS with no alarm and no warning           | done     |
 | trial    | an alarm or a warning, which is held back            | baseline |
+| trial    | its first step, under a pooled model                 | baseline |
 | baseline | a review that finds it far from its sisters          | flagged  |
 | baseline | the last review                                      | taken    |
 | taken    | NOTICE_WINDOWS                                       | done     |
 | flagged  | NOTICE_WINDOWS, and then no alarm and no warning     | done     |
+
+A pooled model has wide limits for a unit with no baseline of its own, so there a flag lasts until an accept.
 """
 
 import logging
@@ -28,8 +31,15 @@ SPREADS, DEVIATIONS = 4.0, 2.0
 NOTICE_OF = {"baseline": "taking_baseline", "taken": "own_baseline", "flagged": "unlike_sisters"}
 
 
-def followed(newcomer: Newcomer, window: Bools, stirred: Bools, journal: Journal) -> Newcomer | None:
+def is_pooled(model: Model) -> bool:
+    return model.unit_widening is not None and not model.changes
+
+
+def followed(
+    newcomer: Newcomer, model: Model, window: Bools, stirred: Bools, journal: Journal
+) -> Newcomer | None:
     """After some steps (T,): which were scored, and which had an alarm or a warning."""
+    stirred = stirred | is_pooled(model)
     counts = newcomer.windows + window.cumsum()
     newcomer.windows = int(counts[-1])
     if newcomer.phase == "trial":
@@ -37,7 +47,7 @@ def followed(newcomer: Newcomer, window: Bools, stirred: Bools, journal: Journal
             return newcomer if newcomer.windows < TRIAL_WINDOWS else None
         newcomer.phase = "baseline"
         line = (
-            f"notice taking_baseline: it is new and differs from its model, so its first {REVIEWS[-1]} "
+            f"notice taking_baseline: it is new to its model, so its first {REVIEWS[-1]} "
             "windows become its own baseline; until then only a gross fault alarms"
         )
         journal.say("newcomer", "baseline", line, logging.INFO)

@@ -12,7 +12,7 @@ from kpcamon_agent.atomic import replacing
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats.model import load_model, parse_model
-from kpcamon_agent.service.store import MODELS, Store, asset_key
+from kpcamon_agent.service.store import MODELS, Store, model_path
 
 MOST_KEPT = 10  # for each asset, and so the most accepts that can be undone one by one
 
@@ -22,7 +22,7 @@ class Shelf:
         self._store = store
 
     def path(self, asset: str, model_id: str) -> Path:
-        return self._store.folder / MODELS / asset_key(asset) / f"{model_id}.onnx"
+        return model_path(self._store.folder, asset, model_id)
 
     def load(self, asset: str, model_id: str, configured: Model) -> Model | None:
         try:
