@@ -12,6 +12,7 @@ from kpcamon_agent.errors import InputError, exit_status
 COMMANDS = {
     "demo": ("kpcamon.demo.command", "watch a simulated pump fail, from training to the alarm"),
     "train": ("kpcamon.commands.train", "learn healthy behaviour from a history"),
+    "backtest": ("kpcamon.commands.backtest", "show whether it would have warned of past failures"),
     "replay": ("kpcamon.commands.replay", "score a history as the agent would"),
     "rebaseline": ("kpcamon.commands.rebaseline", "take a short stretch as the new normal"),
     "inspect": ("kpcamon.commands.inspect", "show what a model learned"),

@@ -8,9 +8,13 @@ from kpcamon.history import layout
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", metavar="MODEL.onnx", type=Path, required=True)
+    add_training_arguments(parser)
+
+
+def add_training_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", metavar="FILE", nargs="+", type=Path, help="CSV, TSV, gzip, Parquet or xlsx; wide or long")
-    add("-o", "--output", metavar="MODEL.onnx", type=Path, required=True)
     add("--config", metavar="train.yaml", type=Path, help="pins what the trainer would otherwise choose")
     add("--period", metavar="10s", help="the length of a step (default: the history's own)")
     add("--false-alarm-budget", metavar="0.1%", help="the share of healthy time that may be in alarm")

@@ -21,6 +21,7 @@ from kpcamon_agent.errors import InputError
 
 FAILURE, OVERHAUL, IGNORE = KINDS = "failure", "overhaul", "ignore"
 MOST_EVENTS = 100_000
+_ASSET = "asset", "unit"
 
 
 class Event(NamedTuple):
@@ -37,8 +38,8 @@ def read_events(source: Any, history: History, layout: Layout, asset: str | None
         return []
     if not history.timed:
         raise InputError("--events needs a history with times: export it with its time column")
-    own = Layout(timezone=history.zone, date_order=layout.date_order, encoding=layout.encoding)
-    tables = read_source(source, 0, own, as_text=True)
+    own = Layout(timezone=history.zone, date_order=layout.date_order, encoding=layout.encoding, tag=[*_ASSET])
+    tables = read_source(source, 0, own)  # as a tag, an asset 007 is not 7
     return sorted(event for table in tables for event in _events(table, history, own, asset))
 
 
@@ -56,7 +57,7 @@ def _events(table: CellTable, history: History, layout: Layout, only: str | None
     times = read_times(table, start, layout, beside=clocks)
     ends = _ends(table, end, layout)
     kinds, assets, notes = (
-        _texts(table, column) for column in (kind, table.find("asset", "unit"), table.find("note", "notes"))
+        _texts(table, column) for column in (kind, table.find(*_ASSET), table.find("note", "notes"))
     )
     runs, events = _runs_by_asset(table.name, set(assets), history, only), []
     for time, written, until, asset, note in zip(

@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -57,6 +58,14 @@ class History:
     @property
     def rows(self) -> int:
         return self.quality.rows
+
+    def joined(self, runs: Sequence[int], start: float = -np.inf, end: float = np.inf) -> "History":
+        """Those runs as one, from `start` until just before `end`."""
+        times = np.unique(np.concatenate([self.runs[run].times for run in runs]))
+        one = Run(self.runs[runs[0]].name, times[(times >= start) & (times < end)])
+        strands = [strand for run in runs for strand in self._strands[run]]
+        quality = msgspec.structs.replace(self.quality, rows=len(one.times))
+        return replace(self, runs=[one], quality=quality, _strands=[strands])
 
     def chunks(self, rows: int = 65536) -> Iterator[Chunk]:
         """Run by run, in time order. Every call starts again, and every chunk has arrays of its own."""

@@ -50,13 +50,13 @@ class Wear:
         scaled = values / columns.scale
         sums = [np.add.reduceat(each, firsts) for each in (scaled, _curves(scaled))]
         self._means: Floats = np.hstack(sums).astype(float) / self._counts[:, None]
-        watched, rounding = (
-            np.pad(each, (0, sums[1].shape[1])) for each in (columns.watched, columns.rounding)
-        )
+        added = 0, sums[1].shape[1]
         self._restarts: Ints = np.searchsorted(firsts, restarts)
-        self._watched, self._outlier = watched, outlier
-        ridge, moves = np.diag(rounding / 10 + 1e-5), np.diff(self._means, axis=0)
-        self._moves = np.cov(moves, rowvar=False) + ridge  # which slow wear hardly touches
+        self._watched, self._outlier = np.pad(columns.watched, added), outlier
+        ridge = np.diag(np.pad(columns.rounding, added) / 10 + 1e-5)
+        self._moves = (
+            np.cov(np.diff(self._means, axis=0), rowvar=False) + ridge
+        )  # which slow wear hardly touches
         self._precision = _healthy_precision(self._means, self._moves, ridge)
 
     def ramps(self) -> list[Ramp]:
