@@ -53,7 +53,7 @@ class Model(Part, frozen=True):
     def columns(self) -> tuple[tuple[str, str], ...]:
         """The name under which each is blamed, and its own. A timed phase is blamed by its own."""
         pairs = [(sensor.name, column) for sensor in self.sensors for column in sensor.columns]
-        timed = {self.phases.clock.first + pace.phase for pace in self.phases.paces} if self.phases else set()
+        timed = self.phases.timed if self.phases else set()
         return tuple((column if i in timed else name, column) for i, (name, column) in enumerate(pairs))
 
     @property

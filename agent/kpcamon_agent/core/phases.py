@@ -82,12 +82,15 @@ class Phases(Part, frozen=True):
     paces: tuple[Pace, ...]  # a phase with none is a wait, which may last as long as it likes
 
     @property
+    def timed(self) -> set[int]:
+        """The columns of the phases that can be late."""
+        return {self.clock.first + pace.phase for pace in self.paces}
+
+    @property
     def columns(self) -> set[int]:
         """All that it reads or blames."""
-        own = {
-            self.clock.first + each for each in (0, self.clock.count, *(pace.phase for pace in self.paces))
-        }
-        return own | {pace.column for pace in self.paces}
+        first = self.clock.first
+        return {first, first + self.clock.count, *self.timed, *(pace.column for pace in self.paces)}
 
     def advance(self, state: dict[str, Floats], times: Floats, held: Held, detected: Detected) -> None:
         """Adds its evidence to `detected`."""

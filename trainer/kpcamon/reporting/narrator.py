@@ -20,6 +20,7 @@ class Narrator:
     def __init__(self, model: Model, timeline: ChartTimeline, units: list[str], several: bool) -> None:
         self.timeline, self._units, self._several = timeline, units, several
         self._columns = [column for _, column in model.columns]
+        self._phases = model.phases.timed if model.phases else set()
 
     def where(self, run: int) -> str:
         return f" in run {self.timeline.names[run]}" * self._several
@@ -82,6 +83,8 @@ class Narrator:
         return ": it ".join(filter(None, [self._columns[turn.column], self._worst(turn)]))
 
     def _worst(self, turn: Turn) -> str:
+        if turn.column in self._phases:
+            return "ran late"
         if math.isnan(turn.value):
             return ""
         unit = self._units[turn.column]

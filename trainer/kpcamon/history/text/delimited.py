@@ -98,8 +98,8 @@ def _values(where: str, head: list[str], separator: str) -> float:
     lines = [line[:2000] for line in head if line.strip()]
     rows, _ = _split(where, lines[len(lines) // 2 :][:12], separator)
     values = sum(is_number(cell) or is_time(cell) for row in rows for cell in row)
-    if separator == " ":
-        return 0.45 * values
+    if separator == " ":  # and nothing under a header such as time,kind
+        return 0.45 * values * (not re.fullmatch(r"\S+[,;]\S+\s*", "".join(lines[:1])))
     return values + 0.5 * all(len(row) > 1 for row in rows) + 0.5 * (separator in "".join(lines[:1]))
 
 
