@@ -28,6 +28,7 @@ TICK_SECONDS = 0.025  # messages within it are scored together
 LONGEST_READ = 0.25
 BURST, ROUND_TRIP = 20, 0.002
 LONGEST_WAIT = 0.25  # signals are seen within it
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # of mallopt(3)
 
 
 class Agent:
@@ -208,4 +209,8 @@ def _settle_memory() -> None:
     gc.collect()
     gc.freeze()
     with suppress(AttributeError):  # glibc alone has it
-        ctypes.CDLL(None).malloc_trim(0)
+        libc = ctypes.CDLL(None)
+        libc.malloc_trim(0)
+        # Or each call's arrays go back to the kernel and are faulted in again, at a seventh of the CPU time.
+        libc.mallopt(M_TRIM_THRESHOLD, 4 << 20)
+        libc.mallopt(M_MMAP_THRESHOLD, 1 << 20)

@@ -18,7 +18,8 @@ from kpcamon_agent.service.baselines.newcomer import STRIDE, followed
 from kpcamon_agent.service.cases.recent import case_rows
 from kpcamon_agent.service.drops import Drops
 
-ROWS_PER_CALL = 128  # more is hardly faster, and a row needs a kernel value for every anchor
+ROWS_PER_CALL = 256  # more is hardly faster, and a row needs a kernel value for every anchor
+STREAMS_PER_CALL = 64  # each brings a copy of its memory
 
 
 class Job(NamedTuple):
@@ -39,7 +40,7 @@ def score(
             job = _next_part(queue)
             alike[id(job.asset.entry.monitor), len(job.times)].append(job)
         for (_, steps), jobs in alike.items():
-            streams = ROWS_PER_CALL // steps
+            streams = min(ROWS_PER_CALL // steps, STREAMS_PER_CALL)
             for start in range(0, len(jobs), streams):
                 _score_apart_on_failure(jobs[start : start + streams], drops, now, wall)
             for job in jobs:
