@@ -58,7 +58,7 @@ def test_a_smaller_budget_gives_higher_limits():
 def test_the_summary_never_promises_no_false_alarms():
     low, high = quick(HISTORY).summary.false_alarms
     assert 0 <= low < high
-    assert f"Expect {low:.0%} to {high:.0%} of healthy time in alarm" in str(quick(HISTORY))
+    assert f"Expect {low:.0%} to {high:.1%} of healthy time in alarm" in str(quick(HISTORY))
 
 
 def test_what_is_set_aside_is_named():

@@ -7,26 +7,25 @@ class Constants(Part, frozen=True):
     """Sizes are in standard deviations of a residual, unless they say otherwise."""
 
     # The newest step's weight in the fast EWMA, which shows a large shift within a few steps.
-    fast_weight: float = 0.5
+    fast_weight: float = 0.6
     # And in the slow EWMA. It takes white noise down to a ninth, and forgets a mended fault in 40 steps.
     slow_weight: float = 0.025
     # The baseline averages over this share of the history's length, so the history shows it many times over.
     baseline_span: float = 0.025
     # Tomorrow differs from the history, so a limit stands this many times as far out as held-out steps went.
-    # It is applied twice to a slow EWMA, of which a history holds few independent values.
-    margin: float = 2.0
+    margin: float = 1.9
     # However steady a sensor is, a shift of about one deviation is no reason to call anyone out.
-    least_shift: float = 1.2
+    least_shift: float = 1.1
 
-    # A sensor wanders if this share of its held-out variance is slow. The history then shows only a piece
-    # of its range, as it would of a random walk or a season.
-    wandering_share: float = 0.5
+    # A sensor wanders if its held-out baseline has this share of the variance that was fitted. The history
+    # then shows only a piece of its range, as it would of a random walk or a season.
+    wandering_share: float = 0.35
     # How steeply the allowance for wandering falls away under that share: steady sensors get next to none.
-    wandering_power: float = 4.0
+    wandering_power: float = 6.0
     # The baseline of a sensor that wanders may go this many times as far as it was seen to.
-    wandering_reach: float = 35.0
+    wandering_reach: float = 40.0
     # And a sudden move of this share of that distance is still taken for wandering.
-    sudden_share: float = 0.2
+    sudden_share: float = 0.15
 
     # Transmitters drift and are recalibrated by a few per cent of their reading. That is no alarm...
     tolerance: float = 0.03

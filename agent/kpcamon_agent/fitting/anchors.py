@@ -32,9 +32,8 @@ def fit_anchors(
     A column counts in the distance as far as the others explain it, since noise says nothing of the load.
     """
     count = min(MOST_ANCHORS, max(FEWEST_ANCHORS, MOST_KERNEL_VALUES // scaled.shape[1]))
-    points = _k_means(
-        scaled * relatedness, max(2, min(settings.anchors or count, len(scaled) // ROWS_PER_ANCHOR))
-    )
+    rows, count = scaled * relatedness, min(settings.anchors or count, len(scaled) // ROWS_PER_ANCHOR)
+    points = np.concatenate([_k_means(rows, max(1, count - 2)), _ends(rows)])
     apart = _squared_distances(points, points)[~np.eye(len(points), dtype=bool)].reshape(len(points), -1)
     sigma = 1.0
     if apart.size:
@@ -90,6 +89,14 @@ def _k_means(rows: Floats, count: int) -> Floats:
         kept = sizes >= min(3, sizes.max())
         points = members[:, kept].T @ rows / sizes[kept, None]
     return points
+
+
+def _ends(rows: Floats) -> Floats:
+    """The two rows at the ends of the load. Means lie inside the data, and a kernel is flat beyond them."""
+    along = rows @ rows[np.vecdot(rows, rows).argmax()]
+    for _ in range(_ROUNDS):  # towards the first principal axis
+        along = rows @ (along @ rows) / (np.linalg.norm(along) + 1e-300)
+    return rows[np.sort([along.argmin(), along.argmax()])]
 
 
 def _squared_distances(rows: Floats, points: Floats) -> Floats:

@@ -48,9 +48,9 @@ def calibrate(
     trajectory = _fit_trajectory(behaviour, values, gains, components or COMPONENTS)
     weights = behaviour.anchors.read(behaviour.scaled(values[held_out.rows]).clip(*behaviour.range))[0]
     statistics = np.column_stack(trajectory.project(residuals, weights)[1:])
-    # SPE's residuals have longer tails than T²'s levels, and get the margin twice. Neither statistic may
-    # raise the alarm for one sensor before that sensor's own chart would.
-    margins, least = constants.margin ** np.array([1, 2]), [1 / trajectory.variances.min(), 1.0]
+    # SPE's residuals have far longer tails than T²'s levels, and get far more margin. Neither statistic may
+    # raise the alarm for less than the move at which one sensor would.
+    margins, least = constants.margin ** np.array([0.5, 2]), [1 / trajectory.variances.max(), 1.0]
     limits = np.maximum(
         np.quantile(statistics, 1 - min(_STATISTIC_CHANCE * chance, 0.5), axis=0), least / margins
     )
@@ -62,7 +62,7 @@ def calibrate(
     detector = Detector(
         constants=constants,
         behaviour=behaviour,
-        flatline=fit_flatline(values, fresh, behaviour, constants),
+        flatline=fit_flatline(values, fresh, behaviour, chance, constants),
         starts=None,
         moving_range=fit_moving_range(residuals, valid, chance, constants),
         trajectory=trajectory,

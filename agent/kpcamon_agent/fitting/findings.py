@@ -7,8 +7,9 @@ import numpy as np
 from kpcamon_agent.core.arrays import Bools
 from kpcamon_agent.core.detector import Detector
 
-# The upper end for a machine whose history gave no cause for doubt, and for one whose sensors all wander.
-_STEADY, _WANDERING = 0.05, 0.3
+# A history cannot show the changes that will cause false alarms, so these are from experience with the public
+# corpus: what most machines stay under, and how much more for each share of held-out steps that was in alarm.
+_USUAL, _PER_HELD_OUT = 0.095, 15
 
 
 def wandering(detector: Detector) -> Bools:
@@ -26,6 +27,6 @@ def sensitivities(detector: Detector, names: list[str]) -> list[dict[str, Any]]:
     ]
 
 
-def false_alarm_range(detector: Detector, held_out_share: float) -> tuple[float, float]:
-    share = wandering(detector).sum() / detector.behaviour.watched.sum()
-    return 0.0, float(min(1.0, _STEADY + _WANDERING * share + detector.constants.margin * held_out_share))
+def false_alarm_range(held_out_share: float) -> tuple[float, float]:
+    """The shares of healthy time in alarm that are to be expected."""
+    return 0.0, min(1.0, _USUAL + _PER_HELD_OUT * held_out_share)

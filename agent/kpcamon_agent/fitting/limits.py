@@ -51,28 +51,33 @@ def fit_charts(
     fast, slow, low, high = (thinned(each[:, 0], _QUANTILE_ROWS) for each in averages)
 
     wandering = _rms(low + high)
-    share = np.square(wandering / np.maximum(_rms(fast), 1.0))
-    reach = (
-        constants.wandering_reach
-        * np.minimum(share / constants.wandering_share, 1) ** constants.wandering_power
-    )
-    allowances = np.maximum(reach * wandering, tolerated)
+    allowances = np.maximum(_reach(wandering, constants) * wandering, tolerated)
     least = np.maximum(constants.least_shift, constants.sudden_share * allowances)
     fast_limits = np.maximum(margin * np.quantile(outside(fast, low, high), 1 - chance, axis=0), least)
-    slow_limits = np.maximum(
-        margin**2 * deviations_for(chance) * _rms(outside(slow, low, high).clip(0)), least
-    )
+    # A history holds too few independent values of the slow EWMA to show its tail, so that is taken as normal.
+    slow_limits = np.maximum(margin * deviations_for(chance) * _rms(outside(slow, low, high).clip(0)), least)
     # A level follows the load, which may stay at one end of its range for as long as it likes.
-    count = len(free) // 2
-    slow_limits[count:] = fast_limits[count:] = np.maximum(
-        fast_limits, margin * np.quantile(outside(slow, low, high), 1 - chance, axis=0)
-    )[count:]
+    slow_limits[len(free) // 2 :] = fast_limits[len(free) // 2 :]
     warning_limits = np.maximum(
         margin * np.quantile(np.abs(slow), 1 - chance, axis=0), (tolerated + constants.least_shift) / 2
     )
     return Charts(
         weight, allowances, fast_limits, slow_limits, np.minimum(warning_limits, allowances + slow_limits)
     )
+
+
+def _reach(wandering: Floats, constants: Constants) -> Floats:
+    """(2C,): how many times as far as it was seen to wander each baseline may go.
+
+    One sensor's history says little of what it does next, but a plant's sensors together say much. Where
+    their residuals wander on average, the plant is changing, and each is taken to wander.
+    """
+    variances = np.square(wandering)
+    given_others = variances[: len(variances) // 2]
+    typical = given_others[given_others > 0].clip(max=constants.margin).mean() if given_others.any() else 0.0
+    np.maximum(given_others, typical, out=given_others)
+    reach: Floats = np.minimum(variances / constants.wandering_share, 1) ** constants.wandering_power
+    return constants.wandering_reach * reach
 
 
 def fit_moving_range(
@@ -91,7 +96,9 @@ def fit_moving_range(
     )
 
 
-def fit_flatline(values: Floats, fresh: Bools, behaviour: NormalBehaviour, constants: Constants) -> Flatline:
+def fit_flatline(
+    values: Floats, fresh: Bools, behaviour: NormalBehaviour, chance: float, constants: Constants
+) -> Flatline:
     """From the history's steps (n, C)."""
     moves = np.abs(np.diff(values, axis=0))
     usual = np.log(np.where(moves > 0, moves, 1.0)).sum(axis=0) / np.maximum((moves > 0).sum(axis=0), 1)
@@ -106,7 +113,7 @@ def fit_flatline(values: Floats, fresh: Bools, behaviour: NormalBehaviour, const
     longest = watched[flatline.free(values).any(axis=1), int(watched.shape[1] > 2)].max(initial=0)
     return replace(
         flatline,
-        limits=limits * (1 + found.alone[:, 0].max(axis=0) * behaviour.watched),
+        limits=limits * (1 + np.quantile(found.alone[:, 0], 1 - chance / 4, axis=0) * behaviour.watched),
         frozen_after=float(np.clip(constants.margin * (1 + longest), _SHORTEST_FREEZE, LONGEST_FREEZE)),
     )
 

@@ -54,7 +54,7 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
     names = [column for sensor in sensors for column in sensor.columns]
     found = {
         "sensitivities": sensitivities(detector, names),
-        "false_alarms": false_alarm_range(detector, summary["held_out_share"]),
+        "false_alarms": false_alarm_range(summary["held_out_share"]),
         "notes": [*summary["notes"], _NOTE],
     }
     gone = "trials", "smoothing_trials", "training_scores", "held_out_scores", "alarms_per_week"

@@ -59,7 +59,7 @@ def _train(job: TrainingJob) -> Answer:
     summary = model.summary
     words = (
         f"{len(model.sensors)} sensors, {summary.learned_from:,} of {summary.steps:,} steps of "
-        f"{duration(model.core.grid.period)}, up to {summary.false_alarms[1]:.0%} false alarms"
+        f"{duration(model.core.grid.period)}, up to {summary.false_alarms[1]:.1%} false alarms"
     )
     words += "; has notes, see `kpcamon inspect`" * bool(summary.notes)
     if job.current in (None, model.content):

@@ -43,7 +43,7 @@ def figures(model: Model, summary: Summary) -> list[Figure]:
 
 def false_alarms(summary: Summary) -> tuple[str, list[tuple[str, str]]]:
     """What to expect of a healthy machine: a sentence, and figures with their meanings."""
-    low, high = (f"{share:.0%}" for share in summary.false_alarms)
+    low, high = (f"{100 * share:.2g}%" for share in summary.false_alarms)
     sentence = f"Expect it to be in alarm for {low} to {high} of the time on a healthy machine."
     return sentence, [(f"{low} to {high}", "of healthy time in alarm")]
 

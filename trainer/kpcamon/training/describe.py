@@ -130,7 +130,7 @@ def lineage(model: Model) -> list[str]:
 def _false_alarms(model: Model, summary: Summary) -> list[str]:
     low, high = summary.false_alarms
     return [
-        f"Expect {low:.0%} to {high:.0%} of healthy time in alarm. Most false alarms come from a lasting "
+        f"Expect {low:.0%} to {high:.1%} of healthy time in alarm. Most false alarms come from a lasting "
         f"change that these {duration(summary.learned_from * model.grid.period)} never showed, such as a "
         "season, a new load or a recalibration."
     ]

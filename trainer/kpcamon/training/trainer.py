@@ -132,7 +132,7 @@ def _summary(
         label=settings.label,
         budget=settings.false_alarm_budget,
         held_out_share=share,
-        false_alarms=false_alarm_range(calibrated.detector, share),
+        false_alarms=false_alarm_range(share),
         sensitivities=msgspec.convert(sensitivities(calibrated.detector, names), list[Sensitivity]),
         notes=[*data.notes, *advice.notes(data.steps, found, data.starts.stopped, settings)],
         prediction=heads.prediction_summary,
