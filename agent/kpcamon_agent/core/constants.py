@@ -15,7 +15,7 @@ class Constants(Part, frozen=True):
     # Tomorrow differs from the history, so a limit stands this many times as far out as held-out steps went.
     margin: float = 1.9
     # However steady a sensor is, a shift of about one deviation is no reason to call anyone out.
-    least_shift: float = 1.1
+    least_shift: float = 1.0
 
     # A sensor wanders if its held-out baseline has this share of the variance that was fitted. The history
     # then shows only a piece of its range, as it would of a random walk or a season.

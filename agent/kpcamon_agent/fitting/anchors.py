@@ -52,6 +52,8 @@ def fit_anchors(
     sizes, prior = np.abs(left.T[columns]), ROWS_PER_ANCHOR / 3
     sizes /= sizes.mean(axis=1, keepdims=True) + 1e-300
     local = ((weights @ sizes[..., None])[..., 0] + prior) / (weights.sum(axis=2) + prior)
+    # Where the others say little of a column, as of wind speed at rated power, it is the load and no symptom.
+    local *= local.clip(1, 2)
     return replace(anchors, preimage=preimage, local_spread=local), left
 
 

@@ -176,10 +176,6 @@ def _fit(
     ) > 2 * constants.least_gain * covariance.diagonal()
     both = np.concatenate([errors, scaled - scaled[:, inputs] @ input_slopes], axis=1)
     spread = np.sqrt(np.square(both).mean(axis=0) + 1e-12)
-    # Where readings hardly scatter, as at a limiter, the fit's own small error must not pass for a shift.
-    sizes = np.abs(anchors.points / anchors.metric + mean / columns.scale).T[anchors.columns]
-    least = np.minimum(constants.tolerance * sizes / spread[anchors.columns, None], 1.0)
-    anchors = replace(anchors, local_spread=np.maximum(anchors.local_spread, least))
     return NormalBehaviour(
         roles=columns.roles,
         angles=columns.angles,

@@ -62,7 +62,9 @@ class _Starts:
         self.ages = [data.ages[span] for span in self.spans]
         rows = (self._behaviour.scaled(data.unclean.values[span]) for span in self.spans)
         self._scaled = [each.clip(*self._behaviour.bounds) for each in rows]
-        self._limits = detector.charts.tighter_limits[: len(data.roles)]
+        self._limits = np.minimum(detector.charts.fast_limits, detector.charts.lasting_limits)[
+            : len(data.roles)
+        ]
 
     def sizes(self, aside: Bools) -> list[Floats]:
         """For each start, the size of each column's residual (n, C), with spikes taken out."""
@@ -75,13 +77,13 @@ class _Starts:
 
     def unsettled(self, sizes: list[Floats]) -> Floats:
         """(starts, C): the age up to which a residual has been over its limit for most of the time."""
-        leads = [np.cumsum(2 * (size > self._limits) - 1, axis=0) for size in sizes]
-        return np.array(
-            [
-                np.where(lead.max(axis=0) >= _FEWEST_STEPS, ages[lead.argmax(axis=0)] + self.period, 0.0)
-                for lead, ages in zip(leads, self.ages, strict=True)
-            ]
-        )
+        found = []
+        for size, ages in zip(sizes, self.ages, strict=True):
+            lead = np.cumsum(2 * (size > self._limits) - 1, axis=0)
+            # What has not died down well before the run ends is how the machine runs, and no start.
+            passed = (lead.max(axis=0) >= _FEWEST_STEPS) & (lead.argmax(axis=0) < 0.75 * len(ages))
+            found.append(np.where(passed, ages[lead.argmax(axis=0)] + self.period, 0.0))
+        return np.array(found)
 
     def disturbed(self, aside: Bools) -> Floats:
         """(C,): how long starts upset each column that is not set aside, if a quarter of them do."""
