@@ -39,7 +39,7 @@ class Constants(Part, frozen=True):
     # A step of the history that lies this far out is an accident, unless it keeps happening.
     outlier: float = 6.0
     # The live feed is noisier than the history once this share of all moves are among its largest tenth.
-    noisy_share: float = 0.33
+    noisy_share: float = 0.22
 
     def __post_init__(self) -> None:
         if not (0 < self.fast_weight <= 1 and 0 < self.slow_weight <= 1 and self.margin >= 1):

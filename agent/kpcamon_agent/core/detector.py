@@ -80,12 +80,13 @@ class Detector(Part, frozen=True):
         live, residuals = held.state == SCORING, compared.residuals.reshape(steps, streams, -1)
         known = live[..., None] & ~held.lost
         still = self.flatline.advance(state, held.values, held.fresh & live[..., None], held.lost)
-        frozen = np.asarray(still[1].any(axis=2)) if still else np.zeros_like(live)
+        frozen = np.asarray(still.frozen.any(axis=2)) if still else np.zeros_like(live)
         if still:  # a value that is only being repeated is no fresh evidence
-            known &= ~still[1]
+            known &= ~still.frozen
         valid = None if known.all() else np.tile(known, 2)
 
-        noise = self.moving_range.advance(state, residuals, valid, self.behaviour, self.constants)
+        unchanged = known & (still.unchanged | ~held.fresh) if still else None
+        noise = self.moving_range.advance(state, residuals, valid, unchanged, self.behaviour, self.constants)
         widening = np.ones(live.shape)
         if noise.widening is not None:
             residuals /= noise.widening
@@ -97,7 +98,7 @@ class Detector(Part, frozen=True):
         charted = self.charts.advance(state, residuals, valid, self.constants)
         given_others, level = charted.alarm[..., :count], charted.alarm[..., count:]
         signed = np.where(np.abs(level) > np.abs(given_others), level, given_others)
-        own = np.maximum(noise.ratios, still[0]) if still else noise.ratios
+        own = np.maximum(noise.ratios, still.ratios) if still else noise.ratios
         worst = np.maximum(np.abs(signed), own)
         if held.gone.any():  # the last word of a sensor that is gone can keep an alarm up, but not raise one
             np.minimum(worst, 1.0, out=worst, where=held.gone)
@@ -121,7 +122,7 @@ class Detector(Part, frozen=True):
             np.copysign(worst, signed),
             evidence,
             frozen,
-            noise.lasting,
+            noise.lasting & ~frozen,
             widening,
         )
 

@@ -7,6 +7,7 @@ import numpy as np
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.constants import Constants
 from kpcamon_agent.core.detector import Detector
+from kpcamon_agent.core.drift.noise import LARGE_SHARE
 from kpcamon_agent.core.kpca.behaviour import NormalBehaviour
 from kpcamon_agent.core.kpca.trajectory import Trajectory
 from kpcamon_agent.core.smoothing import MEDIAN_OF, running_median
@@ -59,12 +60,13 @@ def calibrate(
         margins * limits, np.sqrt(constants.margin) * np.quantile(lasting, 1 - chance, axis=0)
     )
 
+    restless = behaviour.watched & ((values[1:] == values[:-1]).mean(axis=0) < LARGE_SHARE)
     detector = Detector(
         constants=constants,
         behaviour=behaviour,
         flatline=fit_flatline(values, fresh, behaviour, chance, constants),
         starts=None,
-        moving_range=fit_moving_range(residuals, valid, chance, constants),
+        moving_range=fit_moving_range(residuals, valid, restless, chance, constants),
         trajectory=trajectory,
         limits=(float(limits[0]), float(limits[1])),
         action_limits=(float(actions[0]), float(actions[1])),

@@ -81,7 +81,7 @@ def _reach(wandering: Floats, constants: Constants) -> Floats:
 
 
 def fit_moving_range(
-    residuals: Floats, valid: Bools | None, chance: float, constants: Constants
+    residuals: Floats, valid: Bools | None, restless: Bools, chance: float, constants: Constants
 ) -> MovingRange:
     count, last = residuals.shape[1] // 2, np.full((1, residuals.shape[1]), np.inf)
     moves, valid = moves_of(residuals[:, None], None if valid is None else valid[:, None], last)
@@ -92,7 +92,10 @@ def fit_moving_range(
     # Noise that is well under a residual's spread can raise no alarm, and so is of no interest.
     least = constants.least_shift
     return MovingRange(
-        sizes.mean(axis=0)[0], np.maximum(large, least), np.maximum(limits, least * constants.margin**2)
+        sizes.mean(axis=0)[0],
+        np.maximum(large, least),
+        np.maximum(limits, least * constants.margin**2),
+        restless.astype(float),
     )
 
 

@@ -21,6 +21,8 @@ from kpcamon_agent.fitting.widening import widened
 
 FEWEST_STEPS, MOST_STEPS = 5, 5000  # of a longer stretch, the end counts
 _SOLVED_ON, _ROUNDS = 400, 3
+_MOST_SINGLED_OUT = 2  # with more, every sensor is taken to have an offset of its own, as in a sister machine
+_PRIOR = 0.03  # what a move of one deviation costs, beside a residual that is left at its limit
 
 
 class TooFewSteps(InputError):
@@ -38,14 +40,20 @@ def rebaseline(
     allowed = detector.behaviour.watched & _named(model, sensors)
     times, rows, known = _scored(model, times, values)
     behaviour, settings = _with_new_settings(detector.behaviour, rows)
-    moves = _find_moves(
-        replace(detector, behaviour=behaviour), thinned(rows, _SOLVED_ON), allowed & known.any(axis=0)
+    detector, some, free = (
+        replace(detector, behaviour=behaviour),
+        thinned(rows, _SOLVED_ON),
+        allowed & known.any(axis=0),
     )
+    moves = _find_moves(detector, some, free, np.zeros(len(names)))
 
     middle = np.median(behaviour.scaled(rows), axis=0)
     outside = (moves != 0) & ((middle < behaviour.range[0]) | (middle > behaviour.range[1]))
     # A recalibration or a repair moves a sensor or two. A new load takes most of them somewhere new.
     new_way = not (sensors or offset) and outside.sum() >= max(2, behaviour.watched.sum() / 2)
+    if new_way:  # it is taken for the nearest known one, moved
+        away = (middle - behaviour.anchors.points / behaviour.anchors.metric) * free
+        moves = _find_moves(detector, some, free, away[np.vecdot(away, away).argmin()])
     amounts = moves * behaviour.scale
     if new_way:
         detector = replace(detector, behaviour=_with_way(behaviour, rows, moves))
@@ -120,7 +128,7 @@ def _with_new_settings(behaviour: NormalBehaviour, rows: Floats) -> tuple[Normal
     return replace(behaviour, low=low, high=high), new
 
 
-def _find_moves(detector: Detector, rows: Floats, allowed: Bools) -> Floats:
+def _find_moves(detector: Detector, rows: Floats, allowed: Bools, start: Floats) -> Floats:
     """The scaled shifts (C,), of as few columns as will do, that bring the rows back to normal.
 
     The guiltiest column is mended first, since that may be all that upset the others.
@@ -130,7 +138,7 @@ def _find_moves(detector: Detector, rows: Floats, allowed: Bools) -> Floats:
     # A level is free to be anywhere that the load takes it, and only what lies beyond that is a shift.
     limits[count:] = charts.tighter_limits[count:] / detector.constants.margin
     contributions, scaled = Contributions(behaviour, limits), behaviour.scaled(rows)
-    moves, chosen = np.zeros(count), np.zeros(count, dtype=bool)
+    moves, chosen = start.copy(), np.zeros(count, dtype=bool)
 
     def excess() -> Floats:
         mended = (scaled - moves).clip(*behaviour.bounds)
@@ -140,17 +148,24 @@ def _find_moves(detector: Detector, rows: Floats, allowed: Bools) -> Floats:
         found[count:] -= found[count:].clip(-1, 1)
         return found
 
+    def solve() -> None:
+        """Many sensors may move together as a change of load would, unseen, so the least move is taken."""
+        prior = np.diag(_PRIOR * behaviour.scale / behaviour.units[:count])[np.ix_(chosen, chosen)]
+        for _ in range(_ROUNDS):
+            left, directions = excess(), contributions.directions(chosen)
+            directions[:, count:] *= np.where(left[count:] != 0, 1.0, 0.01)
+            wanted = np.append(left, -prior @ (moves - start)[chosen])
+            moves[chosen] += np.linalg.lstsq(np.vstack([directions.T, prior]), wanted)[0]
+
     while np.abs(left := excess()).max() > 1 and (allowed & ~chosen).any():
         middle = np.median(scaled - moves, axis=0)[None]
         blame = contributions.of(left[None], middle, middle @ behaviour.slopes, (allowed & ~chosen)[None])[0]
         if blame.max() < 1:
             break
         chosen[np.where(allowed & ~chosen, blame, -1).argmax()] = True
-        for _ in range(_ROUNDS):
-            directions = contributions.directions(chosen)
-            directions[:, count:] *= np.where(left[count:] != 0, 1.0, 0.01)
-            moves[chosen] += np.linalg.lstsq(directions.T, left)[0]
-            left = excess()
+        if chosen.sum() > _MOST_SINGLED_OUT:
+            chosen[:], moves[:] = allowed, start
+        solve()
     return moves
 
 

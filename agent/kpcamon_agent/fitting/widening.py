@@ -9,6 +9,7 @@ from kpcamon_agent.core.drift.flatline import NEVER
 from kpcamon_agent.core.drift.noise import SPAN
 from kpcamon_agent.core.smoothing import MEDIAN_OF, ewma, running_median
 
+_NEAR = 0.8  # of a limit, above which an alarm would not clear
 _SHARE = 0.95  # of the stretch, which must be quiet. The rest may be the tail of what went before
 
 
@@ -22,7 +23,7 @@ def widened(
 
     def factor(series: Floats, limits: Floats | tuple[float, float] | float, free: Bools | bool) -> Floats:
         ratios = np.quantile(series, _SHARE, axis=0) / limits
-        return np.where((ratios > 1) & free, constants.margin * ratios, 1.0)
+        return np.where((ratios > _NEAR) & free, constants.margin * ratios, 1.0)
 
     state = {name: start[None] for name, start in charts.start().items()}
     shifts = factor(

@@ -24,6 +24,14 @@ class Stillness(NamedTuple):
     excused: Floats  # what the live readings' coarseness accounts for
 
 
+class Still(NamedTuple):
+    """Each is (T, B, C)."""
+
+    ratios: Floats  # a column's stillness over its limit
+    frozen: Bools  # the columns that a frozen feed has stopped
+    unchanged: Bools  # away from the ends of its range
+
+
 class Flatline(Part, frozen=True):
     """A reading at an end of its range is resting, like a shut valve, and is not stuck.
 
@@ -85,10 +93,7 @@ class Flatline(Part, frozen=True):
     def free(self, values: Floats) -> Bools:
         return (values > self.low) & (values < self.high)
 
-    def advance(
-        self, state: dict[str, Floats], values: Floats, fresh: Bools, lost: Bools
-    ) -> tuple[Floats, Bools] | None:
-        """Each column's stillness over its limit (T, B, C), and those that a frozen feed has stopped."""
+    def advance(self, state: dict[str, Floats], values: Floats, fresh: Bools, lost: Bools) -> Still | None:
         found = self.stillness(state, values, fresh)
         if found is None:
             return None
@@ -96,4 +101,5 @@ class Flatline(Part, frozen=True):
         # One tag may go on, as a heartbeat does, if at least two have stopped.
         frozen = ((stopped | lost) & self.watched).sum(axis=2) >= self._count - (self._count > 2)
         frozen &= (stopped & self.free(values)).any(axis=2)
-        return found.alone / (self.limits + found.excused), stopped & frozen[..., None]
+        ratios = found.alone / (self.limits + found.excused)
+        return Still(ratios, stopped & frozen[..., None], (found.at_all > 0) & self.free(values))

@@ -25,21 +25,25 @@ class Noise(NamedTuple):
 class MovingRange(Part, frozen=True):
     """A history of averages or of interpolated points is smoother than the raw readings that come live.
 
-    That shows as large moves in most residuals at once. Each residual's spread is then widened by the noise
+    That shows as large moves in many residuals at once, and a deadband as many readings that stand still.
+    Each residual's spread is then widened by the noise
     that is measured in it. Noise in one sensor alone is a fault, and has a chart.
     """
 
     usual: Floats  # (2C,): the mean healthy move
     large: Floats  # (C,): what LARGE_SHARE of them pass
     limits: Floats  # (C,)
+    restless: Floats  # (C,): 1 for a column that changed in nearly every step, else 0
 
     def __post_init__(self) -> None:
         require_shape("large moves", self.large, self.limits.size)
+        require_shape("restless", self.restless, self.limits.size)
         require_shape("usual moves", self.usual, 2 * self.limits.size)
 
     def start(self) -> dict[str, Floats]:
-        counts = {name: np.zeros(1) for name in ("moves", "large_share", "noisy", "noisy_for")}
+        counts = {name: np.zeros(1) for name in ("moves", "noisy", "noisy_for")}
         return counts | {
+            "odd_shares": np.zeros(2),
             "last_residuals": np.full(self.usual.size, np.inf),
             "ranges": np.zeros(self.usual.size),
         }
@@ -49,6 +53,7 @@ class MovingRange(Part, frozen=True):
         state: dict[str, Floats],
         residuals: Floats,
         valid: Bools | None,
+        unchanged: Bools | None,
         behaviour: NormalBehaviour,
         constants: Constants,
     ) -> Noise:
@@ -56,9 +61,14 @@ class MovingRange(Part, frozen=True):
         moves, valid = moves_of(residuals, valid, state["last_residuals"])
         live = np.ones(moves.shape[:2], dtype=bool) if valid is None else np.asarray(valid.any(axis=2))
         # The averages start as plain means, so that a noisy feed is known before it can raise an alarm.
-        seen, weight = running_weights(live, state["moves"][:, 0], np.array([SPAN]))
-        share = smooth(self._large_share(moves[..., :count], behaviour), weight, state["large_share"])
-        high, low = constants.noisy_share, (constants.noisy_share + LARGE_SHARE) / 2
+        seen, weight = running_weights(live, state["moves"][:, 0], np.array([2 * SPAN]))
+        shares = np.zeros((*live.shape, 2))
+        shares[..., :1] = self._large_share(moves[..., :count], behaviour)
+        if unchanged is not None:  # one sensor alone is stuck, and no sign of a deadband
+            shares[..., 1] = np.maximum(unchanged @ self.restless - 1, 0) / behaviour.watched.sum()
+        shares = smooth(shares, weight, state["odd_shares"])
+        share, held = shares.sum(axis=2, keepdims=True), shares[..., 1:]
+        high, low = constants.noisy_share, constants.noisy_share / 2
         noisy = carry((share > high).astype(float), (share > high) | (share < low), state["noisy"]) > 0
         lasting = streak(noisy & live[..., None], ~noisy, state["noisy_for"]) * constants.slow_weight >= 1
 
@@ -71,6 +81,8 @@ class MovingRange(Part, frozen=True):
         if not noisy.any():
             return Noise(ratios, None, lasting[..., 0])
         ranges /= 1 - (1 - 1 / SPAN) ** np.maximum(seen, 1)
+        # A held value's error lasts, and so shows less in the moves than it is.
+        ranges /= np.maximum(1 - held, 0.3) ** 2
         added = np.maximum(np.square(ranges) - np.square(self.usual), 0.0) * (noisy / _MEAN_RANGE**2)
         return Noise(ratios * ~noisy, np.sqrt(1 + added), lasting[..., 0])
 
