@@ -84,3 +84,9 @@ def test_a_step_is_the_mean_of_its_samples_at_the_time_of_the_newest():
     step_times, steps = Grid(10.0, -0.5).steps(times, values)
     assert step_times.tolist() == [9, 12, 35]
     assert_array_equal(steps, [[3, np.nan], [5, BAD], [np.nan, 7]])
+
+
+def test_an_angle_is_averaged_round_the_circle():
+    values = np.array([[350, 350], [20, 20], [np.nan, 1], [np.nan, 3], [170, 0], [200, 0]], dtype=float)
+    _, steps = Grid(2.0, angles=(0,)).steps(np.arange(6.0), values)
+    assert_allclose(steps, [[5, 185], [np.nan, 2], [185, 0]])

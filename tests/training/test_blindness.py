@@ -1,5 +1,7 @@
 """A monitor that cannot see says so, and a feed that differs from the history is no fault."""
 
+from itertools import pairwise
+
 import numpy as np
 import polars as pl
 import pytest
@@ -99,3 +101,18 @@ def test_one_noisy_sensor_is_a_fault_and_not_a_noisy_feed(seed, sensor):
     assert scores["alarm"].mean() > 0.9
     assert scores["top_sensor"].mode()[0] == sensor
     assert set(scores["notice"]) == {""}
+
+
+@pytest.mark.parametrize("deadband", [3, 8])
+def test_readings_held_within_a_deadband_are_no_alarm_and_hide_no_fault(seed, deadband):
+    def sent(rows):
+        values, bands = rows.select(SENSORS).to_numpy().copy(), deadband * np.array(list(NOISE.values()))
+        for before, now in pairwise(values):
+            now[:] = np.where(abs(now - before) > bands, now, before)
+        return rows.with_columns(pl.DataFrame(values, schema=SENSORS))
+
+    model, later = kpcamon.train(simulate(3000, seed=seed)), simulate(1000, seed=seed + 10)
+    scores = kpcamon.replay(model, sent(later))
+    assert scores["alarm"].mean() <= 0.02
+    assert (scores["notice"] == "feed_differs").mean() > 0.9
+    assert kpcamon.replay(model, sent(shifted(later, VIBRATION, 3, 300)))["alarm"][350:].mean() > 0.9

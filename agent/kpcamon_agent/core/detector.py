@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Part, require_shape
+from kpcamon_agent.core.arrays import Bools, Floats, Part, every, require_shape, some
 from kpcamon_agent.core.constants import Constants
 from kpcamon_agent.core.drift.charts import Charts
 from kpcamon_agent.core.drift.contributions import Contributions
@@ -19,6 +19,7 @@ from kpcamon_agent.core.scores import SCORING
 from kpcamon_agent.core.smoothing import ewma
 
 SHOWN_COMPONENTS = 3
+_TROUBLED = 0.8  # of the limit of an alarm or a warning, from which blame is worked out in full
 
 
 class Detected(NamedTuple):
@@ -83,7 +84,7 @@ class Detector(Part, frozen=True):
         frozen = np.asarray(still.frozen.any(axis=2)) if still else np.zeros_like(live)
         if still:  # a value that is only being repeated is no fresh evidence
             known &= ~still.frozen
-        valid = None if known.all() else np.tile(known, 2)
+        valid = None if every(known) else np.tile(known, 2)
 
         unchanged = known & (still.unchanged | ~held.fresh) if still else None
         noise = self.moving_range.advance(state, residuals, valid, unchanged, self.behaviour, self.constants)
@@ -91,7 +92,7 @@ class Detector(Part, frozen=True):
         if noise.widening is not None:
             residuals /= noise.widening
             widening = noise.widening[..., :count].max(axis=2)
-        if held.lost.any():
+        if some(held.lost):
             residuals *= ~np.tile(held.lost, 2)
 
         scores, t2, spe = self.trajectory.project(residuals.reshape(steps * streams, -1), compared.weights)
@@ -100,20 +101,22 @@ class Detector(Part, frozen=True):
         signed = np.where(np.abs(level) > np.abs(given_others), level, given_others)
         own = np.maximum(noise.ratios, still.ratios) if still else noise.ratios
         worst = np.maximum(np.abs(signed), own)
-        if held.gone.any():  # the last word of a sensor that is gone can keep an alarm up, but not raise one
+        if some(held.gone):  # the last word of a sensor that is gone can keep an alarm up, but not raise one
             np.minimum(worst, 1.0, out=worst, where=held.gone)
 
         statistics = np.empty((steps, streams, 3))
         statistics[..., 0], statistics[..., 1] = t2.reshape(live.shape), spe.reshape(live.shape)
         worst.max(axis=2, out=statistics[..., 2])
-        both, counted = statistics[..., :2], None if live.all() else live[..., None]
+        both, counted = statistics[..., :2], None if every(live) else live[..., None]
         over = ewma(
             (both > self.limits).astype(float), self.constants.slow_weight, counted, state["over_limits"]
         )
         ratios = np.empty((steps, streams, 2))
         np.maximum(statistics[..., 2], np.sqrt((both / self.action_limits).max(axis=2)), out=ratios[..., 0])
         np.maximum(charted.warning.max(axis=2), 2 * over.max(axis=2), out=ratios[..., 1])
-        evidence = self._evidence(worst, own, charted.alarm, held.lost, scaled, compared.errors)
+        evidence = self._evidence(
+            ratios.max(axis=2) > _TROUBLED, worst, own, charted.alarm, held.lost, scaled, compared.errors
+        )
         components = scores[:, :SHOWN_COMPONENTS].reshape(steps, streams, -1)
         return Detected(
             statistics,
@@ -127,11 +130,18 @@ class Detector(Part, frozen=True):
         )
 
     def _evidence(
-        self, worst: Floats, own: Floats, charts: Floats, lost: Bools, scaled: Floats, errors: Floats
+        self,
+        troubled: Bools,
+        worst: Floats,
+        own: Floats,
+        charts: Floats,
+        lost: Bools,
+        scaled: Floats,
+        errors: Floats,
     ) -> Floats:
         """Well within the limits, the worst chart will do. `own` are the charts that move no other."""
         evidence = worst.reshape(scaled.shape).copy()
-        if len(rows := np.flatnonzero(evidence.max(axis=1) > 0.5)):
+        if len(rows := np.flatnonzero(troubled)):
             known = ~lost.reshape(scaled.shape)[rows]
             found = self._contributions.of(
                 charts.reshape(len(scaled), -1)[rows], scaled[rows], errors[rows], known

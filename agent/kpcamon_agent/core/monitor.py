@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.arrays import Bools, Floats, Ints, some
 from kpcamon_agent.core.drift.starts import compare_settling
 from kpcamon_agent.core.kpca.behaviour import FURTHEST, Comparison
 from kpcamon_agent.core.model import Model
@@ -105,7 +105,7 @@ class Monitor:
             model.phases.advance(state, times, held, detected)
 
         severity = detected.ratios[..., 0].copy()
-        if state["grace"].any():
+        if some(state["grace"]):
             graced = live.cumsum(axis=0) <= state["grace"][:, 0]
             detected.ratios[graced, 0] = np.maximum(severity[graced], model.alarm.clear_below)
             state["grace"][:, 0] = np.maximum(state["grace"][:, 0] - live.sum(axis=0), 0)
@@ -164,10 +164,10 @@ class Monitor:
         lost = held.lost.reshape(scaled.shape)
         for seen, unseen in self._states:  # a state that is new is as good as unknown
             lost = lost | (seen & (values[:, unseen, None] > 0))
-        if lost.any():  # a step that cannot be scored is not worth an estimate
+        if some(lost):  # a step that cannot be scored is not worth an estimate
             lost = lost | ~live.reshape(-1, 1)
             scaled = behaviour.complete(scaled, lost)
             replaced |= held.lost.reshape(scaled.shape)
-        if replaced.any():
+        if some(replaced):
             values = np.where(replaced, behaviour.mean + behaviour.scale * scaled, values)
         return values.reshape(shape), uncut, scaled

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.arrays import Bools, Floats, Ints, some
 from kpcamon_agent.core.detector import Detected
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.resample.holding import Held
@@ -53,7 +53,7 @@ class Notices:
             notices[running, RUNNING_WHILE_OFF] = self._off_column
         if len(self._columns):
             outside = self._outside(state, scaled[..., self._columns], ~held.lost[..., self._columns], live)
-            for kind, own in self._kinds.items() if outside.any() else ():
+            for kind, own in self._kinds.items() if some(outside) else ():
                 found = outside & own
                 notices[..., kind] = np.where(
                     found.any(axis=2), self._columns[found.argmax(axis=2)], NO_NOTICE

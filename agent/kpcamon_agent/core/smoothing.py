@@ -46,7 +46,7 @@ def running_weights(live: Bools, count: Floats, spans: Floats) -> tuple[Floats, 
     """
     counts = (count + live.cumsum(axis=0))[..., None]
     count += live.sum(axis=0)
-    return counts, live[..., None] / np.minimum(counts.clip(1), spans)
+    return counts, live[..., None] / np.minimum(np.maximum(counts, 1), spans)
 
 
 def ewma(values: Floats, weight: float, valid: Bools | None, level: Floats) -> Floats:
@@ -56,23 +56,23 @@ def ewma(values: Floats, weight: float, valid: Bools | None, level: Floats) -> F
     if len(values) == 1:
         level += weight * (values[0] - level)
         return level[None].copy()
-    # Within a block of steps the average is a triangular matrix product, plus what is left of its start.
-    triangle, left = _block_weights(weight)
+    # Within a block of steps the average is one matrix product, of its start and its values.
+    triangle = _block_weights(weight)
     flat = values.reshape(len(values), -1)
-    result, start = np.empty_like(flat), level.reshape(1, -1)
+    result, start = np.empty_like(flat), level.ravel()
+    block = np.empty((_BLOCK + 1, flat.shape[1]))
     for at in range(0, len(flat), _BLOCK):
         size = min(_BLOCK, len(flat) - at)
-        block = np.matmul(triangle[:size, :size], flat[at : at + size], out=result[at : at + size])
-        block += left[:size] * start
-        start = block[-1:]
+        block[0], block[1 : size + 1] = start, flat[at : at + size]
+        start = np.matmul(triangle[:size, : size + 1], block[: size + 1], out=result[at : at + size])[-1]
     level[...] = start.reshape(level.shape)
     return result.reshape(values.shape)
 
 
 @lru_cache(maxsize=16)
-def _block_weights(weight: float) -> tuple[Floats, Floats]:
+def _block_weights(weight: float) -> Floats:
     ages = np.arange(_BLOCK)[:, None] - np.arange(_BLOCK)
-    return np.tril(weight * (1 - weight) ** np.abs(ages)), (1 - weight) ** (ages[:, :1] + 1)
+    return np.hstack([(1 - weight) ** (ages[:, :1] + 1), np.tril(weight * (1 - weight) ** np.abs(ages))])
 
 
 def running_median(values: Floats, valid: Bools | None, recent: Floats) -> Floats:
@@ -90,5 +90,5 @@ def _medians(joined: Floats) -> Floats:
     """Of the four earlier steps this finds the middle two. The newest, cut to them, is the median."""
     low, high = np.minimum(joined[:-2], joined[1:-1]), np.maximum(joined[:-2], joined[1:-1])
     one, other = np.maximum(low[:-2], low[2:]), np.minimum(high[:-2], high[2:])
-    median: Floats = np.maximum(joined[4:], np.minimum(one, other))
-    return np.minimum(median, np.maximum(one, other, out=one), out=median)
+    median: Floats = np.maximum(joined[4:], np.minimum(one, other, out=low[2:]), out=high[2:])
+    return np.minimum(median, np.maximum(one, other, out=one), out=one)

@@ -5,14 +5,14 @@ Each function takes what came before the first step as its last argument, and up
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.arrays import Bools, Floats, Ints, every, some
 
 
 def carry(values: Floats, fresh: Bools, last: Floats) -> Floats:
     """`values` where `fresh`, and elsewhere the latest value that was. `fresh` broadcasts."""
     if len(values) == 1:
         values = np.where(fresh, values, last)
-    elif not fresh.all():
+    elif not every(fresh):
         source = np.maximum.accumulate(_ordinals(values) * fresh)
         values = np.take_along_axis(np.concatenate([last[None], values]), source, axis=0)
     last[...] = values[-1]
@@ -23,7 +23,7 @@ def streak(counted: Bools, broken: Bools, count: Floats) -> Floats:
     """How many steps were `counted`, from the last that was `broken` on. One that is neither is skipped."""
     if len(counted) == 1:
         total = np.where(broken, 0.0, count) + counted
-    elif not broken.any() and counted.all():  # as in most of a healthy stream
+    elif not some(broken) and every(counted):  # as in most of a healthy stream
         total = count + _ordinals(counted)
     else:
         total = count + counted.cumsum(axis=0, dtype=np.float64)

@@ -108,15 +108,14 @@ def fit_flatline(
     low, high = np.quantile(thinned(values, _QUANTILE_ROWS), [0.001, 0.999], axis=0)
     limits = np.where(behaviour.watched, constants.margin, NEVER)
     flatline = Flatline(low, high, usual, np.log(behaviour.scale) - usual, limits, _SHORTEST_FREEZE)
-    state = {name: start[None] for name, start in flatline.start().items()}
-    found = flatline.stillness(state, values[:, None], fresh[:, None])
-    if found is None:
-        return flatline
-    watched = np.sort(found.at_all[:, 0, behaviour.watched], axis=1)
-    longest = watched[flatline.free(values).any(axis=1), int(watched.shape[1] > 2)].max(initial=0)
+    alone, at_all = flatline.rests(values, fresh)
+    watched = np.sort(at_all[:, behaviour.watched], axis=1)
+    longest = watched[((values > low) & (values < high)).any(axis=1), int(watched.shape[1] > 2)].max(
+        initial=0
+    )
     return replace(
         flatline,
-        limits=limits * (1 + np.quantile(found.alone[:, 0], 1 - chance / 4, axis=0) * behaviour.watched),
+        limits=limits * (1 + np.quantile(alone, 1 - chance / 4, axis=0) * behaviour.watched),
         frozen_after=float(np.clip(constants.margin * (1 + longest), _SHORTEST_FREEZE, LONGEST_FREEZE)),
     )
 

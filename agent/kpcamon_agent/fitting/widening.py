@@ -44,10 +44,7 @@ def widened(
     joint = factor(lasting, detector.action_limits, bool((allowed == behaviour.watched).all()))
 
     flatline = detector.flatline
-    still = flatline.stillness(
-        {name: start[None] for name, start in flatline.start().items()}, rows[:, None], known[:, None]
-    )
-    longest = still.alone[:, 0].max(axis=0) * allowed if still else np.zeros(len(names))
+    longest = flatline.rests(rows, known)[0].max(axis=0) * allowed
     resting = (longest > flatline.limits) & (longest >= len(rows) / 2)
     rests = np.where(longest > flatline.limits, constants.margin * (1 + longest), flatline.limits)
 

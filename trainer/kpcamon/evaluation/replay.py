@@ -20,7 +20,7 @@ from kpcamon_agent.core.resample.holding import most_lost
 from kpcamon_agent.core.scores import NO_NOTICE, NOTICES, SCORING, STATES, STATISTICS, Scores
 from kpcamon_agent.errors import InputError
 
-_CELLS = 50_000  # scored at once: small enough to stay in cache
+_CELLS = 25_000  # scored at once: small enough to stay in cache
 _ROWS = 65_536  # read at once
 _PARTS = 32  # in one table
 _NOTICE_SETS = [

@@ -55,7 +55,7 @@ def fit_model(
         )
     return Model(
         sensors=sensors,
-        grid=found.grid,
+        grid=replace(found.grid, angles=behaviour.angles),
         patience=found.patience,
         off=data.off,
         witnesses=witnesses,

@@ -63,34 +63,46 @@ class Charts(Part, frozen=True):
             residuals, valid, state["recent"].reshape(len(state["fast"]), MEDIAN_OF - 1, -1)
         )
         # The inputs are cut off, so that the slow averages are soon back after a gross fault is mended.
-        reach = self.allowances + self.fast_limits
-        baseline = ewma(_within(path, -reach, reach), self.baseline_weight, valid, state["baseline"])
-        low, high = _within(baseline, -self.allowances, 0.0), _within(baseline, 0.0, self.allowances)
-        reach = constants.margin * self.slow_limits
-        slow = ewma(_within(path, low - reach, high + reach), constants.slow_weight, valid, state["slow"])
+        least, most, lowest = self._reaches
+        baseline = ewma(_within(path, least, most), self.baseline_weight, valid, state["baseline"])
+        low, high = _within(baseline, lowest, 0.0), _within(baseline, 0.0, self.allowances, out=baseline)
+        cut = np.maximum(path, low - (reach := constants.margin * self.slow_limits))
+        slow = ewma(np.minimum(cut, high + reach, out=cut), constants.slow_weight, valid, state["slow"])
         return ewma(path, constants.fast_weight, valid, state["fast"]), slow, low, high
 
     def advance(
         self, state: dict[str, Floats], residuals: Floats, valid: Bools | None, constants: Constants
     ) -> Charted:
         fast, slow, low, high = self.averages(state, residuals, valid, constants)
-        size = np.abs(slow)
+        of_slow, of_fast, of_lasting, of_warning = self._gains
+        worst, quick = outside(slow, low, high), outside(fast, low, high)
+        worst *= of_slow
+        size = np.abs(slow, out=slow)
         # Distance from the trained baseline passes 1 no sooner than the slow chart. It shows wear coming.
-        worst = size / (self.allowances + self.slow_limits)
-        np.maximum(worst, outside(slow, low, high) / self.slow_limits, out=worst)
+        np.maximum(worst, np.multiply(size, of_lasting, out=low), out=worst)
         # The slow EWMA levels off. Once it is over its limit, the fast one says by how much.
-        limits = np.where(worst > 1, self.tighter_limits, self.fast_limits)
-        np.maximum(worst, outside(fast, low, high) / limits, out=worst)
-        size /= self.warning_limits
+        quick *= np.where(worst > 1, np.maximum(of_slow, of_fast), of_fast) if worst.max() > 1 else of_fast
+        np.maximum(worst, quick, out=worst)
+        size *= of_warning
         return Charted(np.copysign(worst, fast, out=worst), size)
+
+    @cached_property
+    def _reaches(self) -> tuple[Floats, ...]:
+        reach = self.allowances + self.fast_limits
+        return -reach, reach, -self.allowances
+
+    @cached_property
+    def _gains(self) -> Floats:
+        limits = self.slow_limits, self.fast_limits, self.allowances + self.slow_limits, self.warning_limits
+        return 1 / np.array(limits)
 
 
 def outside(values: Floats, low: Floats, high: Floats) -> Floats:
     """How far each value is outside its span, or negative within it."""
-    distance: Floats = np.maximum(values - high, low - values)
-    return distance
+    above = values - high
+    return np.maximum(above, low - values, out=above)
 
 
-def _within(values: Floats, low: Floats | float, high: Floats | float) -> Floats:
-    cut: Floats = np.maximum(values, low)
+def _within(values: Floats, low: Floats | float, high: Floats | float, out: Floats | None = None) -> Floats:
+    cut: Floats = np.maximum(values, low, out=out)
     return np.minimum(cut, high, out=cut)

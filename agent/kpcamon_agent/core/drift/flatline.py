@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Part, require_shape
+from kpcamon_agent.core.arrays import Bools, Floats, Ints, Part, require_shape, some
 from kpcamon_agent.core.smoothing import ewma
 from kpcamon_agent.core.streaks import after, streak
 
@@ -13,15 +13,18 @@ NEVER = 1e30
 # A feed is frozen after this many steps at the latest, whatever the history held.
 LONGEST_FREEZE = 90
 _SPAN = 30  # changes over which their size is averaged
+_GUESS, _NO_CHANGE = 1e-3, 1e-200  # weights in that average: of the first guess, and of a step with no change
 _STEPS_PER_LEVEL = 5  # that a reading may rest on a level which is as wide as its usual move
 
 
 class Stillness(NamedTuple):
-    """Steps without a change, as (T, B, C)."""
+    """Steps without a change, as (T, B, J), of the J columns that have any."""
 
+    columns: Ints
     alone: Floats  # while others moved, and at no end of its range
     at_all: Floats
     excused: Floats  # what the live readings' coarseness accounts for
+    free: Bools  # at no end of its range
 
 
 class Still(NamedTuple):
@@ -61,45 +64,60 @@ class Flatline(Part, frozen=True):
         return int(self.watched.sum())
 
     def start(self) -> dict[str, Floats]:
-        zeros = {
-            name: np.zeros(self.limits.size) for name in ("still_alone", "still", "changes", "coarseness")
-        }
-        return zeros | {"last_values": np.full(self.limits.size, NEVER)}
+        zeros = {name: np.zeros(self.limits.size) for name in ("still_alone", "still")}
+        guess = _GUESS * np.append(self.first_excuse, np.ones(self.limits.size))
+        return zeros | {"last_values": np.full(self.limits.size, NEVER), "coarseness": guess}
 
     def stillness(self, state: dict[str, Floats], values: Floats, fresh: Bools) -> Stillness | None:
         """None if every column has just changed. A value that is only being held is not `fresh`."""
-        values = np.minimum(values, NEVER)
-        before = after(state["last_values"][:, None], values)[:-1]
-        moves = np.abs(values - before)
+        count, values = self.limits.size, np.minimum(values, NEVER)
+        moves = np.abs(values - after(state["last_values"][:, None], values)[:-1])
         changed = (moves > 0) | ~self.watched
-        every = bool(changed.all() and fresh.all() and before[0, :, 0].max() < NEVER)
-        counted = None if every else changed & fresh & (before < NEVER)
-        sizes = np.log(np.maximum(moves, 1e-300, out=moves), out=moves) - self.usual_move
-        coarseness = ewma(sizes, 1 / _SPAN, counted, state["coarseness"])
-        if counted is None:
-            state["changes"] += len(values)
-            state["still_alone"][...] = state["still"][...] = 0.0
+        # The mean logarithm of a change is one average over another, so both may fade while none comes.
+        terms = np.empty((*values.shape[:2], 2 * count))
+        sizes, counted = terms[..., :count], terms[..., count:]
+        np.maximum(changed & fresh & (moves < NEVER / 2), _NO_CHANGE, out=counted)
+        np.log(np.maximum(moves, 1e-30, out=moves), out=moves)
+        np.multiply(np.subtract(moves, self.usual_move, out=moves), counted, out=sizes)
+        terms = ewma(terms, 1 / _SPAN, None, state["coarseness"])
+
+        columns = np.flatnonzero(~changed.all(axis=(0, 1)))
+        alone, at_all = state["still_alone"][:, columns], state["still"][:, columns]
+        state["still_alone"][...] = state["still"][...] = 0.0
+        if not len(columns):
             return None
-        changes = streak(counted, np.zeros_like(counted), state["changes"])
-        filled = 1 - (1 - 1 / _SPAN) ** np.maximum(changes, 1)
-        coarseness = np.where(changes > 0, coarseness / filled, self.first_excuse)
-        excused = _STEPS_PER_LEVEL * np.expm1(2 * coarseness.clip(0, 20))
-
-        still = ~changed & fresh
         others = (changed & self.watched).sum(axis=2, keepdims=True) >= min(2, self._count - 1)
-        alone = streak(still & others & self.free(values), changed, state["still_alone"])
-        return Stillness(alone, streak(still, changed, state["still"]), excused)
-
-    def free(self, values: Floats) -> Bools:
-        return (values > self.low) & (values < self.high)
+        values, changed = values[..., columns], changed[..., columns]
+        still, free = (
+            ~changed & fresh[..., columns],
+            (values > self.low[columns]) & (values < self.high[columns]),
+        )
+        excused = _STEPS_PER_LEVEL * np.expm1(
+            2 * np.maximum(terms[..., columns] / terms[..., count + columns], 0.0)
+        )
+        found = streak(still & others & free, changed, alone), streak(still, changed, at_all)
+        state["still_alone"][:, columns], state["still"][:, columns] = alone, at_all
+        return Stillness(columns, *found, excused, free)
 
     def advance(self, state: dict[str, Floats], values: Floats, fresh: Bools, lost: Bools) -> Still | None:
         found = self.stillness(state, values, fresh)
         if found is None:
             return None
+        still = Still(np.zeros(values.shape), np.zeros(values.shape, bool), np.zeros(values.shape, bool))
+        still.ratios[..., found.columns] = found.alone / (self.limits[found.columns] + found.excused)
+        still.unchanged[..., found.columns] = (found.at_all > 0) & found.free
         stopped = found.at_all >= np.minimum(self.frozen_after + found.excused, LONGEST_FREEZE)
-        # One tag may go on, as a heartbeat does, if at least two have stopped.
-        frozen = ((stopped | lost) & self.watched).sum(axis=2) >= self._count - (self._count > 2)
-        frozen &= (stopped & self.free(values)).any(axis=2)
-        ratios = found.alone / (self.limits + found.excused)
-        return Still(ratios, stopped & frozen[..., None], (found.at_all > 0) & self.free(values))
+        if some(stopped):
+            still.frozen[..., found.columns] = stopped
+            # One tag may go on, as a heartbeat does, if at least two have stopped.
+            nearly_all = ((still.frozen | lost) & self.watched).sum(axis=2) >= self._count - (self._count > 2)
+            still.frozen[~(nearly_all & (stopped & found.free).any(axis=2))] = False
+        return still
+
+    def rests(self, values: Floats, fresh: Bools) -> tuple[Floats, Floats]:
+        """`Stillness.alone` and `at_all` of one series (n, C), for all columns."""
+        state = {name: start[None] for name, start in self.start().items()}
+        alone, at_all = np.zeros((2, *values.shape))
+        if found := self.stillness(state, values[:, None], fresh[:, None]):
+            alone[:, found.columns], at_all[:, found.columns] = found.alone[:, 0], found.at_all[:, 0]
+        return alone, at_all

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Part, require_shape
+from kpcamon_agent.core.arrays import Bools, Floats, Part, require_shape, some
 from kpcamon_agent.core.constants import Constants
 from kpcamon_agent.core.kpca.behaviour import NormalBehaviour
 from kpcamon_agent.core.smoothing import ewma, running_weights, smooth
@@ -65,7 +65,9 @@ class MovingRange(Part, frozen=True):
         shares = np.zeros((*live.shape, 2))
         shares[..., :1] = self._large_share(moves[..., :count], behaviour)
         if unchanged is not None:  # one sensor alone is stuck, and no sign of a deadband
-            shares[..., 1] = np.maximum(unchanged @ self.restless - 1, 0) / behaviour.watched.sum()
+            shares[..., 1] = np.maximum(unchanged @ self.restless - 1, 0) / np.count_nonzero(
+                behaviour.watched
+            )
         shares = smooth(shares, weight, state["odd_shares"])
         share, held = shares.sum(axis=2, keepdims=True), shares[..., 1:]
         high, low = constants.noisy_share, constants.noisy_share / 2
@@ -74,11 +76,11 @@ class MovingRange(Part, frozen=True):
 
         sizes = np.abs(moves, out=moves)
         # Cut off, a lone step or spike cannot take the chart over its limit.
-        cut = np.minimum(sizes[..., :count], 2 * self.limits)
-        sizes[..., :count] = np.where(noisy, sizes[..., :count], cut)
+        own = sizes[..., :count]
+        np.minimum(own, 2 * self.limits, out=own, where=~noisy if some(noisy) else True)
         ranges = ewma(sizes, 1 / SPAN, valid, state["ranges"])
         ratios = ranges[..., :count] / self.limits
-        if not noisy.any():
+        if not some(noisy):
             return Noise(ratios, None, lasting[..., 0])
         ranges /= 1 - (1 - 1 / SPAN) ** np.maximum(seen, 1)
         # A held value's error lasts, and so shows less in the moves than it is.
@@ -88,10 +90,12 @@ class MovingRange(Part, frozen=True):
 
     def _large_share(self, moves: Floats, behaviour: NormalBehaviour) -> Floats:
         """(T, B, 1). One noisy sensor shakes the residuals of all that it explains, so it is taken out."""
-        watched, large = int(behaviour.watched.sum()), self.large
+        watched, large = np.count_nonzero(behaviour.watched), self.large
         if watched > 2:
             worst, units = np.abs(moves).argmax(axis=2), behaviour.units[: self.limits.size] / behaviour.scale
-            largest = np.take_along_axis(moves, worst[..., None], axis=2)
+            largest = moves.reshape(worst.size, -1)[np.arange(worst.size), worst.ravel()].reshape(
+                *worst.shape, 1
+            )
             moves = moves - largest * units[worst, None] * behaviour.slopes[worst] * (
                 behaviour.watched / units
             )

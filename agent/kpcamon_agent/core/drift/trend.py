@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Part, require_shape
+from kpcamon_agent.core.arrays import Bools, Floats, Part, require_shape, some
 from kpcamon_agent.core.smoothing import smooth
 
 # Wear may take minutes or months, so a line is followed over each of these numbers of steps.
@@ -33,6 +33,8 @@ class Trend(Part, frozen=True):
         average, lag = self.lines(state, np.minimum(drift, 2.0), live)
         slopes, now = lag / (SPANS - 1), average[..., :1]
         rising = (lag > self.steady) & (now >= average) & (now > (3 * self.usual + 1) / 4)
+        if not some(rising):
+            return slopes[..., 1], np.full(drift.shape, np.nan)
         slope = (slopes * rising).max(axis=-1)
         steady = slope > 0
         left = np.maximum(1 - np.maximum(now[..., 0] + lag[..., 0], now[..., 0]), 0.0)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.arrays import Bools, Floats, Ints, every, some
 from kpcamon_agent.core.resample.off import OffCondition
 from kpcamon_agent.core.scores import OFF, SCORING, STALE, WARMING_UP
 from kpcamon_agent.core.sensors import BAD, LARGEST, Sensor, first_columns
@@ -72,7 +72,7 @@ class Holding:
 
         fresh = np.isfinite(values)
         status = np.full(times.shape, SCORING)
-        if fresh.all():
+        if every(fresh):
             lost = gone = ended = ~fresh
             last_values[...], last_times[...] = values[-1], times[-1, :, None]
         else:
@@ -87,7 +87,7 @@ class Holding:
         if self.off:
             # A stopped machine's last word is that it stopped: do not estimate it back into running.
             scoring = status == SCORING
-            if ended.any():
+            if some(ended):
                 status[scoring & self._may_be_off(self.off, values, lost, ended)] = STALE
             status[self.off.holds(values, ~gone | (scoring[..., None] & ~ended))] = OFF
         return Held(values, fresh, lost, gone, status, gap)

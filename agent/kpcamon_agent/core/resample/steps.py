@@ -21,6 +21,7 @@ class Grid(Part, frozen=True):
     period: float
     phase: float = 0.0
     regular: bool = True
+    angles: tuple[int, ...] = ()  # columns that are averaged round the circle
 
     def __post_init__(self) -> None:
         if not self.period > 0:
@@ -44,6 +45,12 @@ class Grid(Part, frozen=True):
         good = np.isfinite(values)
         with np.errstate(invalid="ignore"):
             means = np.add.reduceat(np.where(good, values, 0.0), starts) / np.add.reduceat(good, starts)
+        for column in self.angles:
+            turns = (
+                np.exp(1j * np.radians(np.where(good[:, column], values[:, column], 0.0))) * good[:, column]
+            )
+            circular = np.angle(np.add.reduceat(turns, starts), deg=True) % 360
+            means[:, column] = np.where(np.isnan(means[:, column]), np.nan, circular)
         bad = np.isinf(values)
         if bad.any():
             row = np.arange(1, len(times) + 1)[:, None]

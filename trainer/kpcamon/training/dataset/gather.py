@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 
 import numpy as np
+from msgspec import structs
 
 from kpcamon.history.events import FAILURE, Event
 from kpcamon.history.reader import History
@@ -18,6 +19,7 @@ from kpcamon_agent.core.phases import PhaseClock
 from kpcamon_agent.core.resample.holding import Holding
 from kpcamon_agent.core.resample.off import OffCondition, Threshold
 from kpcamon_agent.core.scores import OFF, SCORING
+from kpcamon_agent.core.sensors import first_columns
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.times import zone
 
@@ -93,7 +95,12 @@ def gather(
     excluded = [_span(text, settings.timezone) for text in settings.exclude]
     sampler = Sampler(found.steps, len(found.columns), len(history.runs), bool(settings.target))
     parts, counts, faulty, run, was_kept = [], Counts(), 0, -1, False
-    for chunk in stepped(history, found.grid, 16384):
+    firsts = first_columns(history.sensors).tolist()
+    angles = [
+        history.sensors.index(find_sensor(name, history.sensors, "angles")) for name in settings.angles or ()
+    ]
+    grid = structs.replace(found.grid, angles=tuple(firsts[each] for each in angles))
+    for chunk in stepped(history, grid, 16384):
         if chunk.run != run:
             run, state = chunk.run, holding.start()[None]
             if visits:

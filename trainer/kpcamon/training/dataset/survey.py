@@ -108,6 +108,8 @@ def survey(history: History, settings: Settings) -> Survey:
     patience = grid.period * max(BRIDGED_PERIODS, 2.5 * usual_gap)
 
     holds = {find_sensor(name, history.sensors, "hold").name: hold for name, hold in settings.hold.items()}
+    # A recording says how long its source's values stand.
+    holds = {each.name: min(each.hold, steps * grid.period) for each in history.sensors if each.hold} | holds
     result = Survey(grid, patience, steps, (), np.empty(0, dtype=np.int64), [], [])
     for sensor, tally, start in zip(history.sensors, tallies, starts, strict=True):
         pace = tally.interval(0.5) / grid.period
