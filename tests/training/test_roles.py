@@ -82,7 +82,7 @@ def test_a_plain_name_makes_an_input_unless_the_inputs_are_listed(seed):
 @pytest.mark.parametrize(("spread", "role"), [(3, "sensor"), (150, "input")])
 def test_an_angle_wraps(seed, spread, role):
     def pump(rows, seed):
-        angle = spread * swing(np.random.default_rng(seed), 5, rows) % 360
+        angle = spread * swing(np.random.default_rng(seed), 2 + spread, rows) % 360
         return simulate(rows, seed=seed).with_columns(a=angle)
 
     model, later = kpcamon.train(pump(3000, seed)), pump(1000, seed + 10)

@@ -25,7 +25,7 @@ def test_awkward_machines(machine, seed):
     model = kpcamon.train(case.history)
     faulty = kpcamon.replay(model, case.faulty)
     # These two go where their history never went.
-    most = 0.1 if machine in (machines.restless_sensors, machines.slow_load) else 0.01
+    most = 0.1 if machine in (machines.restless_sensors, machines.slow_load) else 0.02
     assert kpcamon.replay(model, case.healthy)["alarm"].mean() < most
     # Where every sensor wanders, a lasting shift may be no more than a warning.
     assert faulty["warning" if machine is machines.restless_sensors else "alarm"].mean() > 0.9

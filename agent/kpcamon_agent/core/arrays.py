@@ -33,7 +33,7 @@ def some(flags: np.ndarray) -> bool:
 
 
 def every(flags: np.ndarray) -> bool:
-    return np.count_nonzero(flags) == flags.size
+    return bool(np.count_nonzero(flags) == flags.size)
 
 
 def require_shape(name: str, array: Floats, *shape: int) -> None:

@@ -30,6 +30,7 @@ class Detected(NamedTuple):
     components: Floats
     residuals: Floats  # (T, B, C): each column's worst chart over its limit, with the sign of its shift
     blame: Floats  # (T, B, C): each column's share, summing to 1
+    wear: Floats  # drift by its slow charts alone
     frozen: Bools
     noisy: Bools
     widening: Floats  # the largest factor by which a noisy feed has widened a limit
@@ -124,6 +125,7 @@ class Detector(Part, frozen=True):
             components,
             np.copysign(worst, signed),
             evidence,
+            charted.wear,
             frozen,
             noise.lasting & ~frozen,
             widening,

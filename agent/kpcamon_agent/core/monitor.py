@@ -110,7 +110,7 @@ class Monitor:
             detected.ratios[graced, 0] = np.maximum(severity[graced], model.alarm.clear_below)
             state["grace"][:, 0] = np.maximum(state["grace"][:, 0] - live.sum(axis=0), 0)
         levels = model.alarm.advance(state, detected.ratios, live)
-        rate, steps_left = model.trend.advance(state["trend"], detected.statistics[..., 2], live)
+        rate, steps_left = model.trend.advance(state["trend"], detected.wear, live)
         scores = Scores(
             time=times,
             state=held.state,

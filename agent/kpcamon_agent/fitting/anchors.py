@@ -98,7 +98,8 @@ def _ends(rows: Floats) -> Floats:
     along = rows @ rows[np.vecdot(rows, rows).argmax()]
     for _ in range(_ROUNDS):  # towards the first principal axis
         along = rows @ (along @ rows) / (np.linalg.norm(along) + 1e-300)
-    return rows[np.sort([along.argmin(), along.argmax()])]
+    ends: Floats = rows[np.sort([along.argmin(), along.argmax()])]
+    return ends
 
 
 def _squared_distances(rows: Floats, points: Floats) -> Floats:

@@ -8,6 +8,7 @@ from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.constants import Constants
 from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.drift.noise import LARGE_SHARE
+from kpcamon_agent.core.drift.trend import Trend
 from kpcamon_agent.core.kpca.behaviour import NormalBehaviour
 from kpcamon_agent.core.kpca.trajectory import Trajectory
 from kpcamon_agent.core.smoothing import MEDIAN_OF, running_median
@@ -17,6 +18,7 @@ from kpcamon_agent.fitting.limits import (
     fit_charts,
     fit_flatline,
     fit_moving_range,
+    fit_trend,
     tolerances,
 )
 
@@ -28,6 +30,7 @@ _STATISTIC_CHANCE = 6
 class Calibrated(NamedTuple):
     detector: Detector
     drift: Floats  # over the held-out steps
+    trend: Trend
 
 
 def calibrate(
@@ -74,7 +77,7 @@ def calibrate(
     )
     state = {name: start[None] for name, start in charts.start().items()}
     charted = charts.advance(state, residuals[:, None], None if valid is None else valid[:, None], constants)
-    return Calibrated(detector, np.abs(charted.alarm[:, 0]).max(axis=1))
+    return Calibrated(detector, np.abs(charted.alarm[:, 0]).max(axis=1), fit_trend(charted.wear[:, 0]))
 
 
 def _fit_trajectory(

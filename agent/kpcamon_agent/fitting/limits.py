@@ -54,7 +54,7 @@ def fit_charts(
     allowances = np.maximum(_reach(wandering, constants) * wandering, tolerated)
     least = np.maximum(constants.least_shift, constants.sudden_share * allowances)
     fast_limits = np.maximum(margin * np.quantile(outside(fast, low, high), 1 - chance, axis=0), least)
-    # A history holds too few independent values of the slow EWMA to show its tail, so that is taken as normal.
+    # A history holds too few independent values to show the slow EWMA's tail, so it is taken as normal.
     slow_limits = np.maximum(margin * deviations_for(chance) * _rms(slow - low - high), least)
     # A level follows the load, which may stay at one end of its range for as long as it likes.
     slow_limits[len(free) // 2 :] = fast_limits[len(free) // 2 :]

@@ -22,7 +22,7 @@ from kpcamon_agent.fitting.widening import widened
 FEWEST_STEPS, MOST_STEPS = 5, 5000  # of a longer stretch, the end counts
 _SOLVED_ON, _ROUNDS = 400, 3
 _MOST_SINGLED_OUT = 2  # with more, every sensor is taken to have an offset of its own, as in a sister machine
-_PRIOR = 0.03  # what a move of one deviation costs, beside a residual that is left at its limit
+_PRIOR = 0.1  # what a move of one deviation costs, beside a residual that is left at its limit
 
 
 class TooFewSteps(InputError):

@@ -22,7 +22,6 @@ from kpcamon_agent.fitting.anchors import KernelSettings
 from kpcamon_agent.fitting.behaviour import Columns, fit_behaviour
 from kpcamon_agent.fitting.detector import calibrate
 from kpcamon_agent.fitting.findings import false_alarm_range, sensitivities
-from kpcamon_agent.fitting.limits import fit_trend
 from kpcamon_agent.fitting.stops import find_witnesses
 
 _ROWS = 3000
@@ -47,7 +46,7 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
     behaviour = replace(behaviour, low=reference["low"], high=reference["high"])
     every = np.ones(rows.shape, dtype=bool)
     chance = min(summary["budget"] * old["alarm"]["raise_after"], 0.25)
-    detector, drift = calibrate(behaviour, held_out, rows, every, ~every, chance, None, constants)
+    detector, _, trend = calibrate(behaviour, held_out, rows, every, ~every, chance, None, constants)
     detector = _with_old_limits(detector, limits, reference, summary["learned_from"])
 
     off = msgspec.convert({"any_of": [[old["off"]]]}, OffCondition) if old["off"] else None
@@ -62,7 +61,7 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
         "off": off,
         "witnesses": off and find_witnesses(off, rows, rows[:0], behaviour.watched, constants.margin),
         "detector": detector,
-        "trend": fit_trend(drift),
+        "trend": trend,
         "summary": {key: value for key, value in summary.items() if key not in gone} | found,
     }
 

@@ -22,7 +22,6 @@ from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.sensors import first_columns
 from kpcamon_agent.fitting.detector import Calibrated
 from kpcamon_agent.fitting.findings import false_alarm_range, sensitivities
-from kpcamon_agent.fitting.limits import fit_trend
 from kpcamon_agent.fitting.stops import find_witnesses
 
 
@@ -60,7 +59,7 @@ def fit_model(
         off=data.off,
         witnesses=witnesses,
         detector=calibrated.detector,
-        trend=fit_trend(calibrated.drift),
+        trend=calibrated.trend,
         alarm=settings.alarm,
         predictor=heads.predictor,
         modes=heads.modes,

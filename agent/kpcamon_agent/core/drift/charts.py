@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Part, require_shape
+from kpcamon_agent.core.arrays import Bools, Floats, Part, require_shape, some
 from kpcamon_agent.core.constants import Constants
 from kpcamon_agent.core.smoothing import MEDIAN_OF, ewma, running_median
 
 
 class Charted(NamedTuple):
-    """Each is (T, B, 2C), and 1 at its limit."""
+    """Each is 1 at its limit."""
 
-    alarm: Floats  # signed: the worst of a residual's charts
-    warning: Floats  # the slow EWMA, from the trained baseline
+    alarm: Floats  # (T, B, 2C), signed: the worst of a residual's charts
+    warning: Floats  # (T, B, 2C): the slow EWMA, from the trained baseline
+    wear: Floats  # (T, B): the worst slow chart, which is smooth enough to show a trend
 
 
 class Charts(Part, frozen=True):
@@ -80,11 +81,12 @@ class Charts(Part, frozen=True):
         size = np.abs(slow, out=slow)
         # Distance from the trained baseline passes 1 no sooner than the slow chart. It shows wear coming.
         np.maximum(worst, np.multiply(size, of_lasting, out=low), out=worst)
+        wear = worst.max(axis=2)
         # The slow EWMA levels off. Once it is over its limit, the fast one says by how much.
-        quick *= np.where(worst > 1, np.maximum(of_slow, of_fast), of_fast) if worst.max() > 1 else of_fast
+        quick *= np.where(worst > 1, np.maximum(of_slow, of_fast), of_fast) if some(wear > 1) else of_fast
         np.maximum(worst, quick, out=worst)
         size *= of_warning
-        return Charted(np.copysign(worst, fast, out=worst), size)
+        return Charted(np.copysign(worst, fast, out=worst), size, wear)
 
     @cached_property
     def _reaches(self) -> tuple[Floats, ...]:

@@ -12,7 +12,7 @@ from kpcamon_agent.core.streaks import after, carry, streak
 
 SPAN = 10  # steps over which noise is averaged
 LARGE_SHARE = 0.1  # of healthy moves, which count as large
-_ECHO = 0.25  # of one sensor's move, which the kernel may pass on to the others' residuals
+_ECHO = 0.35  # of one sensor's move, which the kernel may pass on to the others' residuals
 _MEAN_RANGE = 1.128  # of two normal values, in deviations
 
 
