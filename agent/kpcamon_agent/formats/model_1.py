@@ -27,6 +27,7 @@ from kpcamon_agent.fitting.stops import find_witnesses
 _ROWS = 3000
 _LEVEL, _CREEP, _FROZEN = 0, 1, 5  # rows of format 1's allowances
 _UNWATCHED = 1e29
+_RESTED = 20  # the least limit that format 1 gave a column that had ever stood still
 _KEPT = "sensors", "grid", "patience", "alarm", "predictor", "modes"
 _NOTE = "This model was upgraded from format 1. Retrain it to get limits that were tested forward in time."
 
@@ -103,6 +104,7 @@ def _with_old_limits(
     charts = replace(
         charts,
         baseline_weight=min(1 / (detector.constants.baseline_span * steps), detector.constants.slow_weight),
+        allowances=np.maximum(charts.allowances - slow, 0.0),  # the old limits have their own room
         fast_limits=np.maximum(charts.fast_limits, fast),
         slow_limits=np.maximum(charts.slow_limits, slow),
         warning_limits=np.maximum(charts.warning_limits, 0.75 * slow),
@@ -114,4 +116,11 @@ def _with_old_limits(
         limits=np.where(watched, np.minimum(limits[_FROZEN], NEVER / 10), NEVER),
         frozen_after=float(min(np.median(limits[_FROZEN, watched]), LONGEST_FREEZE)),
     )
-    return replace(detector, charts=charts, flatline=flatline)
+    moving_range = replace(detector.moving_range, restless=(watched & (limits[_FROZEN] < _RESTED)) * 1.0)
+    # Real readings have longer tails than those drawn from Gaussians.
+    margin = detector.constants.margin
+    t2, spe = (margin * each for each in detector.action_limits)
+    moving_range = replace(moving_range, limits=margin * moving_range.limits)
+    return replace(
+        detector, charts=charts, flatline=flatline, moving_range=moving_range, action_limits=(t2, spe)
+    )
