@@ -17,6 +17,7 @@ from kpcamon_agent.fitting.anchors import KernelSettings, fit_anchors
 FORWARD_CUTS = (0.25, 0.4, 0.55, 0.7, 0.85)
 # What may be added to the scaled columns' variances, from trusting their relations to ignoring them.
 SHRINKAGES = (0.001, 0.01, 0.1, 1.0, np.inf)
+_WIDE = 500  # columns, beyond which there are fewer folds, since a fit costs their cube
 _MOST_ROWS = 3000  # in one fit, unless there are so many columns that it needs more
 Rows = TypeVar("Rows", Floats, Ints)
 
@@ -88,6 +89,7 @@ def fit_behaviour(
     A relation that held by chance, as between two things that both drift, fails on later rows. So each
     column gets the shrinkage, and the kernel or none, that served best there.
     """
+    cuts = cuts[:: 1 + 2 * (values.shape[1] > _WIDE)]
     edges = [int(cut * len(values)) for cut in (*cuts, 1)]
     folds = [(values[:start], np.arange(start, stop)) for start, stop in pairwise(edges)]
     shrinkage = _choose_shrinkage(values, folds, columns)
@@ -140,7 +142,7 @@ def _moments(values: Floats, columns: Columns) -> tuple[Floats, Floats]:
 def _choose_shrinkage(values: Floats, folds: list[tuple[Floats, Ints]], columns: Columns) -> Floats:
     """For each column, the most shrinkage whose error on later rows is within a twentieth of the least."""
     errors = np.zeros((len(SHRINKAGES), values.shape[1]))
-    for past, later in folds if values.shape[1] < 500 else folds[len(folds) // 2 :][:1]:
+    for past, later in folds[-1:] if values.shape[1] > _WIDE else folds:
         mean, covariance = _moments(past, columns)
         scaled = (thinned(_running(values[later], columns.stops), _MOST_ROWS // 3) - mean) / columns.scale
         for error, amount in zip(errors, SHRINKAGES, strict=True):
@@ -162,9 +164,8 @@ def _fit(
     mean, covariance = _moments(values, columns)
     scaled, slopes = _scaled(values, mean, columns), linear_slopes(covariance, columns, shrinkage)
     errors = scaled @ slopes
-    relatedness = np.sqrt(
-        (1 - (covariance @ slopes * slopes).sum(axis=0) / (covariance.diagonal() + 1e-9)).clip(0.1, 1)
-    )
+    running = _scaled(_running(values, columns.stops), mean, columns) @ slopes if columns.stops else errors
+    relatedness = np.sqrt((1 - np.square(running).mean(axis=0) / (covariance.diagonal() + 1e-9)).clip(0.1, 1))
     anchors, errors = fit_anchors(scaled, errors, relatedness, curved, settings)
 
     inputs = np.flatnonzero(np.isin(columns.roles, ("input", "setting")))
