@@ -5,6 +5,7 @@ No model sees a step or a row of the log from after its time. Hindsight serves o
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -195,16 +196,7 @@ class _Walk:
         while len(times := self._readings.joined([0], start, end).runs[0].times):
             self._say(f"Watching from {moment(start)}")
             episodes = self._episodes(start, end)
-            alarms = [each for each in episodes if each.kind == ALARM]
-            later = np.searchsorted(self._running, [each.end for each in alarms]) + self._steps
-            calm = (
-                np.append(self._running, np.inf)
-                .take(later, mode="clip")
-                .clip(self._grown(self._trained))
-                .tolist()
-            )
-            following = [*(each.start for each in alarms[1:]), times[-1]]
-            start = next((time for time, then in zip(calm, following, strict=False) if time < then), end)
+            start = min(end, self._calm_again(episodes, times[-1]))
             if start < end:
                 episodes, times = self._episodes(times[0], start), times[times < start]
             result = self._result
@@ -215,6 +207,17 @@ class _Walk:
             if start < end:
                 self._train(start)
                 self._pause(start, start, {})
+
+    def _calm_again(self, episodes: list[Episode], last: float) -> float:
+        """When an alarm has first proved to be nothing. Wear flickers too, but its warning stands."""
+        raised = [each for each in episodes if each.kind in (ALARM, WARNING)]
+        raised = list(dropwhile(lambda each: each.kind != ALARM, raised))
+        later = np.searchsorted(self._running, [each.end for each in raised]) + self._steps
+        calm = np.append(self._running, np.inf).take(later, mode="clip").clip(self._grown(self._trained))
+        following = [*(each.start for each in raised[1:]), last]
+        return next(
+            (time for time, then in zip(calm.tolist(), following, strict=False) if time < then), np.inf
+        )
 
     def _episodes(self, start: float, end: float) -> list[Episode]:
         stream = scored(self._model, self._readings.joined([0], start, end))

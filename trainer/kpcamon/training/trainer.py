@@ -52,7 +52,7 @@ def fit_model(
         witnesses = find_witnesses(
             data.off, data.steps.values, data.stopped, behaviour.watched, constants.margin
         )
-    return Model(
+    model = Model(
         sensors=sensors,
         grid=replace(found.grid, angles=behaviour.angles),
         patience=found.patience,
@@ -64,8 +64,10 @@ def fit_model(
         predictor=heads.predictor,
         modes=heads.modes,
         phases=phases,
-        unit_widening=_unit_widening(calibrated.detector, data.unlike),
-        summary=msgspec.to_builtins(_summary(history, settings, data, calibrated, heads)),
+        unit_widening=_unit_widening(calibrated.detector, data.units),
+    )
+    return replace(
+        model, summary=msgspec.to_builtins(_summary(model, history, settings, data, calibrated, heads))
     )
 
 
@@ -74,16 +76,29 @@ def _unit_widening(detector: Detector, units: list[Floats]) -> Floats | None:
     if not units:
         return None
     behaviour = detector.behaviour
-    residuals = (
-        behaviour.compare(behaviour.scaled(rows).clip(*behaviour.bounds)).residuals for rows in units
-    )
-    furthest = np.abs([np.median(each, axis=0) for each in residuals]).max(axis=0)
+    compared = (behaviour.compare(behaviour.scaled(rows).clip(*behaviour.bounds)) for rows in units)
+    furthest = np.abs([np.median(each.residuals, axis=0) for each in compared]).max(axis=0)
     widening: Floats = 1 + detector.constants.margin * furthest / detector.charts.tighter_limits
     return widening
 
 
+def _furthest_off(model: Model, rows: Floats) -> str:
+    """The column that reads furthest from what is expected of it, for its usual scatter."""
+    if not len(rows):
+        return ""
+    behaviour = model.detector.behaviour
+    errors = np.median(behaviour.compare(behaviour.scaled(rows).clip(*behaviour.bounds)).errors, axis=0)
+    sizes = np.abs(errors) * behaviour.watched * behaviour.scale / behaviour.units[: len(errors)]
+    return model.column_names[int(sizes.argmax())]
+
+
 def _summary(
-    history: History, settings: Settings, data: TrainingSet, calibrated: Calibrated, heads: Heads
+    model: Model,
+    history: History,
+    settings: Settings,
+    data: TrainingSet,
+    calibrated: Calibrated,
+    heads: Heads,
 ) -> Summary:
     found, times, names = data.survey, data.unclean.times, data.survey.column_names
     state = {name: start[None] for name, start in settings.alarm.start(levels=1).items()}
@@ -111,11 +126,11 @@ def _summary(
                 max(each.onset, start),
                 each.time,
                 each.steps,
-                names[each.column] * (each.column >= 0),
+                _furthest_off(model, peak),
                 "failure" if each.logged else "wear",
                 machines[each.machine],
             )
-            for each in data.lives.failures
+            for each, peak in zip(data.lives.failures, data.peaks, strict=True)
         ],
         overhauls=[
             Overhauled(

@@ -23,7 +23,7 @@ class Failure(NamedTuple):
     time: float
     end: float  # of what was set aside
     steps: int  # that were set aside
-    column: int  # -1 if nothing was to be seen beforehand
+    peak: Ints  # the last running steps of its wear; none if nothing was to be seen beforehand
     logged: bool
 
 
@@ -43,8 +43,7 @@ class Lives:
     failures: list[Failure] = field(default_factory=list)
     overhauls: list[Overhaul] = field(default_factory=list)
     sisters: Floats = field(default_factory=lambda: np.zeros(0))  # (C,): the spread of the units' offsets
-    # The steps of each stretch that differs from the baseline, with nobody's word that the baseline is right.
-    unlike: list[Ints] = field(default_factory=list)
+    units: list[Ints] = field(default_factory=list)  # the sound steps of each, if they differ by offsets
 
 
 def machines_of(history: History, settings: Settings) -> list[list[int]]:
@@ -92,11 +91,14 @@ def trace_lives(
                 worn = rows[(steps.times[rows] >= ramp.onset) & (steps.times[rows] <= ramp.end)]
                 worn = worn[(~idle[worn] | (steps.times[worn] < time)) & ~lives.worn[worn]]
                 lives.worn[worn] = True
+                peak = worn[~idle[worn] & (steps.times[worn] <= time) & (ramp.onset < time)]
                 lives.failures.append(
-                    Failure(machine, ramp.onset, time, ramp.end, len(worn), ramp.column, logged)
+                    Failure(
+                        machine, ramp.onset, time, ramp.end, len(worn), peak[-1 - len(peak) // 10 :], logged
+                    )
                 )
         sound = running[~lives.worn[running]]
-        _level_overhauls(lives, machine, steps, sound, [e.time for e in own if e.kind == OVERHAUL], columns)
+        _level_overhauls(lives, machine, steps, running, [e.time for e in own if e.kind == OVERHAUL], columns)
         units += [(rows, sound)] * (len(sound) >= FEWEST_STEPS)
     # A remaining life is read from how far a unit is from the fleet, and runs of batches are no units.
     if len(units) > 1 and (history.timed or settings.run) and not (settings.target or settings.phase):
@@ -113,21 +115,22 @@ def _failures(wear: Wear, events: list[Event], search: bool, last: float) -> lis
         ramp = wear.around(event.time, since, min(later, default=np.inf))
         for twin in [each for each in ramps if each.onset < event.time < each.end + 7 * _SLIP]:
             ramps.remove(twin)
-            ramp = Ramp(min(twin.onset, ramp.onset), max(twin.end, ramp.end), twin.column)
-        if ramp.onset <= last and (event.time <= last + _SLIP or ramp.column >= 0):
+            ramp = Ramp(min(twin.onset, ramp.onset), max(twin.end, ramp.end))
+        if ramp.onset <= last and (event.time <= last + _SLIP or ramp.onset < event.time):
             found.append((ramp._replace(end=max(np.nextafter(ramp.end, 0), event.end)), event.time, True))
     return sorted([*found, *((ramp, ramp.end, False) for ramp in ramps)])
 
 
 def _level_overhauls(
-    lives: Lives, machine: int, steps: Steps, sound: Ints, times: list[float], columns: Columns
+    lives: Lives, machine: int, steps: Steps, running: Ints, times: list[float], columns: Columns
 ) -> None:
     """Bring each life between overhauls to the level of the last."""
-    eras = np.split(sound, np.searchsorted(steps.times[sound], times))
-    shown = [number for number, era in enumerate(eras) if len(era) >= FEWEST_STEPS]
+    eras = np.split(running, np.searchsorted(steps.times[running], times))
+    sound = [era[~lives.worn[era]] for era in eras]
+    shown = [number for number, era in enumerate(sound) if len(era) >= FEWEST_STEPS]
     levels = np.zeros((len(eras), steps.values.shape[1]))
     if len(shown) > 1:
-        found = find_offsets([steps.values[eras[number]] for number in shown], columns)
+        found = find_offsets([steps.values[sound[number]] for number in shown], columns)
         levels[shown] = found - found[-1]
     for number, era in enumerate(eras):
         lives.offsets[era] = levels[number]
@@ -142,5 +145,5 @@ def _level_units(lives: Lives, steps: Steps, units: list[tuple[Ints, Ints]], col
     if found.any():
         for (rows, sound), offsets in zip(units, found, strict=True):
             lives.offsets[rows] += offsets
-            lives.unlike.append(sound)
+            lives.units.append(sound)
         lives.sisters = found.std(axis=0, ddof=1)

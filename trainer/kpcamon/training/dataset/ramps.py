@@ -10,7 +10,7 @@ import numpy as np
 
 from kpcamon.training.dataset.cleaning import HABIT_SHARE
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
-from kpcamon_agent.fitting.behaviour import SHRINKAGES, Columns, thinned
+from kpcamon_agent.fitting.behaviour import Columns, thinned
 
 _BLOCKS, _BLOCKS_PER_COLUMN = 1200, 8
 _FEWEST_BLOCKS, _FEWEST_STEPS = 6, 40  # in a ramp; cleaning finds what is shorter
@@ -27,7 +27,6 @@ _MARGIN = 0.3  # of its length is added in front, since wear begins before it ca
 class Ramp(NamedTuple):
     onset: float
     end: float
-    column: int  # the one that explains most of it
 
 
 class _Found(NamedTuple):
@@ -50,14 +49,11 @@ class Wear:
         scaled = values / columns.scale
         sums = [np.add.reduceat(each, firsts) for each in (scaled, _curves(scaled))]
         self._means: Floats = np.hstack(sums).astype(float) / self._counts[:, None]
-        added = 0, sums[1].shape[1]
         self._restarts: Ints = np.searchsorted(firsts, restarts)
-        self._watched, self._outlier = np.pad(columns.watched, added), outlier
-        ridge = np.diag(np.pad(columns.rounding, added) / 10 + 1e-5)
-        self._moves = (
-            np.cov(np.diff(self._means, axis=0), rowvar=False) + ridge
-        )  # which slow wear hardly touches
-        self._precision = _healthy_precision(self._means, self._moves, ridge)
+        self._outlier = outlier
+        ridge = np.diag(np.pad(columns.rounding, (0, sums[1].shape[1])) / 10 + 1e-5)
+        moves = np.cov(np.diff(self._means, axis=0), rowvar=False) + ridge  # which wear hardly touches
+        self._precision = _healthy_precision(self._means, moves, ridge)
 
     def ramps(self) -> list[Ramp]:
         """In time order."""
@@ -98,7 +94,7 @@ class Wear:
         first, stop = np.searchsorted(self._starts, [since, failure]).tolist()
         restart = next(iter(self._starts[self._restarts[self._restarts >= stop]].tolist()), np.inf)
         end = min(restart, repaired)
-        sudden = Ramp(failure, end if end < np.inf else failure, -1)
+        sudden = Ramp(failure, end if end < np.inf else failure)
         if stop - first < _FEWEST_BLOCKS:
             return sudden
         drop = self._before(stop) - np.median(self._means[first : (first + stop) // 2], axis=0)
@@ -157,18 +153,7 @@ class Wear:
 
     def _ramp(self, onset: int, stop: int) -> Ramp:
         start, end = float(self._starts[onset]), float(self._ends[stop - 1])
-        # Related columns could each explain it, so a column counts only as far as it did itself move.
-        blocks = slice(max(0, 2 * onset - stop), stop)
-        shape = np.maximum(self._ends[blocks] - start, 0) ** 2
-        moved = (
-            (shape - np.average(shape, weights=self._counts[blocks]))
-            * self._counts[blocks]
-            @ self._means[blocks]
-        )
-        precision = np.linalg.inv(self._moves + SHRINKAGES[1] * np.eye(len(moved)))
-        needed = precision @ moved / precision.diagonal() * np.sign(moved)
-        blame = np.minimum(needed, np.abs(moved)) * np.sqrt(precision.diagonal()) * self._watched
-        return Ramp(start - _MARGIN * (end - start), end, int(blame.argmax()))
+        return Ramp(start - _MARGIN * (end - start), end)
 
 
 def _curves(scaled: Floats) -> Floats:

@@ -37,7 +37,8 @@ class TrainingSet:
     stopped: Floats  # some of the rows in which the off condition held, NaN where lost
     visits: Visits | None
     lives: Lives
-    unlike: list[Floats]  # some rows of each of `lives.unlike`, as they were read
+    units: list[Floats]  # some rows of each of `lives.units`, as they were read
+    peaks: list[Floats]  # some rows of each of `lives.failures`
     unclean: Steps  # the usable ones that are neither worn nor called faulty, with their offsets taken off
     starts: Starts  # what counts as a start; nothing is known yet of what follows one
     ages: Floats  # over `unclean`: seconds since a start
@@ -98,7 +99,8 @@ def prepare(
         stopped,
         visits,
         lives,
-        [thinned(raw[rows], 1000) for rows in lives.unlike],
+        [thinned(raw[rows], 1000) for rows in lives.units],
+        [thinned(raw[each.peak] - lives.offsets[each.peak], 1000) for each in lives.failures],
         unclean,
         starts,
         ages,
