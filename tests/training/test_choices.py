@@ -37,6 +37,16 @@ def test_settings_that_have_gone_are_named_and_change_nothing():
     assert "removed: whiten, lags, method, regions, kernel: polynomial." in model.summary.notes[-1]
 
 
+def test_a_file_with_settings_that_have_gone_still_trains(tmp_path):
+    config = tmp_path / "train.yaml"
+    config.write_text(
+        "degree: 2\ncoef0: 0.5\nwhiten: true\npca: 0.99\nlags: 1\nmethod: nystroem\nregions: 8\n"
+        "window: {length: 10, hop: 5, features: [mean, spread, slope]}\n"
+    )
+    note = kpcamon.train(HISTORY, config).summary.notes[-1]
+    assert "removed: degree, coef0, whiten, pca, lags, window, method, regions." in note
+
+
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_each_kernel_makes_a_working_monitor(kernel):
     model = quick(readings(2000, seed=0), kernel=kernel)

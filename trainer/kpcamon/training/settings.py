@@ -73,14 +73,14 @@ class Settings(Layout, kw_only=True, forbid_unknown_fields=True):
     mode_names: dict[str, str] = msgspec.field(default_factory=dict)
 
     # A train.yaml that has these still trains, and the summary says that they do nothing.
-    degree: Any = None
-    coef0: Any = None
-    whiten: Any = None
-    pca: Any = None
-    lags: Any = None
-    window: Any = None
-    method: Any = None
-    regions: Any = None
+    degree: int | None = None
+    coef0: float | None = None
+    whiten: bool | None = None
+    pca: float | None = None
+    lags: int | None = None
+    window: dict[str, int | str | list[str]] | None = None
+    method: str | None = None
+    regions: int | None = None
 
     @property
     def retired(self) -> list[str]:
