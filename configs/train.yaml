@@ -1,7 +1,7 @@
 # For `kpcamon train history.csv -o model.onnx --config train.yaml`.
 # Every key is optional, and an option on the command line wins. See docs/training.md.
 
-# The one knob: the share of healthy time that may be in alarm, for all statistics together.
+# How far into the tail of held-out steps the limits are set. A larger share is more sensitive.
 false_alarm_budget: 0.1%
 
 # What you know about the machine.
@@ -22,6 +22,7 @@ false_alarm_budget: 0.1%
 # timezone: Europe/Berlin
 # date_order: day-first
 # run: unit
+# missing: [-9999]
 
 # Remaining life, fault modes and vibration. See docs/diagnosis.md.
 # target: life

@@ -220,7 +220,7 @@ def asset() -> list[Json]:
         timeline("Status over time", 3, {"{{asset}}": status(ASSET)}, STATUSES),
         against_limit("T²", "t2", "How far the machine is from the middle of its healthy operating range."),
         against_limit("SPE", "spe", "How far the sensors are from the relations that they keep in health."),
-        against_limit("Drift", "drift", "How far the smoothed path has moved from the healthy reference."),
+        against_limit("Drift", "drift", "The worst control chart of any sensor, as a share of its limit."),
         chart(
             "Severity",
             "Distance from healthy. Unlike T² and SPE, it keeps rising with the size of a fault.",

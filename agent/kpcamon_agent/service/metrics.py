@@ -16,7 +16,7 @@ from kpcamon_agent.service.asset import Report
 # Name: the labels beside `asset`, and the help. A name that ends in _total is a counter.
 OF_ASSETS = {
     "state": ("state", "1 for the asset's present state: warming_up, scoring, stale or off."),
-    "alarm": ("", "1 while in alarm, after persistence and hysteresis. Going stale is not a recovery."),
+    "alarm": ("", "1 while in alarm. It stands until the machine is scored as healthy."),
     "alarms_total": ("", "Alarms raised."),
     "last_alarm_timestamp_seconds": ("sensor", "When a sensor last raised an alarm. Shown for a day."),
     "alarm_news": ("number sensor reason", "1 for each way in which the standing alarm has worsened."),
@@ -29,7 +29,7 @@ OF_ASSETS = {
     "t2_limit": ("", "Control limit of T²."),
     "spe": ("", "Squared prediction error of the latest window."),
     "spe_limit": ("", "Control limit of the squared prediction error."),
-    "drift": ("", "Distance of the smoothed trajectory from the healthy reference."),
+    "drift": ("", "The worst control chart of any sensor, as a share of its limit."),
     "drift_limit": ("", "Control limit of drift."),
     "drift_rate_per_second": ("", "Change of drift per second of data time."),
     "drift_time_to_limit_seconds": ("", "Time until drift meets its limit. Absent unless it rises steadily."),

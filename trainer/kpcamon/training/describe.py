@@ -99,8 +99,9 @@ def _learned(model: Model) -> list[str]:
         + (f"It follows the curves of {curved}" if curved else "Straight lines serve every sensor"),
         f"Components: {len(explained)}, with {explained.sum():.1%} of the variance",
         "Limits: T² {:.4g}, SPE {:.4g}, drift {:.4g}".format(*model.limits),
-        f"Alarm: raised by {rule.raise_after} windows in a row over a limit, "
-        f"cleared by {rule.clear_after} under {rule.clear_below:.0%} of every limit",
+        f"Alarm: raised by {count(rule.raise_after, 'step')} in a row with drift over its limit, "
+        "T² over {:.4g} or SPE over {:.4g}; ".format(*detector.action_limits)
+        + f"cleared by {rule.clear_after} with a severity under {rule.clear_below:g}",
     ]
     if model.off:
         lines.append(f"Off: while {model.off.written(names)}")
