@@ -1,1 +1,1 @@
-"""Samples → steps → windows → scores → drift → alarm, on arrays. No sockets, files or clocks."""
+"""Samples → steps → residuals → T², SPE and drift → alarm, on arrays. No sockets, files or clocks."""

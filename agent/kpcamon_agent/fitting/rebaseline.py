@@ -131,7 +131,7 @@ def _with_new_settings(behaviour: NormalBehaviour, rows: Floats) -> tuple[Normal
 def _find_moves(detector: Detector, rows: Floats, allowed: Bools, start: Floats) -> Floats:
     """The scaled shifts (C,), of as few columns as will do, that bring the rows back to normal.
 
-    The guiltiest column is mended first, since that may be all that upset the others.
+    The column most to blame is mended first, since that may be all that upset the others.
     """
     behaviour, charts, count = detector.behaviour, detector.charts, len(allowed)
     limits = np.minimum(charts.warning_limits, charts.tighter_limits) / detector.constants.margin

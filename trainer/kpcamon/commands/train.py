@@ -17,7 +17,7 @@ def add_training_arguments(parser: argparse.ArgumentParser) -> None:
     add("files", metavar="FILE", nargs="+", type=Path, help="CSV, TSV, gzip, Parquet or xlsx; wide or long")
     add("--config", metavar="train.yaml", type=Path, help="pins what the trainer would otherwise choose")
     add("--period", metavar="10s", help="the length of a step (default: the history's own)")
-    add("--false-alarm-budget", metavar="0.1%", help="the share of healthy time that may be in alarm")
+    add("--false-alarm-budget", metavar="0.1%", help="how far out limits lie; more is more sensitive")
     add("--off-when", metavar="'speed < 100'", help="while this holds the machine is off, and is not scored")
     add("--settle", metavar="2h", help="the time to steady after a start (default: learned)")
     add(

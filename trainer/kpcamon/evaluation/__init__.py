@@ -1,1 +1,1 @@
-"""Models on histories: replay and compare."""
+"""Models on histories: replay, back-test and compare."""

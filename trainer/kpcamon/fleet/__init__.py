@@ -1,1 +1,1 @@
-"""Many assets at once: a model for each, and what a rollout of one would change."""
+"""Many assets at once: a model for each, trained here or on a cluster."""

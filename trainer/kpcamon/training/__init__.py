@@ -1,1 +1,1 @@
-"""History → steps → healthy steps → reference, kernel and limits. trainer.py shows the order."""
+"""History → steps → healthy steps → normal behaviour and limits. trainer.py shows the order."""

@@ -23,7 +23,7 @@ class Contributions:
     def of(self, charts: Floats, scaled: Floats, errors: Floats, known: Bools) -> Floats:
         """(n, C), for signed charts (n, 2C) over their limits, and the rows and errors behind them.
 
-        Once the guiltiest column is mended, the others share only what is left.
+        Once the column most to blame is mended, the others share only what is left.
         """
         count, rows, (low, high) = len(self._norms), np.arange(len(charts)), self._behaviour.range
         # Of two columns that explain each other, the guilty one is not the one whose mending would take it

@@ -120,7 +120,7 @@ def _facts(model: TrainedModel) -> dict[str, str]:
         "Steps learned from": f"{summary.learned_from:,}",
         "Off while": off.written(core.column_names) if off else "-",
         "False-alarm budget": f"{summary.budget * 100:g}%",
-        "Windows to raise, clear": f"{rule.raise_after}, {rule.clear_after} under {rule.clear_below:.0%}",
+        "Steps to raise, clear": f"{rule.raise_after}, {rule.clear_after} under {rule.clear_below:.0%}",
         "Predicts": core.target or "-",
         "Fault modes": listed(core.mode_names) or "-",
     }

@@ -1,1 +1,1 @@
-"""Control limits for the charts of the core's `drift`."""
+"""What a start does to the charts of the core's `drift`."""
