@@ -41,6 +41,13 @@ def test_sensors_take_turns_under_one_alarm_and_the_last_is_the_one_to_check(cor
     assert second.expected == script.said.expected[int(second.time), 1]
 
 
+def test_the_estimate_of_a_lost_sensor_is_never_its_worst_reading(core):
+    script = Script(core, range(400)).fault(A, 100).dead(A, 300)
+    script.said.value[300:, 0] = script.said.expected[300:, 0] = 50
+    alarm = found(script)[0]
+    assert alarm.culprit.value == script.chunk.values[100:300, 0].max()
+
+
 def test_a_flicker_of_blame_and_the_wait_to_clear_give_no_turn(core):
     script = Script(core, range(400)).fault(A, 100, 200).fault(B, 150, 153).fault(C, 200, 230, size=0.5)
     assert outline(found(script)) == [("alarm", 100, 230, False, [A])]

@@ -38,7 +38,7 @@ class Evidence(NamedTuple):
     leader: Ints  # the sensor with most of the recent blame
     mode: Ints
     blame: Floats  # (T, C), weighted by severity
-    value: Floats  # (T, C)
+    value: Floats  # (T, C), NaN where the sensor was lost: an estimate is no reading
     expected: Floats  # (T, C)
 
 
@@ -47,6 +47,7 @@ class Weigher:
 
     def __init__(self, model: Model) -> None:
         self._first_columns, self._recent = first_columns(model.sensors), np.zeros(len(model.sensors))
+        self._widths = [len(sensor.columns) for sensor in model.sensors]
 
     def weigh(self, chunk: Chunk, scores: Scores) -> Evidence:
         scoring = scores.state[:, 0] == SCORING
@@ -57,6 +58,7 @@ class Weigher:
         mode = np.zeros(len(scoring), np.int64) if scores.mode is None else scores.mode[:, 0]
         # The scores' value may have been cut back to a bound, so the history's own comes first.
         value = np.where(np.isfinite(chunk.values), chunk.values, scores.value[:, 0])
+        value[scores.estimated[:, 0].repeat(self._widths, axis=1)] = np.nan
         blame *= severity[:, None]
         return Evidence(chunk.times, severity, leader, mode, blame, value, scores.expected[:, 0])
 
@@ -94,6 +96,7 @@ class Culprits:
         self.severity = max(self.severity, float(evidence.severity[steps].max()))
         self._blame += blame.sum(axis=0)
         suspect = blame > blame.max(axis=1, keepdims=True) / 4  # else a peak of load would pass for its worst
+        suspect &= ~np.isnan(value)
         self._lean += np.where(suspect, blame * np.sign(value - expected), 0.0).sum(axis=0)
         sizes = np.where(suspect, [value, -value], -np.inf)
         side, column = (sizes.max(axis=1) > self._extremes[0]).nonzero()
