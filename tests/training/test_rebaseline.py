@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import kpcamon
 from kpcamon.commands.cli import main
 from kpcamon.demo import machine
+from kpcamon.demo.life import simulate_life
 from kpcamon.demo.machine import NOISE, SENSORS, simulate
 from tests.support.frames import shifted
 
@@ -108,3 +109,12 @@ def test_what_cannot_be_a_baseline_is_said_plainly(pump, trained, tmp_path, caps
         == 2
     )
     assert "short.csv: only 2 steps" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_offset_that_is_gone_at_rest_makes_no_stop_an_alarm(seed):
+    rows = simulate_life(90, seed=seed, failing=False).history
+    model, running = kpcamon.train(rows[:8640]), pl.col("speed_rpm") > 290
+    later = rows[8640:].with_columns(pl.col("vibration_mm_s") + 0.6 * running)
+    new = kpcamon.rebaseline(model, later.filter(running)[:288])
+    assert kpcamon.replay(new, later)["alarm"].filter(later["speed_rpm"] < 290).mean() < 0.02

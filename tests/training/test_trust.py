@@ -7,6 +7,8 @@ import pytest
 import kpcamon
 from benchmarks import machines
 from benchmarks.machines import SENSORS
+from kpcamon.demo.life import simulate_life
+from kpcamon.demo.machine import NOISE
 from tests.support.frames import blanked, during, quick, readings, shifted
 
 NEW = readings(1500, seed=1)
@@ -146,3 +148,17 @@ def test_noisy_sensors_that_degrade_together_are_noticed():
     model = quick(engine(rng.normal(size=2000)))
     alarm = kpcamon.replay(model, engine(np.append(rng.normal(size=500), np.full(200, 5.5))))["alarm"]
     assert (alarm[:500].sum(), alarm[550:].mean()) == (0, 1)
+
+
+@pytest.mark.parametrize("sensor", NOISE)
+@pytest.mark.parametrize("size", [-20, 60])
+def test_an_alarm_names_the_right_sensor_from_its_first_step(pump_life, sensor, size):
+    later = simulate_life(3, seed=1, failing=False, stopping=False).history
+    blamed = kpcamon.replay(pump_life, shifted(later, sensor, size * NOISE[sensor], 200)).filter(alarm=1)
+    assert blamed["top_sensor"][0] == sensor
+    assert (blamed["top_sensor"] == sensor).mean() > 0.9
+
+
+@pytest.fixture(scope="module")
+def pump_life():
+    return kpcamon.train(simulate_life(60, seed=1, failing=False).history)

@@ -7,7 +7,7 @@ import numpy as np
 
 from kpcamon_agent.core.arrays import Bools, Floats, Part, every, require_shape, some
 from kpcamon_agent.core.constants import Constants
-from kpcamon_agent.core.drift.charts import Charts
+from kpcamon_agent.core.drift.charts import Charted, Charts
 from kpcamon_agent.core.drift.contributions import Contributions
 from kpcamon_agent.core.drift.flatline import Flatline
 from kpcamon_agent.core.drift.noise import MovingRange
@@ -65,11 +65,17 @@ class Detector(Part, frozen=True):
     @cached_property
     def smallest_shifts(self) -> Floats:
         """(C,): the least lasting shift of each column that is an alarm for good, in its own unit."""
-        return self._contributions.smallest_shifts() * self.behaviour.scale
+        return (
+            Contributions(self.behaviour, self.charts.lasting_limits).smallest_shifts() * self.behaviour.scale
+        )
 
     @cached_property
     def _contributions(self) -> Contributions:
-        return Contributions(self.behaviour, self.charts.lasting_limits)
+        return Contributions(self.behaviour, self.charts.fast_limits)
+
+    @cached_property
+    def _wandering(self) -> Bools:
+        return self.charts.fast_limits <= self.constants.sudden_share * self.charts.allowances
 
     def start(self) -> dict[str, Floats]:
         starts = self.starts.start() if self.starts else {}
@@ -115,9 +121,7 @@ class Detector(Part, frozen=True):
         ratios = np.empty((steps, streams, 2))
         np.maximum(statistics[..., 2], np.sqrt((both / self.action_limits).max(axis=2)), out=ratios[..., 0])
         np.maximum(charted.warning.max(axis=2), 2 * over.max(axis=2), out=ratios[..., 1])
-        evidence = self._evidence(
-            ratios.max(axis=2) > _TROUBLED, worst, own, charted.alarm, held.lost, scaled, compared.errors
-        )
+        evidence = self._evidence(ratios, worst, own, charted, held.lost, scaled, compared.errors)
         components = scores[:, :SHOWN_COMPONENTS].reshape(steps, streams, -1)
         return Detected(
             statistics,
@@ -133,20 +137,26 @@ class Detector(Part, frozen=True):
 
     def _evidence(
         self,
-        troubled: Bools,
+        ratios: Floats,
         worst: Floats,
         own: Floats,
-        charts: Floats,
+        charted: Charted,
         lost: Bools,
         scaled: Floats,
         errors: Floats,
     ) -> Floats:
         """Well within the limits, the worst chart will do. `own` are the charts that move no other."""
         evidence = worst.reshape(scaled.shape).copy()
-        if len(rows := np.flatnonzero(troubled)):
+        troubled = ratios.reshape(-1, 2) > _TROUBLED
+        if len(rows := np.flatnonzero(troubled.any(axis=1))):
             known = ~lost.reshape(scaled.shape)[rows]
+            shifts, tracked = (
+                each.reshape(len(scaled), -1)[rows] for each in (charted.shifts, charted.tracked)
+            )
+            # Where a sensor has wandered to may be the cause of a warning, but is none of an alarm.
+            shifts -= tracked * (self._wandering & troubled[rows, :1])
             found = self._contributions.of(
-                charts.reshape(len(scaled), -1)[rows], scaled[rows], errors[rows], known
+                shifts / self.charts.fast_limits, scaled[rows], errors[rows], known
             )
             evidence[rows] = np.where(
                 known, np.maximum(found, own.reshape(scaled.shape)[rows]), evidence[rows]

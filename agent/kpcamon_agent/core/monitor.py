@@ -7,9 +7,11 @@ import numpy as np
 from kpcamon_agent.core.arrays import Bools, Floats, Ints, some
 from kpcamon_agent.core.drift.starts import compare_settling
 from kpcamon_agent.core.kpca.behaviour import FURTHEST, Comparison
+from kpcamon_agent.core.lineage import total_moved
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.notices import Notices
 from kpcamon_agent.core.resample.holding import Held, Holding
+from kpcamon_agent.core.resample.off import OffCondition
 from kpcamon_agent.core.scores import OFF, SCORING, Scores
 from kpcamon_agent.core.sensors import LARGEST
 
@@ -24,6 +26,7 @@ class Monitor:
         self.model = model
         self._holding = Holding(model.sensors, model.patience, model.off, holds)
         self._notices, self._limits = Notices(model), np.array(model.limits)
+        self._at_rest = _widening_at_rest(model)
         places = np.arange(len(model.columns))
         self._states = [
             ((places >= first) & (places < first + len(sensor.states)), first + len(sensor.states))
@@ -100,6 +103,9 @@ class Monitor:
         compared = self._compared(state, times, held, scaled)
         if model.unit_widening is not None and not model.changes:
             compared.residuals[...] /= model.unit_widening
+        if self._at_rest:
+            stopped, widening = self._at_rest
+            compared.residuals[stopped.holds(held.values, ~held.lost).ravel()] /= widening
         detected = model.detector.advance(state, held, scaled, compared)
         if model.phases:
             model.phases.advance(state, times, held, detected)
@@ -171,3 +177,16 @@ class Monitor:
         if some(replaced):
             values = np.where(replaced, behaviour.mean + behaviour.scale * scaled, values)
         return values.reshape(shape), uncut, scaled
+
+
+def _widening_at_rest(model: Model) -> tuple[OffCondition, Floats] | None:
+    """An accepted offset may be a transmitter's, or the running machine's and gone while it stands.
+
+    Where stops are scored, each residual (2C,) is widened in them by as much as that could move it.
+    """
+    behaviour, starts, moved = model.detector.behaviour, model.detector.starts, total_moved(model.changes)
+    if not (moved and starts and starts.stopped):
+        return None
+    sizes = np.abs([moved.get(name, 0.0) for name in model.column_names]) / behaviour.scale
+    reach = np.append(sizes @ np.abs(behaviour.slopes), sizes) * np.tile(behaviour.scale, 2) / behaviour.units
+    return starts.stopped, np.hypot(1.0, model.detector.constants.margin * reach)

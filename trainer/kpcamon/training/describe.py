@@ -113,7 +113,7 @@ def _learned(model: Model) -> list[str]:
                 found = f"usually {duration(pace.usual[-1])}, and late after {duration(pace.longest[-1])}"
                 found += f", or sooner if {names[pace.column]} lags" * bool(pace.marks)
             lines.append(f"Time while {name}: {found}")
-    if starts := detector.starts:
+    if (starts := detector.starts) and starts.reach.any():
         moved = listed(list(compress(names, starts.reach)))
         lines.append(f"Settling: for {duration(starts.settle)} after a start, with wider limits for {moved}")
     return lines

@@ -28,7 +28,9 @@ def fit_detector(
         progress("Learning it again, without the starts")
         calibrated = _fit(data.steps.where(settled), data, settings, constants)
         starts = fit_starts(data, calibrated.detector, settings.settle) or starts
-    return calibrated._replace(detector=replace(calibrated.detector, starts=starts))
+    return calibrated._replace(
+        detector=replace(calibrated.detector, starts=starts or (data.starts if data.starts.stopped else None))
+    )
 
 
 def _settled(data: TrainingSet, seconds: float) -> Bools:

@@ -48,7 +48,7 @@ class TrainedModel:
             "roles": dict(zip(names, behaviour.roles, strict=True)),
             "angles": [names[column] for column in behaviour.angles],
             "curved": [names[column] for column in behaviour.anchors.curved],
-            "settle": detector.starts.settle if detector.starts else None,
+            "settle": detector.starts.settle if detector.starts and detector.starts.reach.any() else None,
             "anchors": len(behaviour.anchors.points),
             "components": len(detector.trajectory.explained),
             "explained_variance": detector.trajectory.explained.tolist(),
