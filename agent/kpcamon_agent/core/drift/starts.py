@@ -18,6 +18,7 @@ class Starts(Part, frozen=True):
     pause: float  # seconds without a step after which the machine may have stood
     stopped: OffCondition | None  # what the history shows of stops, where the model has no off condition
     reach: Floats  # (C,): how much a start adds to each column's scaled spread, at first. Most have none
+    rarely_stopped: bool = False  # too rarely for the history to show how its sensors go together at rest
 
     def start(self) -> dict[str, Floats]:
         return {"last_running": np.full(1, -np.inf), "was_stopped": np.zeros(1), "started": np.zeros(1)}

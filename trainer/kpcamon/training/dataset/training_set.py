@@ -25,6 +25,8 @@ from kpcamon_agent.fitting.anchors import KernelSettings
 from kpcamon_agent.fitting.behaviour import Columns, fit_behaviour, thinned
 from kpcamon_agent.fitting.stops import find_stops
 
+_RARE_STOPS = 0.1  # of the history
+
 
 @dataclass
 class TrainingSet:
@@ -75,8 +77,8 @@ def prepare(
     progress("Setting aside spikes, stops and faults")
     unclean = usable.where(healthy)
     stops = None if off or visits else find_stops(unclean.values, np.array(roles) == "sensor")
-    starts = Starts(1.0, found.pause, stops, np.zeros(len(roles)))
     idle = stops.holds(unclean.values, ~unclean.lost) if stops else np.zeros(len(unclean), dtype=bool)
+    starts = Starts(1.0, found.pause, stops, np.zeros(len(roles)), bool(idle.mean() < _RARE_STOPS))
     ages, columns = _ages(unclean, idle), Columns.of(unclean.values, roles, angles, stops)
     lives = trace_lives(unclean, idle, ages, columns, history, events, settings, constants.outlier)
     raw, sound = unclean.values, ~lives.worn
