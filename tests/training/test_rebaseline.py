@@ -118,3 +118,8 @@ def test_an_offset_that_is_gone_at_rest_makes_no_stop_an_alarm(seed):
     later = rows[8640:].with_columns(pl.col("vibration_mm_s") + 0.6 * running)
     new = kpcamon.rebaseline(model, later.filter(running)[:288])
     assert kpcamon.replay(new, later)["alarm"].filter(later["speed_rpm"] < 290).mean() < 0.02
+
+
+def test_a_named_sensor_is_not_moved_to_explain_the_fault_of_another(trained):
+    with pytest.raises(kpcamon.InputError, match="what has moved is vibration_mm_s"):
+        kpcamon.rebaseline(trained, shifted(simulate(300, seed=9), "vibration_mm_s", 1), "discharge_bar")

@@ -183,15 +183,15 @@ def _widening_at_rest(model: Model) -> tuple[OffCondition, Floats] | None:
     """Where stops are scored, the factor (2C,) on each residual's spread in them.
 
     An accepted offset may be a transmitter's, or the running machine's and gone while it stands. And if stops
-    were rare, a sensor at rest is judged by its whole spread and not by the others.
+    were rare, a sensor at rest is judged by its level alone, and loosely.
     """
     behaviour, starts, moved = model.detector.behaviour, model.detector.starts, total_moved(model.changes)
     if not (starts and starts.stopped and (moved or starts.rarely_stopped)):
         return None
     sizes = np.abs([moved.get(name, 0.0) for name in model.column_names]) / behaviour.scale
-    whole = behaviour.spread[len(sizes) :] * starts.rarely_stopped
-    reach = np.append(
-        sizes @ np.abs(behaviour.slopes) + whole, sizes + model.detector.constants.margin * whole
-    )
+    reach = np.append(sizes @ np.abs(behaviour.slopes), sizes)
+    if starts.rarely_stopped:
+        reach[: len(sizes)] = np.inf
+        reach[len(sizes) :] += model.detector.constants.margin * behaviour.spread[len(sizes) :]
     reach *= np.tile(behaviour.scale, 2) / behaviour.units
     return starts.stopped, np.hypot(1.0, model.detector.constants.margin * reach)

@@ -43,7 +43,7 @@ def rebaseline(
     detector, some, free = (
         replace(detector, behaviour=behaviour),
         thinned(rows, _SOLVED_ON),
-        allowed & known.any(axis=0),
+        behaviour.watched & known.any(axis=0),
     )
     moves = _find_moves(detector, some, free, np.zeros(len(names)))
 
@@ -54,6 +54,13 @@ def rebaseline(
     if new_way:  # it is taken for the nearest known one, moved
         away = (middle - behaviour.anchors.points / behaviour.anchors.metric) * free
         moves = _find_moves(detector, some, free, away[np.vecdot(away, away).argmin()])
+    # Every sensor is solved for, or one that may move would be moved to explain the fault of another.
+    left_wrong, moves = (moves != 0) & ~allowed, moves * allowed
+    if left_wrong.any() and not moves.any():
+        raise InputError(
+            f"what has moved is {', '.join(names[i] for i in np.flatnonzero(left_wrong))}: "
+            "name that with --sensor if the machine is sound"
+        )
     amounts = moves * behaviour.scale
     if new_way:
         detector = replace(detector, behaviour=_with_way(behaviour, rows, moves))
