@@ -5,6 +5,7 @@ import itertools
 import math
 import random
 import struct
+import subprocess
 import zlib
 
 import pytest
@@ -16,6 +17,7 @@ from kpcamon_agent.core.sensors import BAD, Sensor
 from kpcamon_agent.payloads.router import Router
 from kpcamon_agent.payloads.sparkplug import device, host
 from tests.payloads.wiretap import NOW, T, Wiretap
+from tests.support.agent import COMMAND
 
 FIELDS = {"name": 1, "alias": 2, "time": 3, "type": 4, "historical": 5, "null": 7, "properties": 9}
 FIELDS |= {"int": 10, "long": 11, "double": 13, "bool": 14, "text": 15, "bytes": 16, "template": 18}
@@ -344,3 +346,37 @@ def test_the_shortcut_and_reading_by_columns_give_what_reading_one_by_one_gives(
     monkeypatch.setattr(device.Device, "sweep", lambda *_: None)
     assert results == [[general.send(*message) for message in messages]] * 2
     assert len(read) < len(messages) - 20  # so the shortcut took its share
+
+
+@pytest.mark.parametrize("rebirth", [True, False])
+def test_each_break_is_followed_by_a_request_for_a_birth_once_the_minute_is_up(rebirth):
+    node = Node(rebirth=rebirth)
+    node.birth()
+    asked = []
+    for second in (0, 10, 59, 60, 200):
+        if second < 20:
+            node.router.interrupt()
+        node.router.overdue(NOW + second)
+        asked.append(len(node.router.outgoing))
+    assert asked == [rebirth * count for count in (1, 1, 1, 2, 2)]
+
+
+def test_a_node_that_is_born_after_a_break_is_not_asked():
+    node = Node(rebirth=True)
+    node.birth()
+    node.router.interrupt()
+    node.birth(8)
+    assert node.router.overdue(NOW) == node.router.outgoing == []
+
+
+@pytest.mark.parametrize("tool", ["record", "probe"])
+def test_a_tool_takes_an_early_message_that_no_other_follows(tmp_path, broker, tool):
+    node, config = Node(), tmp_path / "agent.yaml"
+    config.write_text(f"mqtt: {{url: '{broker.url}'}}\nassets: [{{name: m, topic: spBv1.0/g/DDATA/n/d}}]")
+    messages = [*life(node, 7)[:4], node.write("DDATA", metric(alias=0, double=4321.0))]
+    command = [COMMAND, tool, "-c", config, "--duration", "4s"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        process.stdout.readline()
+        broker.publish((topic, payload) for payload, topic in messages)
+        said = process.stdout.read()
+    assert "4321" in said.replace(",", "") + "".join(path.read_text() for path in tmp_path.rglob("*.csv"))

@@ -25,6 +25,10 @@ class Rig:
     def wall(self):
         return self._began + self.now
 
+    @property
+    def outgoing(self):
+        return self._setup.router.outgoing
+
     def send(self, messages, then=0.0):
         messages = [
             (topic, payload.encode() if isinstance(payload, str) else payload, False)
@@ -44,7 +48,7 @@ class Rig:
 
     def reload(self, assets, state_dir="state"):
         self._agent.configure(assets, state_dir=state_dir)
-        old, self._setup = self._setup, load(self._agent.config, self.drops)
+        old, self._setup = self._setup, load(self._agent.config, self.drops, self._setup.entries)
         self._setup.router.inherit(old.router)
         self.fleet.configure(self._setup, self.now, self.wall)
         self.fleet.settle(self.now, self.wall)

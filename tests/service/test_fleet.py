@@ -10,6 +10,7 @@ from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.core.resample.open_step import OpenStep
 from kpcamon_agent.mqtt.backlog import Backlog
 from kpcamon_agent.service import fleet
+from tests.payloads.test_sparkplug import Node, life
 from tests.service import plant
 from tests.service.rig import Rig
 
@@ -120,3 +121,21 @@ def test_a_full_backlog_is_a_burst_at_first_and_then_a_flood(count, size):
     backlog.put([("t", bytes(size), False)] * 10_000, 15, 15)
     assert not backlog.flooded(15)
     assert backlog.times_full == 2
+
+
+def test_a_break_has_the_fleet_ask_a_quiet_sparkplug_node_for_its_birth(tmp_path, entry):
+    rig = Rig(tmp_path, [entry | {"topic": "spBv1.0/g/DDATA/n/d", "rebirth": True}])
+    rig.send((topic, payload) for payload, topic in life(Node(), 7))
+    assert rig.outgoing == []
+    rig.fleet.interrupt()
+    rig.send([])
+    assert [topic for topic, _ in rig.outgoing] == ["spBv1.0/g/NCMD/n"]
+
+
+def test_a_reload_keeps_one_copy_of_a_model_and_frees_the_slots_of_removed_assets(tmp_path, entry):
+    rig = Rig(tmp_path, three(entry)[:1])
+    monitor = rig.fleet.assets["a"].entry.monitor
+    for number in range(10):
+        rig.reload([entry | {"name": f"n{number}"}])
+        (asset,) = rig.fleet.assets.values()
+        assert asset.entry.monitor is monitor and asset.entry.model is monitor.model and asset.slot < 3

@@ -17,7 +17,7 @@ FORMAT = 2
 FORMAT_1_MEMORY = "format-1"
 
 
-class Cadence(Struct):
+class SavedCadence(Struct):
     """For each column: its latest time, when its next sample is due, and its latest interval."""
 
     last: list[float]
@@ -26,7 +26,7 @@ class Cadence(Struct):
     began: float
 
 
-class OpenStep(Struct):
+class SavedOpenStep(Struct):
     rows: dict[float, list[float | bool]]  # by time
     total: list[float]  # sum and number of the values that are no longer in `rows`
     count: list[float]
@@ -37,8 +37,8 @@ class Buffer(Struct):
     released: float  # index of the latest step that was scored
     newest: float  # time of the latest sample
     allowance: float
-    cadence: Cadence
-    open: dict[float, OpenStep]  # by index
+    cadence: SavedCadence
+    open: dict[float, SavedOpenStep]  # by index
     carried: dict[int, tuple[float, float | bool]]  # column → (time, value) for the next step
 
 

@@ -113,12 +113,15 @@ class Router:
             self._drop("internal_error", f"{excerpt(topic)}: {excerpt(error)}")
             return []
 
+    def interrupt(self) -> None:
+        """Messages may have been missed. The next `overdue` asks for Sparkplug births, where it may."""
+        if self._sparkplug:
+            self._sparkplug.interrupt()
+
     def overdue(self, now: float) -> list[Sample]:
         """Call a few times a second, for the samples of Sparkplug messages that waited in vain for others."""
-        if not self._sparkplug:
-            return []
         try:
-            return self._samples(self._read_outcomes(self._sparkplug.overdue(now), False, now))
+            return self._samples(self.read_overdue(now))
         except Exception as error:
             self._drop("internal_error", excerpt(error))
             return []
@@ -146,6 +149,10 @@ class Router:
             if not matches:
                 problems.append(Unusable("unknown_topic", "no asset reads this topic"))
         return _in_time_order(self._readings(topic, found, problems, retained, now))
+
+    def read_overdue(self, now: float) -> list[Reading]:
+        """What `overdue` gives, in the form of `read`."""
+        return self._read_outcomes(self._sparkplug.overdue(now), False, now) if self._sparkplug else []
 
     def _samples(self, readings: list[Reading]) -> list[Sample]:
         return [

@@ -156,6 +156,10 @@ class Asset:
             self.interrupt()
         self.publish()
 
+    def close(self) -> None:
+        """It has been removed or replaced, and its monitor may run on."""
+        self.entry.monitor.close(self.slot)
+
     def inherit_values(self, old: "Asset", now: float, wall: float) -> None:
         """Changes-only values stand through a change of model, since they will not be sent again."""
         values = dict(enumerate(standing_values(old.entry.monitor.save(old.slot)["holding"])))

@@ -56,6 +56,8 @@ class Fleet:
                 self._save(assets.get(name, asset), now, wall)
             if name not in assets:
                 asset.recorder.set_aside()
+                asset.close()
+                self._touched.pop(asset, None)
         self._book.limit(setup.config.limits)
         self.assets, self.wake = assets, now
         self._waiting = sum(asset.size for asset in assets.values())
@@ -87,6 +89,7 @@ class Fleet:
 
     def interrupt(self) -> None:
         """There was a break in the stream between the messages taken so far and those to come."""
+        self._setup.router.interrupt()
         for asset in self.assets.values():
             asset.interrupt()
 
@@ -235,6 +238,8 @@ class Fleet:
         if old:
             recorder.use(entry.model)
             asset.inherit_values(old, now, wall)
+            old.close()
+            self._touched.pop(old, None)
             self._touched[asset] = None
         if saved:
             try:

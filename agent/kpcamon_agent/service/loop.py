@@ -19,12 +19,12 @@ from kpcamon_agent.service.endpoint import Endpoint
 from kpcamon_agent.service.fleet import Fleet
 from kpcamon_agent.service.publisher import Publisher
 from kpcamon_agent.service.requests import Desk
+from kpcamon_agent.service.rhythm import Rhythm
 from kpcamon_agent.service.setup import Setup, load
 from kpcamon_agent.service.signals import Signals
 from kpcamon_agent.service.systemd import Systemd
 from kpcamon_agent.throttle import log
 
-TICK_SECONDS = 0.025  # messages within it are scored together
 LONGEST_READ = 0.25
 BURST, ROUND_TRIP = 20, 0.002
 LONGEST_WAIT = 0.25  # signals are seen within it
@@ -41,7 +41,7 @@ class Agent:
         self._connects_seen = 0
         self._breaks: deque[float] = deque()  # when each connection began that the fleet has yet to reach
         self._reload_worked = True
-        self._next_tick = 0.0
+        self._rhythm = _rhythm_of(setup)
         # The port is taken first, so that a second agent on this config stops before it touches any state.
         self._endpoint = Endpoint(setup.config.metrics, setup.metrics_tls, self._page, patient=True)
         self._desk, self._publisher = Desk(), Publisher(self._link)
@@ -91,26 +91,26 @@ class Agent:
         """Fill the backlog until the socket is dry and a tick has passed, or the fleet has a timer due."""
         now = time.monotonic()
         timeout = 0.0 if self._backlog.count else max(min(self._fleet.wake - now, LONGEST_WAIT), 0.0)
-        qos = self._link.settings.qos
-        if not qos and now < self._next_tick and self._setup.shortest_period >= 10 * TICK_SECONDS:
-            # One wake-up for many messages, where that hardly blurs their arrival times. The socket's
-            # buffer holds QoS 0 meanwhile, but QoS 1 stops until it is acknowledged.
-            time.sleep(self._next_tick - now)
+        qos, rhythm = self._link.settings.qos, self._rhythm
         give_up_at, count = now + timeout + LONGEST_READ, 0
         while not self._backlog.full:
+            if nap := rhythm.nap(now):
+                time.sleep(nap)
+                timeout = 0.0
             messages = self._link.poll(timeout)
             now = time.monotonic()
             if self._connects != self._connects_seen:
                 self._connects_seen = self._connects
                 self._breaks.append(now)
+            rhythm.heard(len(messages), now)
             if messages:
                 self._backlog.put(messages, now, time.time())
                 give_up_at, count = min(give_up_at, now + LONGEST_READ), count + len(messages)
-            if now >= (give_up_at if messages else self._next_tick):
+            if now >= give_up_at if messages else not rhythm.left(now):
                 return
             # In a burst at QoS 1, a dry socket only means that the next few are a round trip away.
             lull = ROUND_TRIP if qos and count >= BURST else 0.0
-            timeout = max(self._next_tick - now, lull)
+            timeout = max(rhythm.left(now), lull) if rhythm.awake(now) else 0.0
 
     def _work(self) -> None:
         began = time.monotonic()
@@ -130,7 +130,8 @@ class Agent:
         self._fleet.online = self._link.connected
         self._fleet.settle(*((unread.now, unread.wall) if unread else (began, time.time())))
         self._messages += count
-        self._next_tick = began + TICK_SECONDS if count and not unread else 0.0
+        if count and not unread:
+            self._rhythm.scored(began)
         outgoing = self._setup.router.outgoing
         for topic, payload in outgoing:
             self._link.publish(topic, payload)
@@ -150,7 +151,7 @@ class Agent:
     def _reload(self) -> None:
         self._systemd.reloading()
         try:
-            setup = load(self._path, self._drops)
+            setup = load(self._path, self._drops, self._setup.entries)
             self._move_endpoint(setup)
         except Exception as error:
             self._reload_worked = False
@@ -166,7 +167,7 @@ class Agent:
             self._link, self._publisher = setup.link, Publisher(setup.link)
         self._backlog.most = setup.config.limits.max_backlog
         self._fleet.configure(setup, time.monotonic(), time.time())
-        self._setup, self._reload_worked = setup, True
+        self._setup, self._reload_worked, self._rhythm = setup, True, _rhythm_of(setup)
         log.info("reloaded: %s", self._status)
         self._systemd.ready(self._status)
 
@@ -201,6 +202,10 @@ class Agent:
             "config_last_reload_successful": self._reload_worked,
         }
         return metrics.page(list(self._reports()), health)
+
+
+def _rhythm_of(setup: Setup) -> Rhythm:
+    return Rhythm(setup.shortest_period, setup.config.mqtt.qos or 0)
 
 
 def _settle_memory() -> None:

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import socket
 import ssl
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,9 +37,10 @@ class Setup(NamedTuple):
     shortest_period: float
 
 
-def load(path: Path, drops: Drops) -> Setup:
+def load(path: Path, drops: Drops, running: Sequence[Entry] = ()) -> Setup:
+    """What is the same as in `running` is taken from there, so that a reload does not double the memory."""
     config = load_config(path)
-    models = _models(path, config)
+    models = _models(path, config, running)
     try:
         router = Router(config, [model.sensors for model in models], drops.add)
     except InputError as error:
@@ -52,13 +54,13 @@ def load(path: Path, drops: Drops) -> Setup:
     )
     metrics = config.metrics
     tls = server_context(metrics.cert_file, metrics.key_file) if metrics.cert_file else None
-    entries, folder = _entries(config, models, router), folder_for(path, config.state_dir)
+    entries, folder = _entries(config, models, router, running), folder_for(path, config.state_dir)
     return Setup(config, entries, router, link, tls, folder, min(model.grid.period for model in models))
 
 
-def _models(path: Path, config: Config) -> list[Model]:
+def _models(path: Path, config: Config, running: Sequence[Entry]) -> list[Model]:
     """One for each entry. Copies of a model are loaded as one."""
-    by_id: dict[str, Model] = {}
+    by_id = {entry.model.id: entry.model for entry in running}
 
     @functools.cache
     def shared(file: Path) -> Model:
@@ -73,16 +75,16 @@ def _models(path: Path, config: Config) -> list[Model]:
     return models
 
 
-def _entries(config: Config, models: list[Model], router: Router) -> list[Entry]:
-    monitors: dict[object, Monitor] = {}
+def _entries(config: Config, models: list[Model], router: Router, running: Sequence[Entry]) -> list[Entry]:
+    monitors = {(entry.model.id, tuple(entry.holds)): entry.monitor for entry in running}
     entries = []
     for at, (asset, model) in enumerate(zip(config.assets, models, strict=True)):
         holds = router.holds(at)
-        key = model.id, frozenset(holds.items())
+        by_column = column_holds(model.sensors, holds)
+        key = model.id, tuple(by_column)
         if key not in monitors:
             monitors[key] = _warmed(Monitor(model, holds))
         stale_after = asset.stale_after or max(model.patience, SHORTEST_STALE_AFTER)
-        by_column = column_holds(model.sensors, holds)
         changes_only = [column for column, hold in enumerate(by_column) if asset.ends_at_a_break(hold)]
         entries.append(
             Entry(model, monitors[key], asset.topics, stale_after, by_column, changes_only, not asset.name)

@@ -30,6 +30,7 @@ def run(args: argparse.Namespace) -> int:
         for messages in batches(link, args.duration, survey.outgoing):
             for message in messages:
                 survey.hear(*message, time.time())
+            survey.catch_up(time.time())
         ended, problem = time.time(), link.problem
         if survey.silent_topics():  # the broker's other topics may show a slip in the config
             link.listen_to(["#"])

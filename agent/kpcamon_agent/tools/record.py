@@ -52,11 +52,12 @@ def run(args: argparse.Namespace) -> int:
         for messages in batches(link, args.duration, router.outgoing):
             if link.connects != connects:
                 connects = link.connects
+                router.interrupt()
                 for tags in held.values():
                     tags.interrupt()
-            for topic, payload, retained in messages:
+            for message in [*messages, None]:
                 now = time.time()
-                for reading in router.read(topic, payload, retained, now):
+                for reading in router.read(*message, now) if message else router.read_overdue(now):
                     _add(recording, reading, config.assets[reading.machine.entry], held, now)
             if time.monotonic() > flush_at:
                 recording.flush()

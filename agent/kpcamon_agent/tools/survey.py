@@ -10,7 +10,7 @@ from kpcamon_agent.config.schema import AssetConfig, Config, Limits
 from kpcamon_agent.config.topics import MAX_TOPIC, Pattern, sparkplug_data_topic
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.payloads.feed import says_something
-from kpcamon_agent.payloads.router import Router
+from kpcamon_agent.payloads.router import Reading, Router
 from kpcamon_agent.tools.listening import DropExamples
 
 MAX_NAMES = 5000  # of each kind that traffic supplies
@@ -49,12 +49,21 @@ class TrafficSurvey:
         self.messages += 1
         if len(self.topics) < MAX_NAMES and len(topic) <= MAX_TOPIC:
             self.topics.setdefault(topic, payload if len(payload) <= MAX_EXAMPLE else b"")
-        for machine, time, values in self._router.read(topic, payload, retained, now):
+        readings = self._router.read(topic, payload, retained, now)
+        self._take(readings, self._scout.read(topic, payload, False, now), topic, now)
+
+    def catch_up(self, now: float) -> None:
+        """Take the Sparkplug messages that have waited in vain for earlier ones."""
+        self._take(self._router.read_overdue(now), self._scout.read_overdue(now), None, now)
+
+    def _take(self, readings: list[Reading], scouted: list[Reading], topic: str | None, now: float) -> None:
+        for machine, time, values in readings:
+            source = topic or (machine.sender.topic if machine.sender else "")
             latest = self.latest[machine.entry].setdefault(machine.name, {})
             for name, value in values.items():
                 if says_something({name: value}) and (name in latest or len(latest) < MAX_NAMES):
-                    latest[name] = Heard(topic, value, time, now, _interval(latest.get(name), time, now))
-        for machine, _, values in self._scout.read(topic, payload, False, now):
+                    latest[name] = Heard(source, value, time, now, _interval(latest.get(name), time, now))
+        for machine, _, values in scouted:
             for name in values:
                 _note(self.offered[self._places[machine.entry]], name)
 

@@ -46,10 +46,16 @@ class Host:
         self._memory = Memory()
         self._waiting: dict[_Node, int] = {}  # bytes, for each node that has early messages
         self._waiting_bytes = 0
+        self._doubted: set[_Node] = set()  # may have sent changes that were missed, and are yet to be asked
 
     def inherit(self, old: "Host") -> None:
         self._nodes, self._memory = old._nodes, old._memory
         self._waiting, self._waiting_bytes = old._waiting, old._waiting_bytes
+        self._doubted = old._doubted
+
+    def interrupt(self) -> None:
+        """The stream broke. A quiet node shows no gap for it, so each is asked for its birth."""
+        self._doubted.update(self._nodes.values())
 
     def is_alive(self, home: str) -> bool:
         """Whether the node or device with this data topic has been heard from, and has not died since."""
@@ -86,6 +92,8 @@ class Host:
 
     def overdue(self, now: float) -> list[Outcome]:
         """The outcomes of the early messages that have waited for the whole reorder timeout."""
+        for node in list(self._doubted):
+            self._ask_for_birth(node, now)
         nodes = [node for node in self._waiting if node.order.is_overdue(now)]
         return [outcome for node in nodes for outcome in self._outcomes(node, node.order.give_up(), now)]
 
@@ -117,12 +125,14 @@ class Host:
         lost: Frames = []
         if gap:  # any held value may have changed in the messages missed
             lost = [(about, device.no_values(time)) for about, device in node.devices.items()]
+            self._doubted.add(node)
             self._ask_for_birth(node, now)
         if kind == "NBIRTH":
             session = wire.session(message.parsed)
             if node.session not in (None, session):  # its death was missed
                 lost = self._bury(node, list(node.devices), time and time - TICK)
             node.session = session
+            self._doubted.discard(node)
         news = None if kind[1:] == "DATA" else Unusable("protocol", f"a Sparkplug {kind}")
         if news:
             lost += self._bury(node, [home], time)
@@ -165,9 +175,10 @@ class Host:
         return [(home, device.no_values(time)) for home, device in dead.items()]
 
     def _ask_for_birth(self, node: _Node, now: float) -> None:
-        if abs(now - node.asked) >= REBIRTH_INTERVAL and any(
-            map(self._directory.allows_rebirth, node.devices)
-        ):
+        if abs(now - node.asked) < REBIRTH_INTERVAL:
+            return
+        self._doubted.discard(node)
+        if any(map(self._directory.allows_rebirth, node.devices)):
             node.asked = now
             self._outgoing.append((node.command_topic, wire.rebirth_request(now)))
 

@@ -4,6 +4,7 @@ Steps are averaged in blocks. What changed across a stop gives a direction, weig
 blocks vary that way, so that loads and seasons cancel. Along it, wear is a level that leaves a flat line.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -46,18 +47,27 @@ class Wear:
         self._firsts = firsts = np.union1d(np.arange(0, len(times), size), restarts)
         self._counts: Ints = np.diff(firsts, append=len(times))
         self._starts, self._ends = times[firsts], times[firsts + self._counts - 1]
-        scaled = values / columns.scale
-        sums = [np.add.reduceat(each, firsts) for each in (scaled, _curves(scaled))]
-        self._means: Floats = np.hstack(sums).astype(float) / self._counts[:, None]
         self._restarts: Ints = np.searchsorted(firsts, restarts)
-        self._outlier = outlier
-        ridge = np.diag(np.pad(columns.rounding, (0, sums[1].shape[1])) / 10 + 1e-5)
+        self._values, self._columns, self._outlier = values, columns, outlier
+
+    @cached_property
+    def _means(self) -> Floats:
+        """Of each block. Like the precision, they are dear in a wide history and needless without a stop."""
+        scaled = self._values / self._columns.scale
+        sums = [np.add.reduceat(each, self._firsts) for each in (scaled, _curves(scaled))]
+        means: Floats = np.hstack(sums).astype(float) / self._counts[:, None]
+        return means
+
+    @cached_property
+    def _precision(self) -> Floats:
+        curves = self._means.shape[1] - self._values.shape[1]
+        ridge = np.diag(np.pad(self._columns.rounding, (0, curves)) / 10 + 1e-5)
         moves = np.cov(np.diff(self._means, axis=0), rowvar=False) + ridge  # which wear hardly touches
-        self._precision = _healthy_precision(self._means, moves, ridge)
+        return _healthy_precision(self._means, moves, ridge)
 
     def ramps(self) -> list[Ramp]:
         """In time order."""
-        stops = self._restarts[(self._restarts > _FEWEST_BLOCKS) & (self._restarts < len(self._means) - 1)]
+        stops = self._restarts[(self._restarts > _FEWEST_BLOCKS) & (self._restarts < len(self._firsts) - 1)]
         drops = np.array([self._before(stop) - self._after(stop) for stop in stops.tolist()])
         if not len(drops):
             return []
