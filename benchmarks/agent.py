@@ -16,10 +16,13 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from msgspec.structs import replace
 
 from benchmarks import datasets, traffic
 from benchmarks.table import Row, main
 from benchmarks.traffic import CannedTraffic, cpu_seconds, send
+from kpcamon_agent.formats.model import load_model
+from kpcamon_agent.formats.model_writer import serialise
 from tests.support.agent import Agent, Page, fetch
 from tests.support.broker import Broker, free_port, wait_for
 
@@ -31,7 +34,7 @@ def rows(quick: bool) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model = traffic.default_model(folder)
-        for measure in (_objects, _single_values, _fleet, _idle, _flood):
+        for measure in (_objects, _single_values, _fleets, _idle, _flood):
             yield from measure(Path(tempfile.mkdtemp(dir=folder)), model, quick)
 
 
@@ -139,38 +142,61 @@ def _process(
             process.kill()
 
 
-def _fleet(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
-    seconds, recording = 5 if quick else 60, CannedTraffic("d00_te")
-    assets = [{"name": f"a{n}", "model": model, "topic": f"plant/a{n}"} for n in range(FLEET)]
+def _fleets(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
+    copies, loaded = [folder / f"{n}.onnx" for n in range(FLEET)], load_model(model)
+    for n, path in enumerate(copies):  # with another id, nothing is shared
+        path.write_bytes(serialise(replace(loaded, summary=loaded.summary | {"notes": [str(n)]})))
+    for name, models, qos in (
+        ("one model, QoS 0", [model] * FLEET, 0),
+        ("one model, QoS 1", [model] * FLEET, 1),
+        (f"{FLEET} different models, QoS 0", copies, 0),
+    ):
+        figures = _fleet(Path(tempfile.mkdtemp(dir=folder)), models, qos, 5 if quick else 15)
+        yield Row(f"{FLEET} assets at 1 message/s, scraped every 15 s, {name}", figures)
+
+
+def _fleet(folder: Path, models: list[Path], qos: int, seconds: int) -> str:
+    recording = CannedTraffic("d00_te")
+    assets = [{"name": f"a{n}", "model": model, "topic": f"plant/a{n}"} for n, model in enumerate(models)]
 
     def packet(number: int) -> bytes:
         """Each asset is at its own place in the recording, so that they do not alarm together."""
         step, asset = divmod(number, FLEET)
-        return recording.as_object(f"plant/a{asset}", step + 7 * asset)
+        form = recording.as_published if qos else recording.as_object
+        return form(f"plant/a{asset}", step + 7 * asset)
 
-    with Broker(folder, "set_tcp_nodelay true") as broker, Agent(folder, broker.url, assets) as agent:
+    with (
+        Broker(folder, "set_tcp_nodelay true") as broker,
+        Agent(folder, broker.url, assets, mqtt={"qos": qos}) as agent,
+    ):
         warm_up = 20 * FLEET
         for first in range(0, warm_up, 2 * FLEET):
             send(broker.port, map(packet, range(first, first + 2 * FLEET)))
-            earlier = agent.after(first + 2 * FLEET).value("windows_total")
+            wait_for(lambda first=first: _messages(agent) >= first + 2 * FLEET)
+        earlier = agent.scrape().value("windows_total")
         before, began = cpu_seconds(agent.process.pid), time.monotonic()
         scrapes = _scrape_regularly(agent, began, seconds)
         _pace(broker, packet, range(warm_up, warm_up + seconds * FLEET))
-        share = (cpu_seconds(agent.process.pid) - before) / (time.monotonic() - began)
+        used = cpu_seconds(agent.process.pid) - before
+        share = used / (time.monotonic() - began)
         scrapes.join()
-        page, memory = agent.after(warm_up + seconds * FLEET), agent.memory("VmHWM")
-        lost = seconds * FLEET - (page.value("windows_total") - earlier)
+        lost = seconds * FLEET - (agent.after(warm_up + seconds * FLEET).value("windows_total") - earlier)
         delay = _delay(broker, agent, packet, warm_up + seconds * FLEET, seconds)
         scrape, reload = _wall_seconds(agent.fetch), _wall_seconds(agent.reload)
-    yield Row(
-        f"{FLEET} assets at 1 message/s, scraped every 15 s",
-        f"{share:.1%} of a core, peak {memory:.0f} MiB, {lost:.0f} lost, 99% within {delay * 1000:.0f} ms",
+        memory = agent.memory("VmHWM")
+    return (
+        f"{share:.1%} of a core ({used / seconds / FLEET * 1e6:.0f} µs a message), {lost:.0f} lost, "
+        f"99% within {delay * 1000:.0f} ms, scrape {scrape:.2f} s, reload {reload:.2f} s, "
+        f"peak {memory:.0f} MiB"
     )
-    yield Row(f"Scrape and reload, {FLEET} assets", f"{scrape:.2f} s and {reload:.2f} s")
+
+
+def _messages(agent: Agent) -> int:
+    return int(float(re.findall(r"\nkpcamon_messages_total (\S+)", agent.fetch())[0]))
 
 
 def _wall_seconds(work: Callable[[], object]) -> float:
-    return statistics.median(timeit.repeat(work, number=1, repeat=5))
+    return statistics.median(timeit.repeat(work, number=1, repeat=3))
 
 
 def _scrape_regularly(agent: Agent, began: float, seconds: int) -> threading.Thread:
@@ -195,6 +221,7 @@ def _pace(
                 sent.append(time.monotonic())
             stream.sendall(packet(number))
         time.sleep(0.1)
+        traffic.finish(stream)
 
 
 def _delay(broker: Broker, agent: Agent, packet: Callable[[int], bytes], first: int, seconds: int) -> float:
@@ -208,7 +235,7 @@ def _delay(broker: Broker, agent: Agent, packet: Callable[[int], bytes], first: 
     while sender.is_alive():
         time.sleep(random.uniform(0.1, 0.3))
         asked = time.monotonic()
-        shown = int(float(re.findall(r"\nkpcamon_messages_total (\S+)", agent.fetch())[0])) - first
+        shown = _messages(agent) - first
         ages.append(max(asked - sent[shown], 0) if shown < len(sent) else 0)
     return float(np.quantile(ages, 0.99))
 

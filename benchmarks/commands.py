@@ -1,4 +1,4 @@
-"""The trainer's commands on long and short histories, each as a process of its own."""
+"""The commands on long, short and wide histories, each as a process of its own."""
 
 import tempfile
 from collections.abc import Iterator
@@ -8,16 +8,20 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 
+import kpcamon
+from benchmarks import traffic
 from benchmarks.machines import swing
-from benchmarks.table import Cost, Row, command, main
+from benchmarks.table import Cost, Row, command, cpu_seconds, main
+from tests.support.agent import Agent
+from tests.support.broker import Broker
 
 SENSORS, PART = 52, 500_000
 
 
-def plant(rows: int) -> Iterator[pl.DataFrame]:
-    """52 sensors that bend around three loads, a row a second."""
+def plant(rows: int, sensors: int = SENSORS) -> Iterator[pl.DataFrame]:
+    """Sensors that bend around three loads, a row a second."""
     rng = np.random.default_rng(0)
-    mixing, offsets = rng.standard_normal((3, SENSORS)), rng.uniform(10, 500, SENSORS)
+    mixing, offsets = rng.standard_normal((3, sensors)), rng.uniform(10, 500, sensors)
     loads = np.column_stack([swing(rng, memory, rows) for memory in (30, 100, 300)])
     for start in range(0, rows, PART):
         bent = np.tanh(loads[start : start + PART] @ mixing / 2)
@@ -25,7 +29,7 @@ def plant(rows: int) -> Iterator[pl.DataFrame]:
         times = pl.Series("time", (1_800_000_000 + start + np.arange(len(values))) * 1000).cast(
             pl.Datetime("ms")
         )
-        yield pl.DataFrame(values, schema=[f"sensor_{i}" for i in range(SENSORS)]).insert_column(0, times)
+        yield pl.DataFrame(values, schema=[f"sensor_{i}" for i in range(sensors)]).insert_column(0, times)
 
 
 def told(cost: Cost) -> str:
@@ -33,27 +37,75 @@ def told(cost: Cost) -> str:
 
 
 def rows(quick: bool) -> Iterator[Row]:
+    for measure in _long, _streamed, _short, _wide, _gateway:
+        with tempfile.TemporaryDirectory() as name:
+            yield from measure(Path(name), quick)
+
+
+def _long(folder: Path, quick: bool) -> Iterator[Row]:
     count = 50_000 if quick else 1_000_000
-    with tempfile.TemporaryDirectory() as name:
-        csv, parquet, model, scores = (Path(name, each) for each in ("h.csv", "h.parquet", "m.onnx", "s.csv"))
-        pl.concat(plant(count)).write_csv(csv)
-        train = command("train", csv, "-o", model)
-        yield Row(f"`train`, CSV of {count:,} × 52", told(train))
-        replay = command("replay", model, csv, "-o", scores)
-        rate = count / replay.cpu
-        yield Row("`replay`, the same file", f"{rate:,.0f} rows per CPU-second")
+    csv, model = folder / "h.csv", folder / "m.onnx"
+    pl.concat(plant(count)).write_csv(csv)
+    yield Row(f"`train`, CSV of {count:,} × 52", told(command("train", csv, "-o", model)))
+    replay = command("replay", model, csv, "-o", folder / "s.csv")
+    yield Row("`replay`, the same file", f"{told(replay)}: {count / replay.cpu:,.0f} rows per CPU-second")
+    pl.concat(plant(count // 10)).write_csv(csv)
+    yield from _later_life(model, csv, count // 10)
 
-        with pq.ParquetWriter(parquet, next(plant(1)).to_arrow().schema) as writer:
-            for part in plant(10 * count):
-                writer.write_table(part.to_arrow(), row_group_size=100_000)
-        longer = command("train", parquet, "-o", model)
-        yield Row(f"`train`, Parquet of {10 * count:,} × 52", told(longer))
 
-        next(plant(1000)).write_csv(csv)
-        yield Row("`train`, 1,000 × 52", told(command("train", csv, "-o", model)))
-        yield Row("`replay`, 1,000 × 52", told(command("replay", model, csv, "-o", scores)))
-        yield Row("`inspect`", told(command("inspect", model)))
-        yield Row("`--help`", told(command("--help")))
+def _streamed(folder: Path, quick: bool) -> Iterator[Row]:
+    count = 500_000 if quick else 10_000_000
+    with pq.ParquetWriter(parquet := folder / "h.parquet", next(plant(1)).to_arrow().schema) as writer:
+        for part in plant(count):
+            writer.write_table(part.to_arrow(), row_group_size=100_000)
+    longer = command("train", parquet, "-o", folder / "m.onnx")
+    yield Row(f"`train`, Parquet of {count:,} × 52", told(longer))
+
+
+def _short(folder: Path, quick: bool) -> Iterator[Row]:
+    csv, model = folder / "h.csv", folder / "m.onnx"
+    next(plant(1000)).write_csv(csv)
+    yield Row("`train`, 1,000 × 52", told(command("train", csv, "-o", model)))
+    yield Row("`replay`, 1,000 × 52", told(command("replay", model, csv, "-o", folder / "s.csv")))
+    yield from _later_life(model, csv, 1000)
+    yield Row("`inspect`", told(command("inspect", model)))
+    yield Row("`--help`", told(command("--help")))
+
+
+def _later_life(model: Path, csv: Path, count: int) -> Iterator[Row]:
+    cost = command("rebaseline", model, csv, "-o", model.with_stem("new"))
+    call = cpu_seconds(lambda: kpcamon.rebaseline(model, csv), 3)
+    yield Row(f"`rebaseline`, {count:,} × 52", f"{told(cost)}; {call:.2g} CPU s through Python")
+    yield Row(f"`backtest`, {count:,} × 52", told(command("backtest", csv)))
+
+
+def _wide(folder: Path, quick: bool) -> Iterator[Row]:
+    count, parquet = 2000 if quick else 20_000, folder / "h.parquet"
+    for sensors in (20, 200) if quick else (200, 2000):
+        next(plant(count, sensors)).write_parquet(parquet)
+        cost = command("train", parquet, "-o", folder / "m.onnx")
+        yield Row(f"`train`, Parquet of {count:,} × {sensors:,}", told(cost))
+
+
+def _gateway(folder: Path, quick: bool) -> Iterator[Row]:
+    """Every asset is in alarm, and so has a case."""
+    model, recording, steps = traffic.default_model(folder), traffic.CannedTraffic("d01_te", 200), 100
+    for count in 1, 20 if quick else 500:
+        assets = [{"name": f"a{n}", "model": model, "topic": f"a{n}"} for n in range(count)]
+        with (
+            Broker(folder, traffic.UNLIMITED_QUEUE) as broker,
+            Agent(folder, broker.url, assets, state_dir=f"state-{count}") as agent,
+        ):
+            for first in range(0, count, 50):  # a flood would be shed
+                some = range(first, min(first + 50, count))
+                traffic.send(
+                    broker.port, (recording.as_object(f"a{n}", t) for n in some for t in range(steps))
+                )
+                page = agent.after(some.stop * steps)
+            assert page.value("alarm") == count, agent.logged()[-2000:]
+            for name, *more in ["cases"], ["accept", "a0"]:
+                cost = command(name, "-c", agent.config, *more, package="kpcamon_agent")
+                yield Row(f"`kpcamon-agent {name}`, assets in alarm: {count}", told(cost))
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ class Cost(NamedTuple):
     peak: float  # MiB
 
 
-def command(*arguments: object) -> Cost:
+def command(*arguments: object, package: str = "kpcamon") -> Cost:
     """What a `kpcamon` command costs.
 
     A child's peak starts at its parent's size, so a small process stands between this one and it.
@@ -42,7 +42,7 @@ def command(*arguments: object) -> Cost:
         "used = resource.getrusage(resource.RUSAGE_CHILDREN); "
         "print(used.ru_utime + used.ru_stime, time.monotonic() - start, used.ru_maxrss / 1024)"
     )
-    line = [sys.executable, "-c", script, sys.executable, "-m", "kpcamon", *map(str, arguments)]
+    line = [sys.executable, "-c", script, sys.executable, "-m", package, *map(str, arguments)]
     return Cost(*map(float, subprocess.check_output(line).split()))
 
 

@@ -65,10 +65,16 @@ def publisher(port: int) -> socket.socket:
 
 def send(port: int, packets: Iterable[bytes]) -> None:
     with publisher(port) as stream:
-        stream.sendall(b"".join(packets) + b"\xc0\x00")  # then a ping, whose answer says that all were read
-        with stream.makefile("rb") as answers:
-            while answers.read(2) == b"\x40\x02":  # an acknowledgement, with its number to follow
-                answers.read(2)
+        stream.sendall(b"".join(packets))
+        finish(stream)
+
+
+def finish(stream: socket.socket) -> None:
+    """Send a ping, whose answer says that all before it was read."""
+    stream.sendall(b"\xc0\x00")
+    with stream.makefile("rb") as answers:
+        while answers.read(2) == b"\x40\x02":  # an acknowledgement, with its number to follow
+            answers.read(2)
 
 
 def cpu_seconds(pid: int) -> float:

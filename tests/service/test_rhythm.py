@@ -24,5 +24,5 @@ def test_naps_stop_while_a_brokers_window_may_be_full(window):
         return rhythm.nap(now)
 
     assert nap_after([3], 0.0) and nap_after([3, 0] * 10, 0.1)
-    assert not nap_after([window // 2] * 2, 0.2) and not nap_after([1], 0.3)
+    assert not nap_after([window - 1, 1], 0.2) and not nap_after([1], 0.3)
     assert nap_after([1], 5.0)

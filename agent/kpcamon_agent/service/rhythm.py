@@ -8,17 +8,17 @@ TICKS_PER_STEP = 10  # so that a sleep hardly blurs the times of arrival
 # 10 or more that are unacknowledged. So naps are short there, and end before a window may be full.
 QOS_1_NAP = 0.01
 CROWDS = 256, 10  # by QoS: messages after one nap that say that sleeping could hold the broker up
-AWAKE_SECONDS = 1.0  # after a crowd
+AWAKE_SECONDS = 0.2  # after a crowd
 
 
 class Rhythm:
     """Messages that come within one tick are scored together."""
 
     def __init__(self, shortest_period: float, qos: int) -> None:
-        self.tick = min(max(shortest_period / TICKS_PER_STEP, SHORTEST_TICK), LONGEST_TICK)
+        self._tick = min(max(shortest_period / TICKS_PER_STEP, SHORTEST_TICK), LONGEST_TICK)
         sleeps = shortest_period >= TICKS_PER_STEP * SHORTEST_TICK
-        self._longest_nap = sleeps * (QOS_1_NAP if qos else self.tick)
-        self._crowd = CROWDS[bool(qos)]
+        self._longest_nap = sleeps * (QOS_1_NAP if qos else self._tick)
+        self._qos = bool(qos)
         self._scored_at = self._awake_until = -math.inf
         self._gathered = 0
 
@@ -27,8 +27,9 @@ class Rhythm:
 
     def heard(self, messages: int, now: float) -> None:
         """Call after each read. One that gives nothing ends the count."""
-        self._gathered = self._gathered + messages if messages else 0
-        if self._gathered >= self._crowd:
+        piled_up = messages and not (self._qos and self.awake(now))  # what is acknowledged at once does not
+        self._gathered = messages + (self._gathered if piled_up else 0)
+        if self._gathered >= CROWDS[self._qos]:
             self._awake_until = now + AWAKE_SECONDS
 
     def awake(self, now: float) -> bool:
@@ -36,8 +37,8 @@ class Rhythm:
         return not self._longest_nap or now < self._awake_until
 
     def left(self, now: float) -> float:
-        """Seconds until the tick ends. Crowds are large enough calls as they are, and wait the least."""
-        return max(self._scored_at + (SHORTEST_TICK if self.awake(now) else self.tick) - now, 0.0)
+        """Seconds until the tick ends."""
+        return max(self._scored_at + self._tick - now, 0.0)
 
     def nap(self, now: float) -> float:
         """Seconds for which the socket may be left alone."""

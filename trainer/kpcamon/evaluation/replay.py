@@ -20,7 +20,7 @@ from kpcamon_agent.core.resample.holding import most_lost
 from kpcamon_agent.core.scores import NO_NOTICE, NOTICES, SCORING, STATES, STATISTICS, Scores
 from kpcamon_agent.errors import InputError
 
-_CELLS = 25_000  # scored at once: small enough to stay in cache
+_CELLS = 50_000  # scored at once: small enough to stay in cache
 _ROWS = 65_536  # read at once
 _PARTS = 32  # in one table
 _NOTICE_SETS = [
@@ -46,6 +46,9 @@ def scored(model: Model, history: History) -> Iterator[tuple[Chunk, Scores]]:
     holds = {sensor.name: sensor.hold for sensor in history.sensors}  # a recording has its source's
     monitor, run, size = Monitor(model, holds), -1, max(64, _CELLS // len(model.columns))
     slot = monitor.open()
+    # Freeing a large block raises glibc's thresholds (see mallopt(3)). Below them, each part's arrays go back
+    # to the kernel and are faulted in again, which takes as long as the scoring.
+    np.empty(30 << 20, dtype=np.uint8)
     # The products are small, so further BLAS threads would only spin.
     with threadpool_limits(1, "blas"):
         for chunk in stepped(history, model.grid, _ROWS):
