@@ -150,9 +150,12 @@ class Detector(Part, frozen=True):
         troubled = ratios.reshape(-1, 2) > _TROUBLED
         if len(rows := np.flatnonzero(troubled.any(axis=1))):
             known = ~lost.reshape(scaled.shape)[rows]
-            shifts, tracked = (
-                each.reshape(len(scaled), -1)[rows] for each in (charted.shifts, charted.tracked)
+            fast, slow, tracked = (
+                each.reshape(len(scaled), -1)[rows] for each in (charted.fast, charted.slow, charted.tracked)
             )
+            # The slow EWMA has less noise, and serves unless the fast one has left it behind.
+            sudden = (np.abs(fast - slow) > self.charts.fast_limits).any(axis=1, keepdims=True)
+            shifts = np.where(sudden, fast, slow)
             # Where a sensor has wandered to may be the cause of a warning, but is none of an alarm.
             shifts -= tracked * (self._wandering & troubled[rows, :1])
             found = self._contributions.of(

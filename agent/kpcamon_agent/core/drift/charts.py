@@ -11,12 +11,13 @@ from kpcamon_agent.core.smoothing import MEDIAN_OF, ewma, running_median
 
 
 class Charted(NamedTuple):
-    """`shifts` and `tracked` are in deviations. The rest are 1 at their limits."""
+    """The two EWMAs and `tracked` are in deviations. The rest are 1 at their limits."""
 
     alarm: Floats  # (T, B, 2C), signed: the worst of a residual's charts
     warning: Floats  # (T, B, 2C): the slow EWMA, from the trained baseline
-    shifts: Floats  # (T, B, 2C), signed: the fast EWMA, from the trained baseline
-    tracked: Floats  # (T, B, 2C): how much of that the baseline has taken up
+    fast: Floats  # (T, B, 2C), from the trained baseline
+    slow: Floats
+    tracked: Floats  # (T, B, 2C): how much of them the baseline has taken up
     wear: Floats  # (T, B): the worst slow chart, which is smooth enough to show a trend
 
 
@@ -81,7 +82,7 @@ class Charts(Part, frozen=True):
         worst, quick = outside(slow, low, high), outside(fast, low, high)
         worst *= of_slow
         tracked = low + high
-        size = np.abs(slow, out=slow)
+        size = np.abs(slow)
         # Distance from the trained baseline passes 1 no sooner than the slow chart. It shows wear coming.
         np.maximum(worst, np.multiply(size, of_lasting, out=low), out=worst)
         wear = worst.max(axis=2)
@@ -89,7 +90,7 @@ class Charts(Part, frozen=True):
         quick *= np.where(worst > 1, np.maximum(of_slow, of_fast), of_fast) if some(wear > 1) else of_fast
         np.maximum(worst, quick, out=worst)
         size *= of_warning
-        return Charted(np.copysign(worst, fast, out=worst), size, fast, tracked, wear)
+        return Charted(np.copysign(worst, fast, out=worst), size, fast, slow, tracked, wear)
 
     @cached_property
     def _reaches(self) -> tuple[Floats, ...]:
