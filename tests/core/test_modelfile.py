@@ -7,6 +7,7 @@ import onnx
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from polars.testing import assert_frame_equal
 
 import kpcamon
 from kpcamon.evaluation.replay import open_for
@@ -106,6 +107,15 @@ def test_a_model_stored_in_format_1_opens_whole_and_finds_what_it_did():
         assert (found[name] == stored[name]).filter(scored).mean() > 0.9
     both = (found["alarm"] & stored["alarm"]) == 1
     assert found["top_sensor"].filter(both).mode().equals(stored["top_sensor"].filter(both).mode())
+
+
+def test_a_model_stored_in_format_2_opens_and_scores_as_it_did():
+    """It has states, an input, an angle, an off condition, starts, a new baseline, a predictor and modes."""
+    folder = STORED.with_name("model-format-2")
+    model, stored = kpcamon.load(folder / "model.onnx"), pl.read_parquet(folder / "scores.parquet")
+    assert "Moved in all since training: vibration" in str(model)
+    found = kpcamon.replay(model, folder / "history.parquet").select(stored.columns)
+    assert_frame_equal(found, stored, rel_tol=1e-7, abs_tol=1e-9)
 
 
 def test_a_stream_saved_in_state_format_1_carries_on_predicting():
