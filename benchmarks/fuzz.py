@@ -42,7 +42,7 @@ class FuzzedPlant:
 
     def check(self, topic: str, payload: bytes, retained: bool) -> list[Sample]:
         for machine, time, values in self._recorder.read(topic, payload, retained, NOW):
-            assert machine.name.encode() and csv_rows(time or NOW, values).count(b"\n") <= len(values)
+            assert machine.name.encode() and csv_rows(time or NOW, values, {}).count(b"\n") <= len(values)
         self._drops.clear()
         samples = self._service.route(topic, payload, retained, NOW)
         if topic.startswith("spBv1.0/"):  # a message may wait for its turn, and so end another's wait

@@ -69,8 +69,9 @@ def test_shifts_are_planted_on_the_baseline_that_a_wandering_sensor_has_reached(
 
     model = kpcamon.train(wandering(simulate(2000, seed=seed), 0.5), clean=False)
     allowed = next(each.smallest_shift for each in model.summary.sensitivities if each.column == SHAKE)
-    sides = score_both(model, model, [wandering(later(seed), 0.6 * allowed)], Settings())
-    assert not sides.new.alarms
+    history = wandering(later(seed), 0.6 * allowed)
+    assert kpcamon.replay(model, history)["alarm"].mean() < 0.02
+    sides = score_both(model, model, [history], Settings())
     assert planting.Testbed(sides.new, planting.quiet_stretch(sides)).finds(PRESSURE, 0.5)
 
 

@@ -153,8 +153,9 @@ class Detector(Part, frozen=True):
             fast, slow, tracked = (
                 each.reshape(len(scaled), -1)[rows] for each in (charted.fast, charted.slow, charted.tracked)
             )
-            # The slow EWMA has less noise, and serves unless the fast one has left it behind.
+            # The slow EWMA has less noise. It serves once it shows the trouble, unless it is left behind.
             sudden = (np.abs(fast - slow) > self.charts.fast_limits).any(axis=1, keepdims=True)
+            sudden |= (charted.wear.reshape(-1, 1)[rows] <= _TROUBLED) & ~troubled[rows, 1:]
             shifts = np.where(sudden, fast, slow)
             # Where a sensor has wandered to may be the cause of a warning, but is none of an alarm.
             shifts -= tracked * (self._wandering & troubled[rows, :1])
