@@ -16,7 +16,7 @@ from kpcamon_agent.payloads.shortcuts import WholeObject, shortcut_for
 from kpcamon_agent.payloads.subscription import Tap
 
 if TYPE_CHECKING:
-    from kpcamon_agent.payloads.sparkplug.host import Host, Outcome
+    from kpcamon_agent.payloads.sparkplug.host import Delivery, Host
     from kpcamon_agent.payloads.sparkplug.shortcut import DeviceData
 
 __all__ = ["REASONS", "Reading", "Router", "Sample"]
@@ -145,14 +145,14 @@ class Router:
                     problems.append(problem.with_traceback(None))
             # What another format can read is not Sparkplug, whatever its topic.
             if self._sparkplug and topic.startswith(SPARKPLUG) and len(topic) <= MAX_TOPIC and not found:
-                return self._read_outcomes(self._sparkplug.receive(topic, payload, now), retained, now)
+                return self._read_deliveries(self._sparkplug.receive(topic, payload, now), retained, now)
             if not matches:
                 problems.append(Unusable("unknown_topic", "no asset reads this topic"))
         return _in_time_order(self._readings(topic, found, problems, retained, now))
 
     def read_overdue(self, now: float) -> list[Reading]:
         """What `overdue` gives, in the form of `read`."""
-        return self._read_outcomes(self._sparkplug.overdue(now), False, now) if self._sparkplug else []
+        return self._read_deliveries(self._sparkplug.overdue(now), False, now) if self._sparkplug else []
 
     def _samples(self, readings: list[Reading]) -> list[Sample]:
         return [
@@ -160,9 +160,9 @@ class Router:
             for machine, time, values in readings
         ]
 
-    def _read_outcomes(self, outcomes: "list[Outcome]", retained: bool, now: float) -> list[Reading]:
+    def _read_deliveries(self, deliveries: "list[Delivery]", retained: bool, now: float) -> list[Reading]:
         readings = []
-        for topic, frames, problem in outcomes:
+        for topic, frames, problem in deliveries:
             found = [
                 (match, home, frame) for home, frame in frames for match in self._directory.sparkplug(home)
             ]

@@ -63,12 +63,12 @@ class EpisodeFinder:
 
     def __init__(self, model: Model) -> None:
         self._model, self._found = model, list[Episode]()
-        self._run: _Run | None = None
+        self._run: _RunTracker | None = None
 
     def add(self, chunk: Chunk, scores: Scores) -> None:
         if self._run and self._run.number != chunk.run:
             self._end_run()
-        self._run = self._run or _Run(self._model, chunk.run, chunk.times[0])
+        self._run = self._run or _RunTracker(self._model, chunk.run, chunk.times[0])
         self._run.add(chunk, scores)
 
     def finish(self) -> list[Episode]:
@@ -81,11 +81,11 @@ class EpisodeFinder:
         self._run = None
 
 
-class _Run:
+class _RunTracker:
     def __init__(self, model: Model, number: int, start: float) -> None:
         self.number, self._model, self._last = number, model, start
         self._first_columns, self._weigher = first_columns(model.sensors), Weigher(model)
-        self._states, self._notices, self._silences = map(_Spans, (1, len(NOTICES), len(model.sensors)))
+        self._states, self._notices, self._silences = map(_Lanes, (1, len(NOTICES), len(model.sensors)))
         self._open: dict[str, Culprits] = {}
         self._found: list[Episode] = []
 
@@ -156,7 +156,7 @@ class _Run:
         )
 
 
-class _Spans:
+class _Lanes:
     """The spans of time in which each of several lanes keeps one code, other than NO_NOTICE."""
 
     def __init__(self, lanes: int) -> None:

@@ -19,7 +19,7 @@ _UNSAFE = re.compile(r'^(?!\w)|[. ]$|[][/\\:*?"<>|]|^(con|prn|aux|nul|com\d|lpt\
 _ADDED_UP = ("ignore", "exclude")  # as `kpcamon train` adds its options to a train.yaml's
 
 
-class _Entry(Settings, kw_only=True):
+class _ListedAsset(Settings, kw_only=True):
     name: str
     files: list[str] = msgspec.field(default_factory=list)
 
@@ -40,7 +40,7 @@ class _Entry(Settings, kw_only=True):
 class _Manifest(msgspec.Struct, kw_only=True):
     settings: Settings = msgspec.field(default_factory=Settings)
     files: list[str] = []
-    assets: list[_Entry]
+    assets: list[_ListedAsset]
 
     def __post_init__(self) -> None:
         if not self.assets:
@@ -118,7 +118,7 @@ def _any_yaml(depth: int) -> Any:
     return str | list[inner] | dict[str, inner] | None  # type: ignore[valid-type]
 
 
-def _overridden(shared: Settings, entry: _Entry, written: dict[str, Any]) -> Settings:
+def _overridden(shared: Settings, entry: _ListedAsset, written: dict[str, Any]) -> Settings:
     """Mappings merge key by key. An empty value, such as null or [], goes back to the trainer's default."""
     fields = asdict(shared)
     for key in fields.keys() & written.keys():

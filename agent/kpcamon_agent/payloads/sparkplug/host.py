@@ -22,7 +22,7 @@ _REMEDY = "restart the node or set rebirth: true"
 Frames = list[tuple[str, Frame]]  # each with the data topic of the node or device that it is about
 
 
-class Outcome(NamedTuple):
+class Delivery(NamedTuple):
     """What one message gave."""
 
     topic: str
@@ -72,45 +72,45 @@ class Host:
         plain = feed.all_numbers and not feed.corrections
         return DeviceData(subscription, machine, node.order, node.devices) if plain else None
 
-    def receive(self, topic: str, payload: bytes, now: float) -> list[Outcome]:
-        """An outcome for each message whose turn has come: none if this one is early, or several."""
-        outcomes: list[Outcome] = []
+    def receive(self, topic: str, payload: bytes, now: float) -> list[Delivery]:
+        """An delivery for each message whose turn has come: none if this one is early, or several."""
+        deliveries: list[Delivery] = []
         try:
             kind, home, command_topic = _parts(topic)
             parsed, payload = wire.parse(payload, self._max_bytes)
             node = self._nodes.get(command_topic) or self._new_node(command_topic)
             if node.order.is_overdue(now):
-                outcomes = self._outcomes(node, node.order.give_up(), now)
+                deliveries = self._deliveries(node, node.order.give_up(), now)
             seq = parsed.seq % 256 if parsed.HasField("seq") else None
             message = Message(kind, topic, home, parsed, payload, seq, parsed.timestamp, now)
             if kind == "NDEATH":
-                return outcomes + self._death(node, message)
+                return deliveries + self._death(node, message)
             turns = node.order.start(message) if kind == "NBIRTH" else node.order.add(message)
-            return outcomes + self._outcomes(node, turns, now)
+            return deliveries + self._deliveries(node, turns, now)
         except Unusable as problem:
-            return [*outcomes, Outcome(topic, [], problem.with_traceback(None))]
+            return [*deliveries, Delivery(topic, [], problem.with_traceback(None))]
 
-    def overdue(self, now: float) -> list[Outcome]:
-        """The outcomes of the early messages that have waited for the whole reorder timeout."""
+    def overdue(self, now: float) -> list[Delivery]:
+        """The deliveries of the early messages that have waited for the whole reorder timeout."""
         for node in list(self._doubted):
             self._ask_for_birth(node, now)
         nodes = [node for node in self._waiting if node.order.is_overdue(now)]
-        return [outcome for node in nodes for outcome in self._outcomes(node, node.order.give_up(), now)]
+        return [delivery for node in nodes for delivery in self._deliveries(node, node.order.give_up(), now)]
 
     def _new_node(self, command_topic: str) -> _Node:
         self._memory.take(len(command_topic) + 2 * OVERHEAD)
         node = self._nodes[command_topic] = _Node(command_topic)
         return node
 
-    def _death(self, node: _Node, message: Message) -> list[Outcome]:
+    def _death(self, node: _Node, message: Message) -> list[Delivery]:
         if node.session not in (None, wire.session(message.parsed)):
             raise Unusable("protocol", "the death of an earlier Sparkplug session")
-        outcomes = self._outcomes(node, node.order.give_up(), message.arrival)
+        deliveries = self._deliveries(node, node.order.give_up(), message.arrival)
         node.order.end(message.arrival)
         lost = self._bury(node, list(node.devices), node.order.clock(message.arrival))
-        return [*outcomes, Outcome(message.topic, lost, Unusable("protocol", "a Sparkplug NDEATH"))]
+        return [*deliveries, Delivery(message.topic, lost, Unusable("protocol", "a Sparkplug NDEATH"))]
 
-    def _outcomes(self, node: _Node, turns: Turns, now: float) -> list[Outcome]:
+    def _deliveries(self, node: _Node, turns: Turns, now: float) -> list[Delivery]:
         self._waiting_bytes -= self._waiting.pop(node, 0)
         if node.order.early:
             size = sum(len(message.payload) + OVERHEAD for message in node.order.early.values())
@@ -118,9 +118,9 @@ class Host:
                 turns += node.order.give_up()
             else:
                 self._waiting[node], self._waiting_bytes = size, self._waiting_bytes + size
-        return [self._outcome(node, message, gap, now) for message, gap in turns]
+        return [self._delivery(node, message, gap, now) for message, gap in turns]
 
-    def _outcome(self, node: _Node, message: Message, gap: bool, now: float) -> Outcome:
+    def _delivery(self, node: _Node, message: Message, gap: bool, now: float) -> Delivery:
         kind, home, time = message.kind, message.home, wire.seconds(message.stamp)
         lost: Frames = []
         if gap:  # any held value may have changed in the messages missed
@@ -137,7 +137,7 @@ class Host:
         if news:
             lost += self._bury(node, [home], time)
         if kind == "DDEATH" or not self._directory.sparkplug(home):
-            return Outcome(
+            return Delivery(
                 message.topic, lost, news or Unusable("other_machine", "another device of a Sparkplug node")
             )
         try:
@@ -146,13 +146,13 @@ class Host:
                 device = node.devices[home] = Device(bool(news), self._memory, len(home) + 4 * OVERHEAD)
             frames, metrics = device.read(message.parsed, message.payload, birth=bool(news))
         except Loss as problem:
-            return Outcome(message.topic, lost, problem.with_traceback(None))
+            return Delivery(message.topic, lost, problem.with_traceback(None))
         for about, frame in lost:  # what this message reports anew has not been lost
             for name in (name for fresh in frames if about == home for name in fresh.fields):
                 frame.fields.pop(name, None)
         if metrics.unknown_alias or metrics.untyped or not device.born:
             self._ask_for_birth(node, now)
-        return Outcome(
+        return Delivery(
             message.topic, lost + [(home, frame) for frame in frames], self._problem(home, device, metrics)
         )
 

@@ -21,7 +21,7 @@ _CANDIDATES = 5  # that are tried for each column that is set aside
 def fit_starts(data: TrainingSet, detector: Detector, pinned: float | None) -> Starts | None:
     """Starts are settled once most of them are back within the limits, and then as long again."""
     behaviour, margin = detector.behaviour, detector.constants.margin
-    starts = _Starts(data, detector, first_too=bool(pinned))
+    starts = _AfterStarts(data, detector, first_too=bool(pinned))
     if len(starts.spans) < 2:  # what one start alone shows may be a fault
         from_zero = (np.abs(behaviour.mean) / behaviour.scale + 1) * behaviour.watched
         return replace(data.starts, settle=pinned, reach=margin * from_zero) if pinned else None
@@ -47,7 +47,7 @@ def fit_starts(data: TrainingSet, detector: Detector, pinned: float | None) -> S
     return replace(data.starts, settle=settle, reach=margin * np.max(early, axis=0) * units * aside)
 
 
-class _Starts:
+class _AfterStarts:
     """The steps that follow some of the history's starts."""
 
     def __init__(self, data: TrainingSet, detector: Detector, first_too: bool) -> None:
