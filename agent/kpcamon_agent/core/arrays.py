@@ -39,3 +39,8 @@ def every(flags: np.ndarray) -> bool:
 def require_shape(name: str, array: Floats, *shape: int) -> None:
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, not {shape}")
+
+
+def one_stream(start: dict[str, Floats]) -> dict[str, Floats]:
+    """A part's `start()` as the state of a batch of one."""
+    return {name: values[None] for name, values in start.items()}

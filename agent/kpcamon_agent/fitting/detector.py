@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.arrays import Bools, Floats, one_stream
 from kpcamon_agent.core.constants import Constants
 from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.drift.noise import LARGE_SHARE
@@ -75,7 +75,7 @@ def calibrate(
         action_limits=(float(actions[0]), float(actions[1])),
         charts=charts,
     )
-    state = {name: start[None] for name, start in charts.start().items()}
+    state = one_stream(charts.start())
     charted = charts.advance(state, residuals[:, None], None if valid is None else valid[:, None], constants)
     return Calibrated(detector, np.abs(charted.alarm[:, 0]).max(axis=1), fit_trend(charted.wear[:, 0]))
 

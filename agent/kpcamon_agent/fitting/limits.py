@@ -5,7 +5,7 @@ from statistics import NormalDist
 import numpy as np
 from msgspec.structs import replace
 
-from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.arrays import Bools, Floats, one_stream
 from kpcamon_agent.core.constants import Constants
 from kpcamon_agent.core.drift.charts import Charts, outside
 from kpcamon_agent.core.drift.flatline import LONGEST_FREEZE, NEVER, Flatline
@@ -44,7 +44,7 @@ def fit_charts(
     margin, free = constants.margin, np.full(residuals.shape[1], NEVER)
     weight = min(1 / (constants.baseline_span * steps), constants.slow_weight)
     charts = Charts(weight, free, free, free, free)
-    state = {name: start[None] for name, start in charts.start().items()}
+    state = one_stream(charts.start())
     averages = charts.averages(
         state, residuals[:, None], None if valid is None else valid[:, None], constants
     )

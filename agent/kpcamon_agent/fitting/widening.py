@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
-from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.arrays import Bools, Floats, one_stream
 from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.drift.flatline import NEVER
 from kpcamon_agent.core.drift.noise import SPAN
@@ -25,7 +25,7 @@ def widened(
         ratios = np.quantile(series, _SHARE, axis=0) / limits
         return np.where((ratios > _NEAR) & free, constants.margin * ratios, 1.0)
 
-    state = {name: start[None] for name, start in charts.start().items()}
+    state = one_stream(charts.start())
     shifts = factor(
         np.abs(charts.advance(state, residuals[:, None], None, constants).alarm[:, 0]),
         1.0,

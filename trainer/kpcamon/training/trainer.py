@@ -15,7 +15,7 @@ from kpcamon.training.diagnosis.heads import Heads, fit_heads
 from kpcamon.training.phases import fit_phases
 from kpcamon.training.settings import Settings
 from kpcamon.training.summary import Overhauled, Sensitivity, SetAside, Summary
-from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.arrays import Floats, one_stream
 from kpcamon_agent.core.constants import Constants
 from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.model import Model
@@ -101,7 +101,7 @@ def _summary(
     heads: Heads,
 ) -> Summary:
     found, times, names = data.survey, data.unclean.times, data.survey.column_names
-    state = {name: start[None] for name, start in settings.alarm.start(levels=1).items()}
+    state = one_stream(settings.alarm.start(levels=1))
     drift = calibrated.drift[:, None, None]
     share = float(settings.alarm.advance(state, drift, np.ones(drift.shape[:2], dtype=bool)).mean())
     start = float(min(run.times[0] for run in history.runs))

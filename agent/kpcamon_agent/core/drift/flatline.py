@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Ints, Part, require_shape, some
+from kpcamon_agent.core.arrays import Bools, Floats, Ints, Part, one_stream, require_shape, some
 from kpcamon_agent.core.smoothing import ewma
 from kpcamon_agent.core.streaks import after, streak
 
@@ -116,7 +116,7 @@ class Flatline(Part, frozen=True):
 
     def rests(self, values: Floats, fresh: Bools) -> tuple[Floats, Floats]:
         """`Stillness.alone` and `at_all` of one series (n, C), for all columns."""
-        state = {name: start[None] for name, start in self.start().items()}
+        state = one_stream(self.start())
         alone, at_all = np.zeros((2, *values.shape))
         if found := self.stillness(state, values[:, None], fresh[:, None]):
             alone[:, found.columns], at_all[:, found.columns] = found.alone[:, 0], found.at_all[:, 0]

@@ -13,7 +13,7 @@ from kpcamon.training.dataset.sampling import Sampler
 from kpcamon.training.dataset.survey import Survey, find_sensor
 from kpcamon.training.dataset.visits import Visits
 from kpcamon.training.settings import Settings, condition
-from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.arrays import Bools, Floats, Ints, one_stream
 from kpcamon_agent.core.drift.starts import Starts
 from kpcamon_agent.core.phases import PhaseClock
 from kpcamon_agent.core.resample.holding import Holding
@@ -106,7 +106,7 @@ def gather(
             if visits:
                 visits.start_run()
             logged = [(each.time, each.end) for each in events if each.kind != FAILURE and run in each.runs]
-            since = {name: start[None] for name, start in starts.start().items()}
+            since = one_stream(starts.start())
         count = len(chunk.times)
         every_column = len(found.columns) == chunk.values.shape[1]
         values = chunk.values if every_column else chunk.values[:, found.columns]

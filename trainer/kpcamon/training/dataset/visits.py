@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.arrays import Bools, Floats, one_stream
 from kpcamon_agent.core.phases import NO_PHASE, PhaseClock
 from kpcamon_agent.core.resample.holding import Held
 
@@ -25,7 +25,7 @@ class Visits:
         self.start_run()
 
     def start_run(self) -> None:
-        self._state = {name: start[None] for name, start in self.clock.start().items()}
+        self._state = one_stream(self.clock.start())
         self._phase, self._parts, self._whole = NO_PHASE, list[Visit](), False
 
     def add(self, times: Floats, held: Held, healthy: Bools) -> None:
