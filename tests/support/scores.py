@@ -31,6 +31,7 @@ class Script:
             statistics=severity[:, None] * model.limits,
             alarm=np.zeros(steps, bool),
             warning=np.zeros(steps, bool),
+            broken_limit=np.full(steps, -1),
             notices=np.full((steps, len(NOTICES)), NO_NOTICE),
             severity=severity,
             time_to_limit=np.full(steps, np.nan),

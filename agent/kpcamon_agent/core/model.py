@@ -9,6 +9,7 @@ from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.diagnosis.modes import Modes
 from kpcamon_agent.core.diagnosis.prediction import Predictor
 from kpcamon_agent.core.drift.trend import Trend
+from kpcamon_agent.core.fixed_limits import FixedLimit
 from kpcamon_agent.core.lineage import Change
 from kpcamon_agent.core.phases import Phases
 from kpcamon_agent.core.resample.off import OffCondition, Witnesses
@@ -32,6 +33,8 @@ class Model(Part, frozen=True):
     phases: Phases | None = None
     # (2C,): how much wider each residual's limits are for one of pooled units, until it has its own baseline
     unit_widening: Floats | None = None
+    fixed_limits: tuple[FixedLimit, ...] = ()
+    shifts: dict[str, float] = {}  # noqa: RUF012 (by column: the least lasting shift that is to alarm)
     changes: tuple[Change, ...] = ()  # since training, oldest first
     summary: dict[str, Any] = {}  # noqa: RUF012 (what training found; it changes no score)
     id: str = ""  # the file's content hash

@@ -1,6 +1,6 @@
 """The path from steps to the alarm, for any number of streams of one model."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.notices import Notices
 from kpcamon_agent.core.resample.holding import Held, Holding
 from kpcamon_agent.core.resample.off import OffCondition
-from kpcamon_agent.core.scores import OFF, SCORING, Scores
+from kpcamon_agent.core.scores import NO_LIMIT, OFF, SCORING, Scores
 from kpcamon_agent.core.sensors import LARGEST
 
 
@@ -51,6 +51,7 @@ class Monitor:
         self._start = np.concatenate(list(starts.values()))
         self._memory = np.empty((0, len(self._start)))
         self._free: list[int] = []
+        self._muted: dict[int, Bools] = {}
 
     def open(self) -> int:
         """The slot of a new stream."""
@@ -64,6 +65,14 @@ class Monitor:
 
     def close(self, slot: int) -> None:
         self._free.append(slot)
+        self._muted.pop(slot, None)
+
+    def mute(self, slot: int, sensors: Collection[str]) -> None:
+        """From now on these sensors, and no others, are estimated and raise nothing. It is not saved."""
+        muted = np.array([each.name in sensors for each in self.model.sensors for _ in each.columns])
+        self._muted[slot] = muted
+        for name in "fast", "slow", "baseline", "recent":
+            self._memory[slot, self._parts[name]].reshape(-1, len(muted))[:, muted] = 0.0
 
     def last_time(self, slot: int) -> float:
         return float(self._memory[slot, self._parts["holding"]][1])
@@ -98,6 +107,10 @@ class Monitor:
         state = {name: memory[:, columns] for name, columns in self._parts.items()}
 
         held = self._holding.advance(state["holding"], times, values)
+        if self._muted:
+            none = np.zeros(shape[2], dtype=bool)
+            muted = np.array([self._muted.get(slot, none) for slot in slots.tolist()])
+            held = held._replace(lost=held.lost | muted, fresh=held.fresh & ~muted)
         live = held.state == SCORING
         values, uncut, scaled = self._completed(held, live)
         compared = self._compared(state, times, held, scaled)
@@ -109,6 +122,15 @@ class Monitor:
         detected = model.detector.advance(state, held, scaled, compared)
         if model.phases:
             model.phases.advance(state, times, held, detected)
+
+        broken = np.full(times.shape, NO_LIMIT)
+        for number, limit in enumerate(model.fixed_limits):
+            past = (values[..., limit.column] - limit.value) * (1 if limit.below else -1)
+            over = (past > 0) & live & ~held.lost[..., limit.column]
+            broken[over] = number
+            ratio = 1 + past[over] / behaviour.scale[limit.column]
+            detected.ratios[over, 0] = np.maximum(detected.ratios[over, 0], ratio)
+            detected.blame[over] = np.arange(shape[2]) == limit.column
 
         severity = detected.ratios[..., 0].copy()
         if some(state["grace"]):
@@ -126,6 +148,7 @@ class Monitor:
             alarm=levels[..., 0],
             warning=levels[..., 1],
             notices=self._notices.advance(state, held, uncut.reshape(shape), detected),
+            broken_limit=broken,
             widening=detected.widening,
             severity=severity,
             drift_rate=rate / model.grid.period,

@@ -10,8 +10,18 @@ from kpcamon_agent.core.arrays import Bools, Floats, Ints
 STATES = ("warming_up", "scoring", "stale", "off")
 WARMING_UP, SCORING, STALE, OFF = range(4)
 STATISTICS = ("t2", "spe", "drift")
-NOTICES = ("setting_changed", "outside_experience", "running_while_off", "frozen", "feed_differs")
+NOTICES = (
+    "setting_changed",
+    "outside_experience",
+    "running_while_off",
+    "frozen",
+    "feed_differs",
+    "appears_off",
+    "retrain_due",
+)
 SETTING_CHANGED, OUTSIDE_EXPERIENCE, RUNNING_WHILE_OFF, FROZEN, FEED_DIFFERS = range(5)
+APPEARS_OFF, RETRAIN_DUE = range(5, 7)
+NO_LIMIT = -1
 NO_NOTICE, WHOLE_ASSET = -2, -1  # else a notice holds the column that it is about
 UNKNOWN_MODE = "unknown"
 
@@ -39,6 +49,7 @@ class Scores:
     alarm: Bools
     warning: Bools
     notices: Ints  # (T, B, kinds), in the order of NOTICES
+    broken_limit: Ints  # index into the model's `fixed_limits`, or NO_LIMIT
     widening: Floats  # the largest factor by which a noisy feed has widened a limit, else 1
     severity: Floats  # distance from healthy, 1 at the limit; it keeps rising with the fault
     drift_rate: Floats  # change of drift per second

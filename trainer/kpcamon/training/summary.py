@@ -29,6 +29,7 @@ class Sensitivity(msgspec.Struct, frozen=True):
     column: str
     smallest_shift: float  # the least lasting shift that raises the alarm, in the column's own unit
     slow: bool  # it wanders, so the history covers little of its range
+    alarms_a_month: float | None = None  # what a shift that the user set costs in healthy noise
 
 
 class Summary(msgspec.Struct, kw_only=True):
@@ -49,6 +50,8 @@ class Summary(msgspec.Struct, kw_only=True):
     false_alarms: tuple[float, float]  # the shares of healthy time in alarm that are to be expected
     sensitivities: list[Sensitivity]
     notes: list[str]
+    alarms_a_month: float | None = None  # in the forward test; None for a model from before there was one
+    tested_days: float = 0.0  # of running, which the forward test covered
     overhauls: list[Overhauled] = []
     sisters: list[float] = []  # for each column, the deviation of pooled units' offsets, in its own unit
     prediction: PredictionSummary | None = None

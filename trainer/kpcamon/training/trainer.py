@@ -103,7 +103,9 @@ def _summary(
     found, times, names = data.survey, data.unclean.times, data.survey.column_names
     state = one_stream(settings.alarm.start(levels=1))
     drift = calibrated.drift[:, None, None]
-    share = float(settings.alarm.advance(state, drift, np.ones(drift.shape[:2], dtype=bool)).mean())
+    alarm = settings.alarm.advance(state, drift, np.ones(drift.shape[:2], dtype=bool)).ravel()
+    share = float(alarm.mean())
+    tested_days = len(alarm) * found.grid.period / 86400
     start = float(min(run.times[0] for run in history.runs))
     machines = [history.runs[runs[0]].name * (len(data.lives.machines) > 1) for runs in data.lives.machines]
     return Summary(
@@ -146,6 +148,8 @@ def _summary(
         label=settings.label,
         budget=settings.false_alarm_budget,
         held_out_share=share,
+        alarms_a_month=30 * int((np.diff(alarm * 1, prepend=0) > 0).sum()) / tested_days,
+        tested_days=tested_days,
         false_alarms=false_alarm_range(share),
         sensitivities=msgspec.convert(sensitivities(calibrated.detector, names), list[Sensitivity]),
         notes=[*data.notes, *advice.notes(data.steps, found, data.starts.stopped, settings)],
