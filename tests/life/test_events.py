@@ -49,6 +49,18 @@ def test_dates_count_whole_in_the_historys_zone(tmp_path):
     ]
 
 
+def test_verdicts_and_changes_carry_their_sensor_name_and_note(tmp_path):
+    text = (
+        "time,kind,end,sensor,name,note\n2024-01-02,normal,,,,new grade\n"
+        "2024-01-03,change,,flow,,recalibrated\n2024-01-04,failure,2024-01-05,,cavitation,\n"
+    )
+    assert [(e.kind, e.end, e.sensor, e.name, e.note) for e in read(tmp_path, text)] == [
+        ("normal", at(1, 3), "", "", "new grade"),
+        ("change", at(1, 3), "flow", "", "recalibrated"),
+        ("failure", at(1, 6), "", "cavitation", ""),
+    ]
+
+
 def test_each_row_goes_to_its_asset(tmp_path):
     text = "time,kind,asset\n2024-01-01,failure,p-10\n2024-01-02,failure,\n2024-01-03,failure,P-7\n"
     assert [event.runs for event in read(tmp_path, text, ("P-1", "P-10"))] == [(1,), (0, 1)]

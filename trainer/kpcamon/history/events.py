@@ -1,4 +1,4 @@
-"""The maintenance log: failures, overhauls and stretches to ignore, each with the runs that it is about."""
+"""The maintenance log: what people know of the history, each row with the runs that it is about."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,8 @@ from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.sensors import to_state
 from kpcamon_agent.errors import InputError
 
-FAILURE, OVERHAUL, IGNORE = KINDS = "failure", "overhaul", "ignore"
+FAILURE, OVERHAUL, IGNORE, NORMAL, CHANGE = KINDS = "failure", "overhaul", "ignore", "normal", "change"
+_STRETCHES = IGNORE, NORMAL  # these last a day if the log gives no end
 MOST_EVENTS = 100_000
 _ASSET = "asset", "unit"
 
@@ -30,6 +31,8 @@ class Event(NamedTuple):
     end: float  # its time, if the log gives none
     runs: tuple[int, ...]  # of the history
     note: str = ""
+    sensor: str = ""  # the one that a change moved, if the log says
+    name: str = ""  # of a failure, which then becomes a fault mode
 
 
 def read_events(source: Any, history: History, layout: Layout, asset: str | None = None) -> list[Event]:
@@ -56,12 +59,14 @@ def _events(table: CellTable, history: History, layout: Layout, only: str | None
         )
     times = read_times(table, start, layout, beside=clocks)
     ends = _ends(table, end, layout)
-    kinds, assets, notes = (
-        _texts(table, column) for column in (kind, table.find(*_ASSET), table.find("note", "notes"))
-    )
+    kinds = _texts(table, kind)
+    assets = _texts(table, table.find(*_ASSET))
+    notes = _texts(table, table.find("note", "notes"))
+    sensors = _texts(table, table.find("sensor"))
+    faults = _texts(table, table.find("name"))
     runs, events = _runs_by_asset(table.name, set(assets), history, only), []
-    for time, written, until, asset, note in zip(
-        times.tolist(), kinds, ends.tolist(), assets, notes, strict=True
+    for time, written, until, asset, note, sensor, fault in zip(
+        times.tolist(), kinds, ends.tolist(), assets, notes, sensors, faults, strict=True
     ):
         word = to_state(written)
         if np.isnan(time) and word not in KINDS:  # an empty row or a footer
@@ -73,9 +78,10 @@ def _events(table: CellTable, history: History, layout: Layout, only: str | None
             raise InputError(f"{where} is of kind {written[:60]!r}; write one of {', '.join(KINDS)}")
         if until < time:
             raise InputError(f"{where} ends before it begins; correct its 'end'")
+        if np.isnan(until):
+            until = time + DAY if word in _STRETCHES else time
         if runs[asset]:
-            until = time + DAY * (word == IGNORE) if np.isnan(until) else until
-            events.append(Event(time, word, until, runs[asset], note))
+            events.append(Event(time, word, until, runs[asset], note, sensor, fault))
     return events
 
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import numpy as np
 from msgspec import structs
 
-from kpcamon.history.events import FAILURE, Event
+from kpcamon.history.events import IGNORE, NORMAL, OVERHAUL, Event
 from kpcamon.history.reader import History
 from kpcamon.history.stepping import stepped
 from kpcamon.training.dataset.sampling import Sampler
@@ -22,6 +22,8 @@ from kpcamon_agent.core.scores import OFF, SCORING
 from kpcamon_agent.core.sensors import first_columns
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.times import zone
+
+_MOST_JUDGED = 500  # steps of a logged stretch that are all kept; the rest of it is sampled
 
 
 @dataclass
@@ -105,7 +107,9 @@ def gather(
             run, state = chunk.run, holding.start()[None]
             if visits:
                 visits.start_run()
-            logged = [(each.time, each.end) for each in events if each.kind != FAILURE and run in each.runs]
+            own = [each for each in events if run in each.runs]
+            logged = [(each.time, each.end) for each in own if each.kind in (IGNORE, OVERHAUL)]
+            vouched = [(each.time, each.end) for each in own if each.kind == NORMAL or each.name]
             since = one_stream(starts.start())
         count = len(chunk.times)
         every_column = len(found.columns) == chunk.values.shape[1]
@@ -126,6 +130,9 @@ def gather(
         if visits:
             visits.add(chunk.times, held, wanted & (labels == ""))
         sampled = sampler.keep(run, held.values[:, 0], ~held.lost[:, 0] & usable[:, None])
+        for start, end in vouched:  # the sampling must not lose what a person has judged
+            until = min(end, start + _MOST_JUDGED * found.grid.period)
+            sampled |= (chunk.times >= start) & (chunk.times <= until)
         kept = usable & (sampled | ((labels != "") & (faulty < sampler.most)))
         target = np.full(count, np.nan) if chunk.target is None else chunk.target
         first = held.gap[:, 0]
