@@ -135,7 +135,6 @@ def test_a_file_of_each_format_still_opens(tmp_path, version):
         assert (saved.news, saved.severity) == ([state.News(1, "b", "another_sensor")], 2.5)
         assert (saved.warning, saved.notices, saved.monitor) == (True, {"frozen": ""}, {"alarm": bytes(8)})
         assert (saved.configured_id, saved.accepted) == ("fedcba9876543210", [saved.model_id])
-        assert saved.newcomer == state.Newcomer("taken", 7)
     timeline = Timeline(Grid(1.0, -0.5), [0, 0], 300, pytest.fail, now=0)
     timeline.restore(msgspec.convert(saved.stream, SavedTimeline, from_attributes=True), downtime=0, now=0)
     timeline.take(1003.0, (1,), [8.0], 0, 2e9)

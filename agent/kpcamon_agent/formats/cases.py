@@ -41,7 +41,7 @@ class Case(Struct, tag="case", kw_only=True):
     sensors: list[str] = []  # to blame, beginning with the one most to blame when it was worst
     accepted: Accepted | None = None
     left_out: int = 0  # steps that were not kept
-    first_baseline: bool = False  # no alarm, but the steps from which a new asset takes its baseline
+    first_baseline: bool = False  # no alarm, but a new asset's first steps; it is read and no longer written
 
 
 class CaseSensor(Struct):

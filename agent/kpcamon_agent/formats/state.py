@@ -5,7 +5,7 @@ here are the format. They are filled from the running objects by field name, and
 """
 
 import zlib
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -56,15 +56,6 @@ class News(Struct):
     reason: str
 
 
-class Newcomer(Struct):
-    """How far an asset that traffic named has got with its first baseline."""
-
-    phase: Literal["trial", "baseline", "taken", "flagged"]
-    windows: int = 0
-    reviewed: int = 0  # the windows at its latest review
-    sensor: str = ""  # for which it was flagged
-
-
 class SavedAsset(Struct, kw_only=True):
     name: str
     model_id: str
@@ -84,7 +75,6 @@ class SavedAsset(Struct, kw_only=True):
     accepted: list[str] = []
 
     # These hold under the same model alone.
-    newcomer: Newcomer | None = None
     severity: float = 0.0  # against which the alarm's growth is judged
     warning: bool = False
     notices: dict[str, str] = {}  # kind → sensor, which is empty for the whole asset

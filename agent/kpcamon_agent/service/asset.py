@@ -13,10 +13,9 @@ from kpcamon_agent.core.resample.holding import standing_values
 from kpcamon_agent.core.resample.timeline import SavedTimeline, Timeline
 from kpcamon_agent.core.scores import OFF, SCORING, STALE, STATES, STATISTICS, WARMING_UP, Scores
 from kpcamon_agent.core.sensors import BAD, first_columns
-from kpcamon_agent.formats.state import Newcomer, News, SavedAsset, Stream, memory_of
+from kpcamon_agent.formats.state import News, SavedAsset, Stream, memory_of
 from kpcamon_agent.service.advisories import Advisories
 from kpcamon_agent.service.alarms import Alarms
-from kpcamon_agent.service.baselines.newcomer import NOTICE_OF
 from kpcamon_agent.service.cases.recorder import Recorder
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.journal import Journal
@@ -81,7 +80,6 @@ class Asset:
         self.recorder = recorder
         self.configured = self.entry = entry  # they differ once it has a model of its own
         self.accepted: list[str] = []  # the ids of its own models, of which the last is in use
-        self.newcomer = Newcomer("trial") if entry.shared else None
         self.slot = entry.monitor.open()
         self.timeline = Timeline(entry.model.grid, entry.holds, max_skew, self._drop, now)
         self.journal = Journal(name)
@@ -111,10 +109,6 @@ class Asset:
         stale_at = self.stale_at if self.state != STALE else self._ask_at if self.resting else math.inf
         return min(self.timeline.wake, self.save_at, self.journal.wake, self.alarms.wake, stale_at)
 
-    @property
-    def taking_baseline(self) -> bool:
-        return self.newcomer is not None and self.newcomer.phase == "baseline"
-
     def save_soon(self) -> None:
         self.save_at = -math.inf
 
@@ -135,7 +129,6 @@ class Asset:
             self.alarms.end()
         self.advisories, self.scores = Advisories(self.journal), None
         self.state = WARMING_UP if self.state == SCORING else self.state
-        self.recorder.drop_baseline()
         self.recorder.use(model)
 
     def move_to(self, configured: Entry, max_skew: float) -> None:
@@ -192,7 +185,6 @@ class Asset:
             news=self.alarms.news,
             configured_id=self.configured.model.id,
             accepted=self.accepted,
-            newcomer=self.newcomer,
             severity=self.alarms.severity,
             warning=self.advisories.warning,
             notices=self.advisories.notices,
@@ -204,8 +196,6 @@ class Asset:
         """Take the alarm, and under the same model all the rest. ValueError if that rest does not fit."""
         same_model, monitor = saved.model_id == self.entry.model.id, self.entry.monitor
         self.alarms.restore(saved, same_model, now, wall)
-        if same_model or saved.alarm:  # an alarm that stands is never taken for a sister's offset
-            self.newcomer = saved.newcomer if same_model else None
         try:
             if same_model:
                 self._resume(saved, now, wall)
@@ -259,9 +249,8 @@ class Asset:
             self.journal.say("state", (state, bool(lost)), line, level)
 
     def publish(self) -> None:
-        alarms, notices, newcomer = self.alarms, self.advisories.notices, self.newcomer
-        if newcomer and newcomer.phase in NOTICE_OF:
-            notices = notices | {NOTICE_OF[newcomer.phase]: newcomer.sensor}
+        alarms = self.alarms
+        notices = self.advisories.notices
         self.report = Report(
             self.name,
             self.entry.model,

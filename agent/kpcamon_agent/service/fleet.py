@@ -8,7 +8,6 @@ from kpcamon_agent.mqtt.backlog import Batch
 from kpcamon_agent.payloads.router import Sample
 from kpcamon_agent.service.asset import Asset, Entry
 from kpcamon_agent.service.baselines import changes
-from kpcamon_agent.service.baselines.newcomer import review_is_due
 from kpcamon_agent.service.baselines.shelf import Shelf
 from kpcamon_agent.service.cases.book import Book
 from kpcamon_agent.service.cases.recorder import Recorder
@@ -24,7 +23,6 @@ from kpcamon_agent.throttle import log
 MOST_WAITING = 200_000
 SWEEP_SECONDS = 0.05  # timers look at every asset, so they fire no closer together than this
 RETRY_SAVE_SECONDS = 30.0
-REVIEWS_PER_TURN = 8  # each takes some 20 ms, and a whole fleet may come due at once
 
 
 class Fleet:
@@ -32,8 +30,6 @@ class Fleet:
         self.assets: dict[str, Asset] = {}
         self.store = Store()
         self._book, self._shelf = Book(self.store), Shelf(self.store)
-        self._unreviewed: dict[Asset, None] = {}
-        self._reviews_left = 0
         self.online = True  # without the broker, nothing shows that a quiet source is alive
         self.wake = now  # when `settle` has to be called again if nothing comes
         self._drops, self._repeats = drops, Repeats()
@@ -101,20 +97,15 @@ class Fleet:
             asset.plan_save(now)
         if now >= self.wake:
             due |= self._sweep(now)
-        unreviewed, self._unreviewed, self._reviews_left = self._unreviewed, {}, REVIEWS_PER_TURN
-        for asset in unreviewed:
-            if self.assets.get(asset.name) is asset:
-                self._review(asset)
-                due |= {} if asset in self._unreviewed else {asset: None}
         work = [self._release(asset, now, wall) for asset in due]
         if self._waiting > MOST_WAITING + self._least_waiting:
             share = MOST_WAITING / len(self.assets) / 2
             large = dict.fromkeys(asset for asset in self.assets.values() if asset.size > share)
-            score(work, self._drops, self._review, now, wall)
+            score(work, self._drops, now, wall)
             work = [self._release(asset, now, wall, squeeze=True) for asset in large]
             due |= large
             self._least_waiting = sum(asset.size for asset in large)
-        score(work, self._drops, self._review, now, wall)
+        score(work, self._drops, now, wall)
         for asset in due:
             if asset.resting:
                 quiet_for = self._setup.router.quiet_for(asset.name, wall) if self.online else math.inf
@@ -125,7 +116,6 @@ class Fleet:
                 self._save(asset, now, wall)
             asset.publish()
             self.wake = min(self.wake, max(asset.wake, now + SWEEP_SECONDS))
-        self.wake = now if self._unreviewed else self.wake
 
     def obey(self, request: Request, now: float, wall: float) -> str:
         """What to tell whoever asked. InputError if it cannot be done."""
@@ -156,20 +146,6 @@ class Fleet:
         for asset in self.assets.values():
             if asset.save_at < math.inf:
                 self._save(asset, now, wall)
-
-    def _review(self, asset: Asset) -> None:
-        if not asset.newcomer or not review_is_due(asset.newcomer):
-            return
-        if not self._reviews_left:
-            self._unreviewed[asset] = None
-            return
-        self._reviews_left -= 1
-        try:
-            changes.review(asset, asset.newcomer, self._shelf)
-        except Exception as error:  # then it is watched with the model that it shares
-            self._drops.add("internal_error", f"{asset.name}: {error!r}")
-            asset.newcomer = None
-            asset.recorder.drop_baseline()
 
     def _move_from(self, folder: Path) -> None:
         """Cases stay in the old state folder, and accepted models come along."""
@@ -246,8 +222,6 @@ class Fleet:
                 asset.restore(saved, now, wall)
             except ValueError as error:
                 self.store.unusable(name, error)
-        if not asset.taking_baseline:
-            recorder.drop_baseline()
         if not asset.alarms.standing:
             recorder.end()
         asset.publish()

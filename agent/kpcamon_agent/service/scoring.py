@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable
 from itertools import compress
 from operator import add
 from typing import NamedTuple
@@ -14,7 +13,6 @@ from kpcamon_agent.core.scores import SCORING, STALE, WARMING_UP, Scores
 from kpcamon_agent.service.advisories import steady_summaries
 from kpcamon_agent.service.alarms import steps_by_stream
 from kpcamon_agent.service.asset import Asset
-from kpcamon_agent.service.baselines.newcomer import STRIDE, followed
 from kpcamon_agent.service.cases.recent import case_rows
 from kpcamon_agent.service.drops import Drops
 
@@ -29,10 +27,8 @@ class Job(NamedTuple):
     shift: float  # added to the times for the monitor
 
 
-def score(
-    work: list[list[Job]], drops: Drops, review: Callable[[Asset], None], now: float, wall: float
-) -> None:
-    """Each inner list holds one asset's jobs, in order. `review` may give an asset another model."""
+def score(work: list[list[Job]], drops: Drops, now: float, wall: float) -> None:
+    """Each inner list holds one asset's jobs, in order."""
     queues = [jobs[::-1] for jobs in work if jobs]
     while queues:
         alike = defaultdict(list)
@@ -43,23 +39,15 @@ def score(
             streams = min(ROWS_PER_CALL // steps, STREAMS_PER_CALL)
             for start in range(0, len(jobs), streams):
                 _score_apart_on_failure(jobs[start : start + streams], drops, now, wall)
-            for job in jobs:
-                if job.asset.newcomer:
-                    review(job.asset)
         queues = [queue for queue in queues if queue]
 
 
 def _next_part(queue: list[Job]) -> Job:
     asset, times, values, shift = job = queue.pop()
-    most = (
-        STRIDE
-        if asset.taking_baseline or (asset.newcomer and asset.newcomer.phase == "trial")
-        else ROWS_PER_CALL
-    )
-    if len(times) <= most:
+    if len(times) <= ROWS_PER_CALL:
         return job
-    queue.append(Job(asset, times[most:], values[most:], shift))
-    return Job(asset, times[:most], values[:most], shift)
+    queue.append(Job(asset, times[ROWS_PER_CALL:], values[ROWS_PER_CALL:], shift))
+    return Job(asset, times[:ROWS_PER_CALL], values[:ROWS_PER_CALL], shift)
 
 
 def _score_apart_on_failure(jobs: list[Job], drops: Drops, now: float, wall: float) -> None:
@@ -102,35 +90,17 @@ def _score_together(jobs: list[Job], now: float, wall: float) -> None:
             asset.over = tuple(map(add, asset.over, over[stream]))
             asset.last_window = float(times[stream][-1 - since_window[stream]])
         lost = compress(entry.model.sensors, last.estimated[0, stream]) if any_lost[stream] else ()
-        held_back = asset.newcomer is not None and _is_held_back(asset, scores, stream)
-        state = WARMING_UP if held_back and states[stream] == SCORING else states[stream]
-        asset.note_state(state, [sensor.name for sensor in lost])
-        asset.scores, asset.stream = last if state == SCORING else None, stream
-        if held_back:
-            asset.advisories.follow(
-                dataclasses.replace(scores, warning=np.zeros_like(scores.warning)), stream
-            )
-        elif summaries[stream] != asset.advisories.latest:
+        asset.note_state(states[stream], [sensor.name for sensor in lost])
+        asset.scores = last if states[stream] == SCORING else None
+        asset.stream = stream
+        if summaries[stream] != asset.advisories.latest:
             asset.advisories.follow(scores, stream)
-        involved = (alarmed[stream] or asset.alarms.standing) and not held_back
-        if involved and asset.alarms.follow(alarm_steps[stream], scores, stream, now, wall):
-            asset.save_soon()
-        if involved or (asset.newcomer and asset.recorder.open_case):  # a held-back alarm may end unraised
+        if alarmed[stream] or asset.alarms.standing:
+            if asset.alarms.follow(alarm_steps[stream], scores, stream, now, wall):
+                asset.save_soon()
             asset.recorder.follow(rows[stream], scores.blame[:, stream], asset.alarms.known)
         else:
             asset.recorder.add(rows[stream])
-
-
-def _is_held_back(asset: Asset, scores: Scores, stream: int) -> bool:
-    """Whether a new asset's alarm and warning wait for its baseline."""
-    if asset.newcomer:
-        stirred = scores.alarm[:, stream] | scores.warning[:, stream]
-        asset.newcomer = followed(
-            asset.newcomer, asset.entry.model, scores.window[:, stream], stirred, asset.journal
-        )
-    if asset.taking_baseline:
-        asset.recorder.begin_baseline()
-    return asset.taking_baseline
 
 
 def _last_step(scores: Scores) -> Scores:

@@ -1,1 +1,1 @@
-"""Baselines of an asset's own: those that an operator accepts, and the first one of a new asset."""
+"""Baselines of an asset's own, which a person has accepted."""

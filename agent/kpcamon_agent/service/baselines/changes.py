@@ -1,14 +1,11 @@
 """Give an asset a new baseline, or take one back. The fitting code is imported only when it is needed."""
 
-import logging
 from collections.abc import Collection
 
 from kpcamon_agent.core.lineage import total_moved
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats.cases import Accepted
-from kpcamon_agent.formats.state import Newcomer
 from kpcamon_agent.service.asset import Asset
-from kpcamon_agent.service.baselines.newcomer import REVIEWS, is_pooled, objection
 from kpcamon_agent.service.baselines.shelf import MOST_KEPT, Shelf
 from kpcamon_agent.throttle import log
 
@@ -20,7 +17,8 @@ def accept(asset: Asset, sensors: Collection[str], shelf: Shelf, wall: float) ->
 
     model, advisories, open_case = asset.entry.model, asset.advisories, asset.recorder.open_case
     moved = advisories.warning or "setting_changed" in advisories.notices
-    if not (asset.alarms.standing or moved or asset.taking_baseline or is_pooled(model)):
+    pooled = model.unit_widening is not None and not model.changes
+    if not (asset.alarms.standing or moved or pooled):
         raise InputError(
             f"{asset.name} has no alarm, warning or changed setting, so there is nothing to accept"
         )
@@ -38,7 +36,6 @@ def accept(asset: Asset, sensors: Collection[str], shelf: Shelf, wall: float) ->
     if not written:
         raise InputError(f"{path} cannot be written, so nothing was accepted: make room on the disk")
     asset.recorder.end(accepted=Accepted(wall, new.id, str(change)))
-    asset.newcomer = None
     asset.start_afresh(new, [*asset.accepted, new.id][-MOST_KEPT:])
     log.warning("%s: accepted as normal: %s", asset.name, change)
     lines = [f"{asset.name}: accepted the last {change.steps} steps as normal: {change}"]
@@ -52,41 +49,8 @@ def undo(asset: Asset, shelf: Shelf) -> str:
         raise InputError(f"{asset.name} has the configured model, so there is nothing to undo")
     undone, earlier = asset.entry.model, asset.accepted[:-1]
     model = shelf.load(asset.name, earlier[-1], asset.configured.model) if earlier else None
-    asset.newcomer = None
     asset.start_afresh(model or asset.configured.model, earlier if model else [], keep_alarm=True)
     asset.recorder.note_undone(undone.id)
     log.warning("%s: undone: %s", asset.name, undone.changes[-1])
     where = shelf.path(asset.name, model.id) if model else "the configured one"
     return f"{asset.name}: undone: {undone.changes[-1]}\nModel: {where}"
-
-
-def review(asset: Asset, newcomer: Newcomer, shelf: Shelf) -> None:
-    """Judge the steps that a new asset has gathered, and at the last review make them its baseline."""
-    from kpcamon_agent.fitting.rebaseline import TooFewSteps, rebaseline
-
-    model, (times, values) = asset.entry.model, asset.recorder.scored_steps()
-    newcomer.reviewed = newcomer.windows
-    try:
-        fitted = rebaseline(model, times[-2 * REVIEWS[-1] :], values[-2 * REVIEWS[-1] :], offset=True)
-    except TooFewSteps:  # they were lost with the disk
-        newcomer.windows = newcomer.reviewed = 0
-        return
-    change = fitted.changes[-1]
-    if found := objection(model, change):
-        asset.newcomer = Newcomer("flagged", sensor=found[0])
-        asset.recorder.refuse_baseline([found[0]] if found[0] else [])
-        asset.recorder.flush()
-        line = f"notice unlike_sisters: {found[1]}; if it is sound, use `kpcamon-agent accept`"
-        asset.journal.say("newcomer", "flagged", line)
-    elif newcomer.windows < REVIEWS[-1]:
-        return
-    elif change.moved or change.settings or is_pooled(model):
-        new = shelf.put(asset.name, fitted, model, [])[0]
-        asset.newcomer = Newcomer("taken")
-        asset.start_afresh(new, [new.id])
-        asset.journal.say("newcomer", "taken", f"notice own_baseline: {change}; check that it is sound")
-    else:
-        asset.newcomer = None
-        asset.start_afresh(model, [])
-        asset.journal.say("newcomer", None, "its model fits it after all", logging.INFO)
-    asset.save_soon()

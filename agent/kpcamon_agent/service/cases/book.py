@@ -73,6 +73,9 @@ class Book:
         file = self._unclaimed.pop(asset_key(asset), None)
         if not file or not (content := self.read(file)):
             return None
+        if content.case.first_baseline:
+            self.remove(file)
+            return None
         self._resize(file, content.size)
         self._open.add(file)
         return file, content

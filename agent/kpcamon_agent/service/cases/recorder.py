@@ -52,7 +52,7 @@ class Recorder:
 
     @property
     def _in_alarm(self) -> bool:
-        return self.case is not None and self.case.end is None and not self.case.first_baseline
+        return self.case is not None and self.case.end is None
 
     def share_with(self, assets: int) -> None:
         self._assets, columns = assets, len(self._model.columns)
@@ -114,26 +114,6 @@ class Recorder:
                 self._book.append(file, [case], sync=True)
                 return
 
-    def begin_baseline(self) -> None:
-        if not (self.case and self.case.first_baseline):
-            self._begin(Case(asset=self.name, start=0.0, first_baseline=True))
-
-    def refuse_baseline(self, sensors: list[str]) -> None:
-        """The alarm that was held back gets these steps as its case."""
-        rows = self.rows()
-        if self.case and self.case.first_baseline and len(alarmed := rows[rows[:, ALARM] > 0]):
-            self.case.first_baseline, self.case.sensors = False, sensors
-            self.case.start = float(alarmed[0, TIME])
-            self.case.severity = float(np.fmax.reduce(alarmed[:, SEVERITY], initial=0.0))
-            if not rows[-1, ALARM]:
-                self.end(float(alarmed[-1, TIME]))
-        self.drop_baseline()
-
-    def drop_baseline(self) -> None:
-        if self.case and self._file and self.case.first_baseline:
-            self._book.remove(self._file)
-            self.case = self._file = None
-
     def finish(self) -> None:
         self.flush()
         if self._file:
@@ -184,7 +164,6 @@ class Recorder:
             self._unwritten, self._on_disk = 0, (replace(case), model.id)
 
     def _begin(self, case: Case) -> None:
-        self.drop_baseline()
         self.finish()
         self.case, self._file = case, self._book.begin(self.name)
         self._unwritten = min(max(self._unwritten, FEWEST_ROWS), self._recent.count)
