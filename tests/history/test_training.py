@@ -76,3 +76,13 @@ def test_the_unit_of_a_bare_time_is_stored(trained, period, later, seconds):
     model = kpcamon.train(pl.DataFrame({"time": trained, **plant(rng, 300)}), period=period)
     times = kpcamon.replay(model, pl.DataFrame({"time": later, **plant(rng, len(later))}))["time"]
     assert (np.diff(times.dt.epoch("ms")) / 1000).tolist() == seconds
+
+
+@pytest.mark.parametrize("own_clocks", [False, True])
+def test_samples_that_fill_the_whole_period(own_clocks):
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({"time": 1.8e9 + np.arange(86_400), **plant(rng, 86_400)})
+    if own_clocks:
+        frame = frame[:500].with_columns(time=1.8e9 + 600 * np.arange(500)).unpivot(index="time")
+        frame = frame.with_columns(pl.col("time") + rng.uniform(0, 600, len(frame)))
+    assert kpcamon.train(frame, period="10min").core.grid.period == 600

@@ -27,7 +27,7 @@ OPSET, IR_VERSION = 17, 8
 def serialise(model: Model) -> bytes:
     """The file's bytes. The same model always gives the same bytes."""
     tensors: dict[str, Floats] = {}
-    fields = msgspec.to_builtins(model, builtin_types=(np.ndarray,))
+    fields = msgspec.to_builtins(model, builtin_types=(np.ndarray,), enc_hook=np.generic.item)
     del fields["id"]
     fields = _without_tensors(fields, "", tensors)
 

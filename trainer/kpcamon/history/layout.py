@@ -15,7 +15,8 @@ class Layout(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """Every field is optional. Letter case and outer blanks in a column's name make no difference."""
 
     time: str | None = None
-    ignore: list[str] = []
+    only: list[str] = []  # names, or patterns with * and ?
+    ignore: list[str] = []  # likewise
     run: str | None = None
     target: str | None = None
     label: str | None = None
@@ -47,7 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """
     add = parser.add_argument_group("reading history").add_argument
     add("--time", metavar="COL", help="the time column (default: found by its name and its values)")
-    add("--ignore", metavar="COL", action="append", help="a column or tag that is no sensor; repeatable")
+    add("--only", metavar="PATTERN", action="append", help="columns or tags to use, as in 'P1.*'; repeatable")
+    add("--ignore", metavar="PATTERN", action="append", help="columns or tags to leave out; repeatable")
     add("--run", metavar="COL", help="a column that separates independent runs or units")
     add("--missing", metavar="CODE", action="append", help="a code for no reading, such as -9999; repeatable")
     add("--timezone", metavar="ZONE", help="of times that name none, such as Europe/Berlin (default: UTC)")

@@ -1,10 +1,11 @@
 """Column names: their one spelling, and finding the one that the user meant."""
 
 import difflib
+import fnmatch
 import functools
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from kpcamon.text.wording import listed
 from kpcamon_agent.errors import InputError
@@ -66,10 +67,29 @@ def stem(name: str) -> str:
     return re.sub(rf"[\W_](?:{_VALUE}|pv)$", "", _REMARK.sub("", key(name)))
 
 
+def matching(pattern: str, keys: Collection[str]) -> set[str]:
+    """The key that has this very name or, if none has, those that its * and ? match."""
+    wanted = key(pattern)
+    if wanted in keys:
+        return {wanted}
+    return set(fnmatch.filter(keys, wanted.replace("[", "[[]")))  # brackets hold units, as in `flow [l/s]`
+
+
+def left_out(only: Collection[str], ignore: Collection[str], keys: Collection[str]) -> set[str]:
+    """The keys that --only and --ignore rule out. A name that is given in full wins over a pattern."""
+    wanted = {each for pattern in only for each in matching(pattern, keys)} if only else set(keys)
+    unwanted = {each for pattern in ignore for each in matching(pattern, keys)}
+    unwanted -= set(map(key, only)) - set(map(key, ignore))
+    return (set(keys) - wanted) | unwanted
+
+
 def suggestion(wanted: Iterable[str], known: Iterable[str]) -> str:
     """The end of a message about missing names: the near misses, or else what there is."""
     names = {key(name): name for name in known}
-    close = [match for name in wanted for match in difflib.get_close_matches(key(name), names)]
+    close = []
+    for name in map(key, wanted):
+        is_pattern = "*" in name  # which spells out only a part of a name, and so is less like any
+        close += difflib.get_close_matches(name, names, cutoff=0.2 if is_pattern else 0.6)
     if close:
         return f"did you mean {listing(names[match] for match in dict.fromkeys(close))}?"
     return f"there is {listing(names.values())}"
@@ -86,7 +106,8 @@ class NoSuchColumn(InputError):
 
 
 def no_such_column(where: str, option: str, name: str, known: Iterable[str]) -> NoSuchColumn:
-    error = NoSuchColumn(f"{where}: {option} names {name!r}, which is no column; {suggestion([name], known)}")
+    fault = "matches no column" if re.search("[*?]", name) else "is no column"
+    error = NoSuchColumn(f"{where}: {option} names {name!r}, which {fault}; {suggestion([name], known)}")
     error.option = option
     return error
 

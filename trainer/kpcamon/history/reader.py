@@ -50,8 +50,9 @@ def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Senso
     timed = _all_or_none_timed(series)
 
     spelling = {names.key(name): name for one in reversed(series) for name in one.columns}
-    _check_names(where, layout, spelling, tables)
-    roles = {names.key(name) for name in (*layout.ignore, layout.target, layout.label) if name}
+    left_out = _left_out(where, layout, spelling, tables)
+    roles = left_out | {names.key(name) for name in (layout.target, layout.label) if name}
+    quality.dropped = [each for each in quality.dropped if names.key(each.name) not in left_out]
     found = [Run(bundle.name(len(files) > 1), bundle.times()) for bundle in bundles]
     if sensors is None:
         keys = [key for one in series for key in map(names.key, one.columns) if key not in roles]
@@ -64,7 +65,7 @@ def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Senso
     for tag, hold in recorded_holds(sources).items():
         if (key := names.key(tag)) in known:
             known[key] = replace(known[key], hold=hold)
-    absent = _absent(where, known, spelling, layout)
+    absent = _absent(where, known, spelling, left_out)
 
     for run, bundle in zip(found, bundles, strict=True):
         refuse_blends(bundle, {key: sensor for key, sensor in known.items() if key not in roles}, roles)
@@ -122,22 +123,25 @@ def _all_or_none_timed(series: list[Series]) -> bool:
     return True in example
 
 
-def _check_names(where: str, layout: Layout, spelling: dict[str, str], tables: list[CellTable]) -> None:
-    """These options may name a column or a tag, and one that only some of the files have."""
+def _left_out(where: str, layout: Layout, spelling: dict[str, str], tables: list[CellTable]) -> set[str]:
+    """The keys that are not to be used. An option may name a column or a tag that only some files have."""
     known = spelling | {names.key(column.name): column.name for table in tables for column in table.columns}
     asked = [("--target", layout.target), ("--label", layout.label), ("--phase", layout.phase)]
-    asked += [("--ignore", name) for name in layout.ignore]
     asked += [("waveforms", name) for name in layout.waveforms]
     for option, name in asked:
         if name and names.key(name) not in known:
             raise names.no_such_column(where, option, name, known.values())
+    for option, patterns in ("--only", layout.only), ("--ignore", layout.ignore):
+        for pattern in patterns:
+            if not names.matching(pattern, known):
+                raise names.no_such_column(where, option, pattern, known.values())
+    return names.left_out(layout.only, layout.ignore, known) - {names.key(layout.phase or "")}
 
 
 def _absent(
-    where: str, sensors: dict[str, Sensor], spelling: dict[str, str], layout: Layout
+    where: str, sensors: dict[str, Sensor], spelling: dict[str, str], ignored: set[str]
 ) -> tuple[str, ...]:
     """The sensors that no file has, or that are to be ignored."""
-    ignored = set(map(names.key, layout.ignore))
     absent = tuple(sensor.name for key, sensor in sensors.items() if key not in spelling or key in ignored)
     spare = {
         _ascii_part(name): name for key, name in spelling.items() if key not in sensors and key not in ignored

@@ -119,7 +119,7 @@ def settings_from(config: str | os.PathLike[str] | Settings | None, given: Mappi
             value = os.fspath(value)
         elif name in ("ignore", "exclude"):
             value = [*fields[name], *([value] if isinstance(value, str) else value)]
-        elif name in ("inputs", "angles") and isinstance(value, str):
+        elif name in ("only", "inputs", "angles") and isinstance(value, str):
             value = [value]
         fields[name] = value
     try:

@@ -17,6 +17,8 @@ def split_table(table: CellTable, layout: Layout, dropped: list[Dropped]) -> lis
     taken = {names.key(name) for name in (*layout.ignore, layout.run, layout.target, layout.label) if name}
     roles = {c.name: c for name in (layout.target, layout.label) if name and (c := table.find(name))}
     quality = table.require("--quality", layout.quality).name if layout.quality else None
+    ignored = names.left_out((), layout.ignore, {names.key(column.name) for column in table.columns})
+    ignored -= set(map(names.key, layout.only))
     groups = _side_by_side(table, kinds)
     series: list[Series] = []
     for group in groups:
@@ -31,6 +33,8 @@ def split_table(table: CellTable, layout: Layout, dropped: list[Dropped]) -> lis
         if table.find("_time"):  # InfluxDB's own columns
             free = [column for column in free if column.name not in ("result", "table")]
         tags, values = long.find_columns(table, free, clock, layout)
+        # A pattern is meant for sensors, so `t*` leaves the columns `time` and `tag` their roles.
+        free = [column for column in free if names.key(column.name) not in ignored]
         if not tags:
             columns = wide.sensor_columns(table, free, quality, dropped) | own
             series.append(Series(table, None if clock else wide.without_footer(table), clock, columns))

@@ -153,7 +153,7 @@ def _grid(history: History, tallies: list[_Tally], period: float | None) -> Grid
         return Grid(period or 1.0)
     times = max((run.times for run in history.runs), key=len)[:200_000]
     between = np.diff(times)
-    usual = np.median(between)
+    usual = float(np.median(between))
     even = between[np.abs(between - usual) < 0.45 * usual]
     if period is None and len(even) > 0.7 * len(between) and paces[0] < 1.25 * usual:
         # Over the whole run, the steps may slip against the rows by half a period at most.
