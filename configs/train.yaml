@@ -7,6 +7,9 @@ false_alarm_budget: 0.1%
 # What you know about the machine.
 # off_when: speed < 100 and power < 5
 # settle: 2h
+# shifts: {vib: 0.3}
+# limits: [vib < 4.5, oil_pressure > 1.2]
+# previous: last-year.onnx
 # inputs: [ambient, demand]
 # angles: [wind_direction]
 # exclude: [2026-03-01..2026-03-04, 2026-04-10 06:00..2026-04-10 09:30]

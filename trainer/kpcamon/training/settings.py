@@ -1,5 +1,6 @@
 """train.yaml. Every setting is optional: what is not pinned here, the trainer chooses."""
 
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+import yaml
 from msgspec import Meta
 
 from kpcamon.history.layout import Layout
@@ -16,9 +18,9 @@ from kpcamon_agent.errors import InputError
 
 Positive = Annotated[float, Meta(gt=0)]
 RETIRED = "degree", "coef0", "whiten", "pca", "lags", "window", "method", "regions"
-_COMPARISON = re.compile(
-    r"\s*(.*?\S)\s*([<>])\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)(?:\s+(and|or)\s|\s*$)", re.IGNORECASE
-)
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_COMPARISON = re.compile(rf"\s*(.*?\S)\s*([<>])\s*({_NUMBER})(?:\s+(and|or)\s|\s*$)", re.IGNORECASE)
+_LIMIT = re.compile(rf"\s*(.*?\S)\s*([<>])=?\s*({_NUMBER}|none)\s*", re.IGNORECASE)
 
 
 def share(text: str) -> float:
@@ -47,7 +49,33 @@ def condition(text: str) -> list[list[tuple[str, bool, float]]]:
     )
 
 
+def shift_size(text: str) -> float | None:
+    """A number above zero, or `none` to take back a shift that was set before."""
+    if text.strip().lower() == "none":
+        return None
+    try:
+        size = float(text)
+    except ValueError:
+        size = math.nan
+    if not 0 < size < math.inf:
+        raise InputError(f"{text!r} is not a shift: give a number above 0 in the sensor's unit, like vib=0.3")
+    return size
+
+
+def limit_parts(text: str) -> tuple[str, bool, float | None]:
+    """`vib < 4.5` as the sensor, whether it is `<`, and the value. `vib < none` takes a limit back."""
+    found = _LIMIT.fullmatch(text)
+    if found and found[3].lower() == "none":
+        return found[1], found[2] == "<", None
+    if not found or not math.isfinite(float(found[3])):
+        raise InputError(f"{text!r} is not a limit: write what the machine must keep, like 'vib < 4.5'")
+    return found[1], found[2] == "<", float(found[3])
+
+
 class Settings(Layout, kw_only=True, forbid_unknown_fields=True):
+    previous: str | None = None  # the path of the model whose settings are kept
+    shifts: dict[str, Annotated[float | None, parsed_by(shift_size)]] = msgspec.field(default_factory=dict)
+    limits: list[str] = msgspec.field(default_factory=list)
     false_alarm_budget: Annotated[float, parsed_by(share)] = 0.001
     off_when: str | None = None
     exclude: list[str] = msgspec.field(default_factory=list)
@@ -94,35 +122,85 @@ class Settings(Layout, kw_only=True, forbid_unknown_fields=True):
             raise InputError("the period must be 1ms or more: send faster signals as waveforms")
         if self.off_when:
             condition(self.off_when)
+        for limit in self.limits:
+            limit_parts(limit)
+
+    def changed(self) -> dict[str, Any]:
+        """The settings that are not at their defaults."""
+        defaults = msgspec.to_builtins(Settings())
+        return {name: value for name, value in msgspec.to_builtins(self).items() if value != defaults[name]}
 
 
 def count_or_share(amount: float) -> int | float:
     return float(amount) if amount < 1 else int(amount)
 
 
-def settings_from(config: str | os.PathLike[str] | Settings | None, given: Mapping[str, Any]) -> Settings:
-    """A train.yaml, if there is one, under options or keywords. Those that are None were not given."""
-    if not isinstance(config, Settings):
-        folder, config = (
-            Path(config or "").parent,
-            load_yaml(Path(config), Settings) if config else Settings(),
-        )
-        config.events = config.events and str(folder / config.events)
-    parsers = {"period": seconds, "settle": seconds, "false_alarm_budget": share}
-    fields = msgspec.to_builtins(config)
-    for name, value in given.items():
-        if value is None:
-            continue
-        if name in parsers:
-            value = parsers[name](str(value))
-        elif isinstance(value, os.PathLike):
-            value = os.fspath(value)
-        elif name in ("ignore", "exclude"):
-            value = [*fields[name], *([value] if isinstance(value, str) else value)]
-        elif name in ("only", "inputs", "angles") and isinstance(value, str):
-            value = [value]
-        fields[name] = value
+Config = str | os.PathLike[str] | Settings | None
+
+
+def settings_from(
+    config: Config, given: Mapping[str, Any], kept: Mapping[str, Any] | None = None
+) -> Settings:
+    """Options or keywords, over a train.yaml if there is one, over the settings `kept` from a model."""
+    fields = _overlaid(msgspec.to_builtins(kept or {}), stated(config, given))
     try:
         return msgspec.convert(fields, Settings)
     except msgspec.ValidationError as error:
         raise InputError(f"{error}; see the settings in docs/training.md") from None
+
+
+def stated(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Only the settings that the user stated. An option or keyword that is None was not given."""
+    options = {name: _plain(name, value) for name, value in given.items() if value is not None}
+    if isinstance(config, Settings):
+        return _overlaid(config.changed(), options)
+    return _overlaid(_read(Path(config)) if config else {}, options)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    fields = msgspec.to_builtins(load_yaml(path, Settings))
+    for name in "events", "previous":
+        if fields[name]:
+            fields[name] = str(path.parent / fields[name])
+    # A key that is written at its default still overrules the previous model's.
+    written = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
+    return {name: value for name, value in fields.items() if name in written}
+
+
+def _plain(name: str, value: Any) -> Any:
+    """An option or a keyword in the form that `Settings` has."""
+    if name in ("period", "settle"):
+        return seconds(str(value))
+    if name == "false_alarm_budget":
+        return share(str(value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, str) and name in ("inputs", "angles", "shifts", *_ADDED_TO):
+        value = [value]
+    if name == "shifts":
+        pairs = value.items() if isinstance(value, Mapping) else map(_shift_pair, value)
+        return {sensor: shift_size(str(size)) for sensor, size in pairs}
+    return value
+
+
+def _shift_pair(text: str) -> tuple[str, str]:
+    sensor, _, size = text.rpartition("=")
+    if not sensor:
+        raise InputError(f"{text!r} is not a shift: write the sensor and the size, like vib=0.3")
+    return sensor.strip(), size
+
+
+_ADDED_TO = "ignore", "exclude", "limits"
+
+
+def _overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    fields = {**under, **over}
+    for name in under.keys() & over.keys():
+        if name in _ADDED_TO:
+            fields[name] = [*(each for each in under[name] if each not in over[name]), *over[name]]
+        elif name in ("shifts", "hold", "mode_names"):
+            fields[name] = {**under[name], **over[name]}
+    for one, other in ("width", "sigma"), ("sigma", "width"):
+        if one in over and other not in over:
+            fields.pop(other, None)
+    return fields

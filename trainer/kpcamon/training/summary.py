@@ -1,11 +1,13 @@
 """What training found. It travels in the model, for `inspect` and the report."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from kpcamon.history.quality import Quality
 from kpcamon.training.diagnosis.summaries import ModeSummary, PredictionSummary
+from kpcamon_agent.core.lineage import Change
+from kpcamon_agent.core.model import Model
 
 
 class SetAside(msgspec.Struct, frozen=True):
@@ -56,3 +58,11 @@ class Summary(msgspec.Struct, kw_only=True):
     sisters: list[float] = []  # for each column, the deviation of pooled units' offsets, in its own unit
     prediction: PredictionSummary | None = None
     modes: ModeSummary | None = None
+    settings: dict[str, Any] = {}  # the keys of train.yaml that were not at their defaults
+    previous: str | None = None  # the id of the model that it was trained again from
+    accepted: list[Change] = []  # by the models before it, oldest first
+
+
+def accepted_changes(model: Model) -> list[Change]:
+    """All that was accepted as normal for this model and for those before it, oldest first."""
+    return [*msgspec.convert(model.summary.get("accepted", []), list[Change]), *model.changes]

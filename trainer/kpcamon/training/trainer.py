@@ -14,7 +14,8 @@ from kpcamon.training.detector import fit_detector
 from kpcamon.training.diagnosis.heads import Heads, fit_heads
 from kpcamon.training.phases import fit_phases
 from kpcamon.training.settings import Settings
-from kpcamon.training.summary import Overhauled, Sensitivity, SetAside, Summary
+from kpcamon.training.summary import Overhauled, Sensitivity, SetAside, Summary, accepted_changes
+from kpcamon.training.tuning import with_shifts_and_limits
 from kpcamon_agent.core.arrays import Floats, one_stream
 from kpcamon_agent.core.constants import Constants
 from kpcamon_agent.core.detector import Detector
@@ -24,6 +25,9 @@ from kpcamon_agent.fitting.detector import Calibrated
 from kpcamon_agent.fitting.findings import false_alarm_range, sensitivities
 from kpcamon_agent.fitting.stops import find_witnesses
 
+# Paths would make the model's bytes depend on where it was trained. Shifts and limits are fields of it.
+_NOT_STORED = "previous", "events", "shifts", "limits"
+
 
 def fit_model(
     history: History,
@@ -32,6 +36,7 @@ def fit_model(
     progress: Callable[[str], None],
     constants: Constants | None = None,
     events: Sequence[Event] = (),
+    previous: Model | None = None,
 ) -> Model:
     """Prepare, fit, calibrate, describe. `name` stands for the history in messages."""
     constants = constants or Constants()
@@ -66,9 +71,11 @@ def fit_model(
         phases=phases,
         unit_widening=_unit_widening(calibrated.detector, data.units),
     )
-    return replace(
-        model, summary=msgspec.to_builtins(_summary(model, history, settings, data, calibrated, heads))
-    )
+    summary = _summary(model, history, settings, data, calibrated, heads)
+    if previous:
+        summary = replace(summary, previous=previous.id, accepted=accepted_changes(previous))
+    model = replace(model, summary=msgspec.to_builtins(summary))
+    return with_shifts_and_limits(model, settings.shifts, settings.limits)
 
 
 def _unit_widening(detector: Detector, units: list[Floats]) -> Floats | None:
@@ -146,6 +153,7 @@ def _summary(
         ],
         sisters=data.lives.sisters.tolist(),
         label=settings.label,
+        settings={name: value for name, value in settings.changed().items() if name not in _NOT_STORED},
         budget=settings.false_alarm_budget,
         held_out_share=share,
         alarms_a_month=30 * int((np.diff(alarm * 1, prepend=0) > 0).sum()) / tested_days,
