@@ -110,6 +110,7 @@ def survey(history: History, settings: Settings) -> Survey:
     holds = {find_sensor(name, history.sensors, "hold").name: hold for name, hold in settings.hold.items()}
     # A recording says how long its source's values stand.
     holds = {each.name: min(each.hold, steps * grid.period) for each in history.sensors if each.hold} | holds
+    angles = {find_sensor(name, history.sensors, "angles").name for name in settings.angles or ()}
     result = Survey(grid, patience, steps, (), np.empty(0, dtype=np.int64), [], [])
     for sensor, tally, start in zip(history.sensors, tallies, starts, strict=True):
         pace = tally.interval(0.5) / grid.period
@@ -126,7 +127,7 @@ def survey(history: History, settings: Settings) -> Survey:
                 Dropped(sensor.name, f"mostly empty: it has a value in {share:.0%} of the rows")
             )
             continue
-        if tally.counts(sensor.name) and len(sensor.columns) == 1:
+        if tally.counts(sensor.name) and len(sensor.columns) == 1 and sensor.name not in angles:
             result.counters.append(sensor.name)
             if not settings.target:
                 result.dropped.append(Dropped(sensor.name, "a counter: it only rises"))
