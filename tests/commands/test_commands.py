@@ -31,10 +31,7 @@ def test_train_replay_and_inspect_do_what_python_does(folder, capsys):
     history.with_columns(note=pl.lit(1.0)).write_csv("history.csv")
     assert main(["train", "history.csv", "-o", "new.onnx", "--ignore", "note"]) == 0
     said = capsys.readouterr().out
-    assert all(
-        part in said
-        for part in ("History", "Watched", "of healthy time in alarm", "vibration ±", "Wrote new.onnx")
-    )
+    assert all(part in said for part in ("History", "Watched", "a month", "vibration ±", "Wrote new.onnx"))
 
     assert main(["replay", "new.onnx", "faulty.csv", "-o", "scores.csv"]) == 0
     assert "blamed: flow" in capsys.readouterr().out

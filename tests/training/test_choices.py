@@ -65,12 +65,6 @@ def test_a_smaller_budget_gives_higher_limits():
     assert strict.charts.fast_limits.sum() > loose.charts.fast_limits.sum()
 
 
-def test_the_summary_never_promises_no_false_alarms():
-    low, high = quick(HISTORY).summary.false_alarms
-    assert 0 <= low < high
-    assert f"Expect {low:.0%} to {high:.1%} of healthy time in alarm" in str(quick(HISTORY))
-
-
 def test_what_is_set_aside_is_named():
     dirty = shifted(shifted(readings(2000, seed=0), "power", 40, 500, 540), "flow", 900, 1200, 1201)
     summary = quick(dirty).summary

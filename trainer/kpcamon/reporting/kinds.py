@@ -7,7 +7,7 @@ from kpcamon.reporting.figure import BLUE, GREY, ORANGE, PURPLE, RED, SLATE
 
 WATCHED = "Watched"
 BLIND_NOTICES = ("running_while_off", "frozen")
-OTHER_NOTICES = ("feed_differs", "outside_experience", "setting_changed")
+OTHER_NOTICES = ("appears_off", "retrain_due", "feed_differs", "outside_experience", "setting_changed")
 
 
 class Kind(NamedTuple):
@@ -41,6 +41,20 @@ KINDS = {
     DEAD: Kind("Dead sensor", "Dead sensor", PURPLE, "{} {be} dead", "A fault there goes unseen."),
     GAP: Kind("No data", WATCHED, SLATE, "there is no data"),
     "stale": Kind("Too few sensors", WATCHED, PURPLE, "too few sensors are reporting"),
+    "appears_off": Kind(
+        "Appears off",
+        "Notice",
+        BLUE,
+        "the machine {be} at what looks like a stop",
+        "Training saw no stop. Retrain with --off-when.",
+    ),
+    "retrain_due": Kind(
+        "Retrain due",
+        "Notice",
+        BLUE,
+        "{} {be} beyond what the model knows",
+        "Retrain on a history that includes this time.",
+    ),
     "feed_differs": Kind(
         "Feed differs",
         "Notice",

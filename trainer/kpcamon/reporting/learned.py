@@ -17,7 +17,7 @@ from kpcamon.reporting.figure import (
     view,
 )
 from kpcamon.reporting.phrases import percent
-from kpcamon.text.wording import count, listed
+from kpcamon.text.wording import count
 from kpcamon.training.summary import Summary
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.kpca.trajectory import Trajectory
@@ -39,22 +39,6 @@ def component_map(model: Model) -> Map:
 
 def figures(model: Model, summary: Summary) -> list[Figure]:
     return [spectrum(model.detector.trajectory), loadings(model, *healthy_draws(model))]
-
-
-def false_alarms(summary: Summary) -> tuple[str, list[tuple[str, str]]]:
-    """What to expect of a healthy machine: a sentence, and figures with their meanings."""
-    low, high = (f"{100 * share:.2g}%" for share in summary.false_alarms)
-    sentence = f"Expect it to be in alarm for {low} to {high} of the time on a healthy machine."
-    return sentence, [(f"{low} to {high}", "of healthy time in alarm")]
-
-
-def caveats(summary: Summary) -> list[str]:
-    """What a reader should know before trusting a quiet history."""
-    slow = [each.column for each in summary.sensitivities if each.slow]
-    sentence = (
-        f"Training was too short to show the range of {listed(slow, 4)}, so a slow change there is seen late."
-    )
-    return [sentence] * bool(slow) + summary.notes
 
 
 def healthy_draws(model: Model) -> tuple[Floats, Floats]:

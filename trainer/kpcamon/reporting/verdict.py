@@ -5,14 +5,14 @@ from collections import Counter
 from typing import NamedTuple
 
 from kpcamon.evaluation.episodes import ALARM, DEAD, GAP, Episode
-from kpcamon.reporting import learned
 from kpcamon.reporting.findings import Findings
 from kpcamon.reporting.kinds import BLIND_NOTICES, OTHER_NOTICES, URGENCY
 from kpcamon.reporting.machines import MachineHistory
 from kpcamon.reporting.narrator import Narrator
 from kpcamon.reporting.phrases import interval, percent
 from kpcamon.reporting.standing import LEVELS, Level, Standing, often_lost, standing_of
-from kpcamon.text.wording import count, duration, listed
+from kpcamon.text.wording import count, listed
+from kpcamon.training.describe import false_alarms, history_length, slow_sensors
 from kpcamon.training.diagnosis.countdown import EARLY_LIFE
 from kpcamon.training.summary import Summary
 from kpcamon_agent.core.model import Model
@@ -29,16 +29,15 @@ class Verdict(NamedTuple):
 
 
 def of_model(model: Model, summary: Summary) -> Verdict:
-    seconds = summary.learned_from * model.grid.period
-    length = duration(seconds) if summary.timed else count(summary.learned_from, "row")
-    false_alarms, figures = learned.false_alarms(summary)
+    length = history_length(model, summary)
     sentences = [
-        f"It learned how {count(len(model.sensors), 'sensor')} behave together from {length} of running. "
-        + false_alarms,
+        f"It learned how {count(len(model.sensors), 'sensor')} behave together from {length}.",
+        " ".join(false_alarms(model, summary)),
         "No history was scored, so this page says nothing about the machine's present condition.",
-        *learned.caveats(summary),
+        *slow_sensors(summary),
+        *summary.notes,
     ]
-    facts = [(f"{len(model.sensors):,}", "sensors watched"), (length, "learned from"), *figures]
+    facts = [(f"{len(model.sensors):,}", "sensors"), (length, "learned from")]
     return Verdict("model", "What this model learned", sentences, facts)
 
 
@@ -67,7 +66,7 @@ def of_history(found: Findings, summary: Summary) -> Verdict:
         sentences.insert(
             0, "At the end the sensors agreed with the healthy behaviour that the model learned."
         )
-        sentences += learned.caveats(summary)
+        sentences += [*slow_sensors(summary), *summary.notes]
     seconds = sum(machine.end - machine.start for machine in found.machines)
     facts = [
         (found.timeline.length(seconds), "of history"),

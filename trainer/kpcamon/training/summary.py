@@ -54,6 +54,7 @@ class Summary(msgspec.Struct, kw_only=True):
     notes: list[str]
     alarms_a_month: float | None = None  # in the forward test; None for a model from before there was one
     tested_days: float = 0.0  # of running, which the forward test covered
+    machines: int = 1  # whose histories were pooled
     overhauls: list[Overhauled] = []
     sisters: list[float] = []  # for each column, the deviation of pooled units' offsets, in its own unit
     prediction: PredictionSummary | None = None

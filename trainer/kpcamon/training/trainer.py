@@ -151,6 +151,7 @@ def _summary(
             )
             for each in data.lives.overhauls
         ],
+        machines=len(machines),
         sisters=data.lives.sisters.tolist(),
         label=settings.label,
         settings={name: value for name, value in settings.changed().items() if name not in _NOT_STORED},

@@ -1,18 +1,23 @@
 """When a history cannot be learned from, and what the engineer should know when it can."""
 
+import shlex
+
 import numpy as np
 
 from kpcamon.text.wording import duration, listed
 from kpcamon.training.dataset.gather import Counts, Steps
 from kpcamon.training.dataset.survey import Survey
 from kpcamon.training.settings import Settings
+from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.kpca.behaviour import Role
 from kpcamon_agent.core.resample.off import OffCondition
+from kpcamon_agent.core.sensors import first_columns
 from kpcamon_agent.errors import InputError
 
 FEWEST_STEPS, ENOUGH_STEPS, STEPS_PER_COLUMN = 50, 300, 8
 MOST_COLUMNS = 2000
-_MOST_BLINDED = 1 / 3  # of the time, by an off condition that is suggested
+_IDLE = 0.05  # of a sensor's top reading
+_MOST_PHASES = 20
 
 
 def require_sensors(name: str, found: Survey) -> None:
@@ -60,24 +65,57 @@ def notes(steps: Steps, found: Survey, stops: OffCondition | None, settings: Set
             f"The history is short, so the limits are wide and rough. Retrain on {enough:,} steps "
             f"({duration(enough * found.grid.period)}) or more."
         )
-    share = stops.holds(steps.values, ~steps.lost).mean() if stops else 0.0
-    if stops and share > _MOST_BLINDED:
-        idle = listed([found.column_names[column] for column in sorted(stops.columns)])
-        said.append(
-            f"These are idle for {share:.0%} of the time, which is watched like the rest: {idle}. "
-            "If the machine works in batches or cycles, name the column of their stages with --phase."
-        )
-    elif stops:
-        said.append(
-            f"The machine stands for {share:.1%} of the time, "
-            f"which was learned as a way of running. To leave it unscored, retrain with "
-            f"--off-when '{stops.written(found.column_names)}'."
-        )
+    if stops and (about_stops := _about_stops(steps, found, stops)):
+        said.append(about_stops)
     if not settings.target and (wear := _wear(steps, found)):
         said.append(wear)
     if retired := settings.retired:
         said.append(f"These settings no longer have any effect, and can be removed: {listed(retired)}.")
     return said
+
+
+def _about_stops(steps: Steps, found: Survey, stops: OffCondition) -> str | None:
+    """An off condition is suggested only if the whole machine rests, since nothing is watched under one."""
+    idle = stops.holds(steps.values, ~steps.lost)
+    if idle.all() or not idle.any():
+        return None
+    if phase := _phase_column(steps, found, idle):
+        return (
+            f"The machine works in batches or cycles, and {phase} names their stages. "
+            f"To have each stage timed, retrain with --phase {shlex.quote(phase)}."
+        )
+    if _other_parts_work(steps.values, idle):
+        return None
+    return (
+        f"The machine stands for {idle.mean():.1%} of the time, which was learned as a way of running. "
+        f"To leave it unscored, retrain with --off-when {shlex.quote(stops.written(found.column_names))}."
+    )
+
+
+def _other_parts_work(values: Floats, idle: Bools) -> bool:
+    """Whether an analogue reading is near zero except while the others idle, as a standby pump's is."""
+    sizes = np.abs(values)
+    top_while_idle = np.quantile(sizes[idle], 0.98, axis=0)
+    takes_turns = np.quantile(sizes[~idle], 0.9, axis=0) < _IDLE * top_while_idle
+    return any(len(np.unique(column)) > _MOST_PHASES for column in values.T[takes_turns])
+
+
+def _phase_column(steps: Steps, found: Survey, idle: Bools) -> str | None:
+    """A sensor whose few values follow one another in a fixed order, with the machine idle in several."""
+    for sensor, first in zip(found.sensors, first_columns(found.sensors), strict=True):
+        columns = steps.values[:, first : first + len(sensor.columns)]
+        readings = columns.argmax(axis=1) if sensor.states else columns[:, 0]
+        names, phase = np.unique(readings, return_inverse=True)
+        if not 3 <= len(names) <= _MOST_PHASES:
+            continue
+        visits = phase[np.diff(phase, prepend=-1) != 0]
+        successions = np.zeros((len(names), len(names)))
+        np.add.at(successions, (visits[:-1], visits[1:]), 1)
+        in_order = successions.max(axis=1).sum() >= 0.9 * successions.sum() > len(names)
+        idle_shares = np.bincount(phase, idle) / np.bincount(phase)
+        if in_order and (idle_shares > 0.9).sum() >= 2:
+            return sensor.name
+    return None
 
 
 def _wear(steps: Steps, found: Survey) -> str | None:

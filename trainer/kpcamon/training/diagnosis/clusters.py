@@ -12,7 +12,8 @@ from kpcamon.training.diagnosis.summaries import ModeSummary
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.core.diagnosis.modes import NORMAL_MODE, Modes
 
-STRETCH = 10  # steps; a shorter excursion is a spike, and no fault
+STRETCH = 10  # steps that are described together
+SHORTEST_FAULT = 30  # steps; healthy machines have shorter excursions, such as their warming up
 FEWEST_STRETCHES = 2
 MOST_STRETCHES = 1000
 MOST_MODES = 12
@@ -25,7 +26,8 @@ def cluster_modes(
 ) -> tuple[Modes, ModeSummary] | None:
     """Numbered modes, the commonest first, or None where too little of the history is abnormal."""
     flagged = np.concatenate(abnormal)
-    faulty, healthy = _stretches(abnormal, MOST_STRETCHES), _stretches([~run for run in abnormal], 300)
+    faulty = _stretches(abnormal, SHORTEST_FAULT, MOST_STRETCHES)
+    healthy = _stretches([~run for run in abnormal], STRETCH, 300)
     if len(faulty) < FEWEST_STRETCHES or len(healthy) < 5:
         return None
     values = np.concatenate(runs)
@@ -47,13 +49,14 @@ def cluster_modes(
     return learn(runs, mode, names, columns, labelled=False)
 
 
-def _stretches(flags: list[Bools], most: int) -> Ints:
-    """Row numbers (n, STRETCH) of stretches that are flagged throughout and lie within one run."""
+def _stretches(flags: list[Bools], shortest: int, most: int) -> Ints:
+    """Row numbers (n, STRETCH) of stretches within spans that are flagged for `shortest` steps or more."""
     starts: list[int] = []
     offset = 0
     for run in flags:
         for start, end in np.flatnonzero(np.diff(run, prepend=False, append=False)).reshape(-1, 2).tolist():
-            starts += range(offset + start, offset + end - STRETCH + 1, STRETCH)
+            if end - start >= shortest:
+                starts += range(offset + start, offset + end - STRETCH + 1, STRETCH)
         offset += len(run)
     return thinned(np.array(starts, dtype=np.int64), most)[:, None] + np.arange(STRETCH)
 
