@@ -13,11 +13,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from kpcamon_agent.atomic import replacing
+from kpcamon_agent.errors import InputError
+from kpcamon_agent.formats.logbook import Logbook, decode_logbook
 from kpcamon_agent.formats.state import SavedAsset, decode_state, encode_state
 from kpcamon_agent.throttle import Throttle
 
 KEPT_SECONDS = 30 * 86_400  # for the file of an asset that is not named in the config and has had no data
 MODELS = "models"
+LOGBOOKS = "logbooks"
 
 
 def config_key(config_path: Path) -> str:
@@ -42,6 +45,30 @@ def state_path(folder: Path, name: str) -> Path:
 
 def model_path(folder: Path, name: str, model_id: str) -> Path:
     return folder / MODELS / asset_key(name) / f"{model_id}.onnx"
+
+
+def logbook_path(folder: Path, name: str) -> Path:
+    return folder / LOGBOOKS / f"{asset_key(name)}.json"
+
+
+def read_logbook(folder: Path, name: str) -> Logbook:
+    """It is empty if nothing has been said of this asset. InputError if it cannot be read."""
+    path = logbook_path(folder, name)
+    try:
+        return decode_logbook(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return Logbook(asset=name)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{path}: cannot read the verdicts and mutes of {name} ({error}); "
+            "mend the file or move it away, and restart the agent"
+        ) from None
+
+
+def own_model_path(folder: Path, logbook: Logbook, configured_id: str) -> Path | None:
+    """The file of the model that an asset has in place of the configured one, if it has accepted one."""
+    accepted = logbook.acceptances(configured_id)
+    return model_path(folder, logbook.asset, accepted[-1].model_id) if accepted else None
 
 
 class Store:

@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,11 +10,11 @@ from kpcamon_agent.atomic import replacing
 from kpcamon_agent.config.schema import load_config
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats.case_table import case_csv, iso
-from kpcamon_agent.formats.cases import CaseContent, decode_case
+from kpcamon_agent.formats.cases import CaseContent
 from kpcamon_agent.formats.recordings import folder_name
-from kpcamon_agent.service.cases.book import case_files
+from kpcamon_agent.service.cases.book import read_cases
 from kpcamon_agent.service.requests import Request, agent_runs, ask
-from kpcamon_agent.service.store import asset_key, model_path, state_path
+from kpcamon_agent.service.store import model_path, state_path
 from kpcamon_agent.tools.state_folder import find_state
 
 
@@ -34,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
         if runs:
             ask(folder, Request("write cases"), patience=5)
     listed = []
-    for number, content in _cases(folder, args.asset):
+    for number, content in read_cases(folder, args.asset):
         listed.append(_facts(number, content))
         if (own := model_path(folder, content.case.asset, listed[-1]["model"])).exists():
             listed[-1]["model_file"] = str(own)
@@ -51,21 +49,6 @@ def run(args: argparse.Namespace) -> int:
         )
     print(json.dumps(listed, indent=2) if args.json else _table(listed))
     return 0
-
-
-def _cases(folder: Path, asset: str | None) -> Iterator[tuple[int, CaseContent]]:
-    for file in case_files(folder):
-        if asset is not None and file.key != asset_key(asset):
-            continue
-        for path in file.path, file.path.with_suffix(".case"):  # it may have been closed meanwhile
-            try:
-                if not (content := decode_case(path.read_bytes())).case.first_baseline:
-                    yield file.number, content
-            except FileNotFoundError:
-                continue
-            except ValueError as error:
-                print(f"{path} is left out: {error}", file=sys.stderr)
-            break
 
 
 def _facts(number: int, content: CaseContent) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from kpcamon_agent.atomic import replacing
 from kpcamon_agent.config.schema import Limits
 from kpcamon_agent.formats.cases import MAGIC, CaseContent, CaseSteps, Record, decode_case, encode_records
 from kpcamon_agent.service.store import Store, asset_key
+from kpcamon_agent.throttle import log
 
 LARGEST_CASE = 4 << 20
 KEPT_FREE = 4 << 20  # of the disk, for the assets' state
@@ -36,6 +38,24 @@ def case_files(folder: Path) -> list[CaseFile]:
             with suppress(FileNotFoundError):
                 files.append(CaseFile(int(found[1]), found[2], path, path.stat().st_size))
     return sorted(files, key=lambda file: file.number)
+
+
+def read_cases(folder: Path, asset: str | None = None) -> Iterator[tuple[int, CaseContent]]:
+    """The number and content of each case in a state folder, oldest first. The agent may be running."""
+    for file in case_files(folder):
+        if asset is not None and file.key != asset_key(asset):
+            continue
+        for path in file.path, file.path.with_suffix(".case"):  # it may have been closed meanwhile
+            try:
+                content = decode_case(path.read_bytes())
+            except FileNotFoundError:
+                continue
+            except ValueError as error:
+                log.warning("%s is left out: %s", path, error)
+                break
+            if not content.case.first_baseline:
+                yield file.number, content
+            break
 
 
 class Book:
