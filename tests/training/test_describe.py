@@ -96,6 +96,12 @@ def test_shifts_their_cost_and_fixed_limits_are_shown(model):
     assert f"±0.3 on {first.column} is within its noise, which adds about 12 alarms a month" in said
 
 
+@pytest.mark.parametrize("below", [True, False])
+def test_a_limit_that_is_written_the_wrong_way_round_is_pointed_out(model, below):
+    core = replace(model.core, fixed_limits=(FixedLimit(0, 1e6, below),))
+    assert ("Check the limit" in describe(core, model.summary)) == (not below)
+
+
 def test_the_time_of_sisters_is_not_added_up():
     lives = [simulate_life(6, seed=1, sister=unit, stopping=False).history for unit in range(1, 6)]
     history = pl.concat(life.with_columns(unit=unit) for unit, life in enumerate(lives))

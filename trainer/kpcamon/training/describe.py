@@ -8,7 +8,7 @@ from kpcamon.text.wording import count, duration, listed, moment
 from kpcamon.training.diagnosis.summaries import mode_lines, prediction_lines
 from kpcamon.training.summary import Sensitivity, Summary
 from kpcamon_agent.core.kpca.behaviour import Role
-from kpcamon_agent.core.lineage import total_moved
+from kpcamon_agent.core.lineage import Change, total_moved
 from kpcamon_agent.core.model import Model
 
 _WIDTH = 110
@@ -31,11 +31,12 @@ def describe(model: Model, summary: Summary, details: bool = False) -> str:
         "What is watched": _watched(model, summary),
         "What would be noticed": _noticed(model, summary, shifts),
         "How often it may cry wolf": false_alarms(model, summary),
-        "What to do next": _next_steps(summary),
+        "What to do next": _next_steps(model, summary),
         "The smallest shift of every sensor": shifts if len(shifts) > _SHIFT_LINES else [],
         "Prediction": prediction_lines(summary.prediction) if summary.prediction else [],
         "Fault modes": mode_lines(summary.modes) if summary.modes else [],
         "Accepted as normal since training": lineage(model),
+        "Accepted before this training": [_accepted(change) for change in summary.accepted[-_MOST_LISTED:]],
         "History": [*_history(model, summary), *quality_lines(summary.quality)],
         "Inside the detector": _inside_the_detector(model) if details else [],
     }
@@ -162,13 +163,26 @@ def _rate(alarms_a_month: float) -> str:
     return f"{number} {'alarm' if number == '1' else 'alarms'} a month"
 
 
-def _next_steps(summary: Summary) -> list[str]:
-    steps = list(summary.notes)
+def _next_steps(model: Model, summary: Summary) -> list[str]:
+    steps = [*_limits_already_broken(model), *summary.notes]
     if summary.set_aside:
         steps.append("Check that the stretches set aside, under History, were not healthy running.")
     steps.append("Try the model on later data: kpcamon report MODEL.onnx later.csv -o report.html")
     steps.append("Then name it in the gateway's agent.yaml, and test that with kpcamon-agent check.")
     return steps
+
+
+def _limits_already_broken(model: Model) -> list[str]:
+    behaviour, lines = model.detector.behaviour, []
+    for limit in model.fixed_limits:
+        low, high = behaviour.low[limit.column], behaviour.high[limit.column]
+        broken = high > limit.value if limit.below else low < limit.value
+        if broken:
+            lines.append(
+                f"Check the limit {limit.written(model.column_names)}, which is what a healthy machine must "
+                f"keep to. The history read {low:.3g} to {high:.3g}, so healthy running may raise the alarm."
+            )
+    return lines
 
 
 def _history(model: Model, summary: Summary) -> list[str]:
@@ -215,13 +229,14 @@ def _history(model: Model, summary: Summary) -> list[str]:
 
 
 def lineage(model: Model) -> list[str]:
-    lines = [
-        f"From model {change.parent}, on {change.steps:,} steps to {moment(change.end)} UTC: {change}"
-        for change in model.changes
-    ]
+    lines = [_accepted(change) for change in model.changes]
     if total := total_moved(model.changes):
         lines.append(f"Moved in all since training: {moves(total, len(total))}")
     return lines
+
+
+def _accepted(change: Change) -> str:
+    return f"From model {change.parent}, on {change.steps:,} steps to {moment(change.end)} UTC: {change}"
 
 
 def moves(amounts: dict[str, float], most: int = _MOST_LISTED) -> str:
