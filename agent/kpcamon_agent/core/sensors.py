@@ -4,6 +4,7 @@ import math
 import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,25 @@ def to_state(value: object) -> str:
     return unicodedata.normalize("NFKC", str(value)).strip().casefold().removesuffix(".")
 
 
+class Wrap(Part, frozen=True):
+    """Mends a reading that has wrapped round its register, as when -0.1 comes as 6553.5."""
+
+    edge: float
+    shift: float  # the register's range: negative for the readings above the edge, positive for those below
+
+    def applies_to(self, readings: Any) -> Any:
+        """For one number or an array."""
+        return readings > self.edge if self.shift < 0 else readings < self.edge
+
+    def mended(self, readings: Any) -> Any:
+        return readings + self.applies_to(readings) * self.shift
+
+    def written(self) -> str:
+        if self.shift < 0:
+            return f"{-self.shift:.12g} is subtracted from readings above {self.edge:.4g}"
+        return f"{self.shift:.12g} is added to readings below {self.edge:.4g}"
+
+
 class Sensor(Part, frozen=True):
     """A number (one column), a text state (one-hot, plus a column for unseen states) or a waveform."""
 
@@ -53,6 +73,7 @@ class Sensor(Part, frozen=True):
     states: tuple[str, ...] = ()
     waveform: Waveform | None = None
     missing: tuple[float | str, ...] = ()  # codes for no reading, such as -9999; words as `to_state` has them
+    wrap: Wrap | None = None
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -81,7 +102,7 @@ class Sensor(Part, frozen=True):
         return [float(column == hot) for column in range(width)]
 
     def number(self, value: object) -> float:
-        """`to_number`, with this sensor's unit and codes. A unit that cannot be converted is BAD."""
+        """`to_number`, with this sensor's unit, codes and wrap. A unit that cannot be converted is BAD."""
         number, factor = to_number(value), 1.0
         if number == BAD and isinstance(value, str) and (spelled := numerals.read(value)):
             number, unit = spelled
@@ -89,7 +110,9 @@ class Sensor(Part, frozen=True):
             if not known or abs(number * known) > LARGEST:
                 return BAD
             factor = known
-        return BAD if self.missing and self._is_code(number) else number * factor
+        if self.missing and self._is_code(number):
+            return BAD
+        return float(self.wrap.mended(number * factor)) if self.wrap else number * factor
 
     def _is_code(self, number: float) -> bool:
         return any(abs(number - code) <= CODE_TOLERANCE * abs(code) for code in self.numeric_codes)

@@ -68,7 +68,9 @@ class Feed:
             self.width += len(sensor.columns)
         self.all_numbers = self.width == len(self.first_column)
         self._in_order, self._names = tuple(range(self.width)), list(self.first_column)
-        self._plain = {sensor.name: plain_range(sensor) for sensor in sensors or () if sensor.missing}
+        self._plain = {
+            sensor.name: plain_range(sensor) for sensor in sensors or () if sensor.missing or sensor.wrap
+        }
         if self.sensors is not None:
             self._check_against(self.sensors)
 
@@ -165,11 +167,15 @@ class Feed:
 
 
 def plain_range(sensor: Sensor) -> tuple[float, float]:
-    """The numbers around a sensor's training range that are clear of its codes: each stands for itself."""
+    """The numbers around a sensor's training range that stand for themselves: no code, and not wrapped."""
     middle, low, high = (sensor.low + sensor.high) / 2, -LARGEST, LARGEST
     for code in sensor.numeric_codes:
         margin = 2 * CODE_TOLERANCE * abs(code) + sys.float_info.min
         low, high = (max(low, code + margin), high) if code <= middle else (low, min(high, code - margin))
+    if sensor.wrap and sensor.wrap.shift < 0:
+        high = min(high, sensor.wrap.edge)
+    elif sensor.wrap:
+        low = max(low, sensor.wrap.edge)
     return low, high
 
 

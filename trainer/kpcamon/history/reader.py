@@ -23,6 +23,7 @@ from kpcamon.history.series.codes import find_codes
 from kpcamon.history.series.conflicts import refuse_blends
 from kpcamon.history.series.discovery import Census, discover, discover_phases, take_census
 from kpcamon.history.series.summary import first_rows, notes_on, review
+from kpcamon.history.series.wraps import find_wraps
 from kpcamon.history.times import zones
 from kpcamon.history.times.dates import AmbiguousDates
 from kpcamon.text.wording import listed, name_of
@@ -84,6 +85,11 @@ def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Senso
         history = assembled()
         some = listed([f"{code:.12g} in {known[key].name}" for key in codes for code in codes[key]])
         quality.notes.append(f"Taken for no reading, since it is exact and far from all the others: {some}")
+    if sensors is None and (wraps := find_wraps(history, [counts[key] for key in known])):
+        for key, wrap in wraps.items():
+            known[key] = replace(known[key], wrap=wrap)
+            quality.notes.append(f"{known[key].name} wraps round its register, so {wrap.written()}")
+        history = assembled()
     for key, sensor in known.items():
         review(where, sensor, counts[key], quality)
     quality.dropped = list(dict.fromkeys(quality.dropped))

@@ -39,9 +39,9 @@ class Encoder:
             return self.bursts[rows]
         numbers = self.numbers[rows]
         if self.column.codes is None:
-            return self._encode_numbers(numbers)
+            return self._unwrapped(self._encode_numbers(numbers))
         index = np.searchsorted(self.codes, self.column.codes[rows])
-        encoded = self._encode_numbers(numbers) * self.factors[index, None]
+        encoded = self._unwrapped(self._encode_numbers(numbers) * self.factors[index, None])
         return np.where(np.isnan(numbers)[:, None], self.by_word[index], encoded)
 
     def samples(self, rows: Rows) -> list[object]:
@@ -55,6 +55,9 @@ class Encoder:
             return [None] * len(cells)
         readings = (_reading(word, self.sensor) for word in column.words.gather(column.codes[cells]))
         return [reading if isinstance(reading, list) else None for reading in readings]
+
+    def _unwrapped(self, values: Floats) -> Floats:
+        return self.sensor.wrap.mended(values) if self.sensor.wrap else values
 
     def _encode_numbers(self, numbers: Floats) -> Floats:
         if self.width == 1:
