@@ -143,3 +143,11 @@ def test_names_read_with_no_model_are_those_that_a_model_then_matches(payload, t
 def test_the_search_for_every_name_has_limits():
     assert names_read('{"a":' * 40 + "1" + "}" * 40) == "too_deep"
     assert names_read({f"k{i}": [0] * 60 for i in range(1000)}) == "too_large"
+
+
+@pytest.mark.parametrize("forbidden", "\0\x1f\x85\ufdd0\ufdef\ufffe\uffff\U0001fffe\U0010ffff")
+def test_a_name_that_mqtt_forbids_never_becomes_an_asset(forbidden):
+    tap = Wiretap(["a"], name=None, asset_from="unit")
+    assert tap.send({"unit": f"F{forbidden}4", "a": 1}) == "bad_name"
+    assert tap.drops[0][1].isprintable()
+    assert tap.samples({"unit": "泵\ufffd\U0001f527", "a": 1})[0][0] == "泵\ufffd\U0001f527"

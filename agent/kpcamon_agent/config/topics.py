@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import takewhile, zip_longest
 
-CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")  # in no name, topic or word
+# What no name, topic or word may hold. A broker may cut the link over a control character, a surrogate or
+# one of Unicode's non-characters (MQTT 5, 1.5.4), and a line separator would break a line of the log.
+_PLANE_ENDS = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
+CONTROL = re.compile(rf"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufdd0-\ufdef{_PLANE_ENDS}]")
 MAX_TOPIC = 1024
 SPARKPLUG = "spBv1.0/"
 # {sensor} may span levels, since a sensor's name may have slashes.
