@@ -142,9 +142,7 @@ def test_workers_need_the_same_kpcamon(plant, dask, package, has):
 
 
 def test_a_worker_that_joins_later_checks_its_own_version():
-    from kpcamon.fleet import remote
-
-    answer = msgspec.msgpack.decode(remote.train("0.0.1", b""), type=Answer)
+    answer = msgspec.msgpack.decode(cluster.train_on_worker("0.0.1", b""), type=Answer)
     assert answer.model is None
     assert "install 0.0.1 there" in answer.words
 

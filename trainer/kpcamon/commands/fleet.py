@@ -1,11 +1,9 @@
 """Train a model for each asset in a manifest, skipping those that are unchanged."""
 
 import argparse
-from collections import Counter
 from pathlib import Path
 
 from kpcamon.commands.terminal import progress
-from kpcamon.text.wording import listed
 from kpcamon_agent.errors import InputError
 
 
@@ -28,15 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from kpcamon.fleet.manifest import load_manifest
     from kpcamon.fleet.store import ModelFolder
+    from kpcamon.fleet.table import closing_lines, exit_status
     from kpcamon.fleet.training import train_fleet
-    from kpcamon.text.tables import aligned
 
     if args.jobs is not None and args.jobs < 1:
         raise InputError(f"--jobs is {args.jobs}: give 1 or more")
     if args.scheduler == "":
         raise InputError("--scheduler is empty: give an address such as tcp://HOST:8786, or leave it out")
-    if args.output.exists() and not args.output.is_dir():
-        raise InputError(f"{args.output} is a file: give -o a folder for the models")
     assets = load_manifest(args.manifest)
     if unknown := sorted(set(args.accept) - {asset.name for asset in assets}):
         raise InputError(f"--accept: {args.manifest} has no asset {unknown[0]!r}; give a `name` from it")
@@ -51,16 +47,5 @@ def run(args: argparse.Namespace) -> int:
             accepted=args.accept,
             progress=say,
         )
-    rows = [(name, *outcome) for name, outcome in outcomes.items()]
-    print(*aligned([("Asset", "Result", "Model", "Details"), *rows]), sep="\n")
-    counts = Counter(outcome.result for outcome in outcomes.values())
-    totals = ", ".join(f"{count:,} {result}" for result, count in counts.items())
-    print(f"\n{totals}; models are in {args.output}")
-    if held := [name for name, outcome in outcomes.items() if outcome.result == "held"]:
-        print(
-            f"The models that were held back are in {store.held(held[0]).parent}, for `kpcamon compare`. "
-            "`exclude` the fault from the history or, if it was none, run again with --accept NAME."
-        )
-    if orphans := store.orphans(list(outcomes)):
-        print(f"Also there, and of no asset in the manifest: {listed(orphans)}")
-    return 130 if counts["interrupted"] else 1 if counts["failed"] or counts["held"] else 0
+    print(*closing_lines(outcomes, store), sep="\n")
+    return exit_status(outcomes)

@@ -2,7 +2,10 @@
 
 import asyncio
 import operator
+import pickle
 import pkgutil
+import socket
+import tempfile
 import threading
 import time
 import warnings
@@ -13,9 +16,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import msgspec
-from msgspec.structs import replace
 
 from kpcamon.fleet.jobs import Answer, File, TrainingJob
+from kpcamon.fleet.processes import Processes
 from kpcamon.text.wording import duration, listed
 from kpcamon_agent import __version__
 from kpcamon_agent.errors import InputError
@@ -62,23 +65,25 @@ class Cluster:
 
     def train(self, job: TrainingJob) -> Answer:
         """Files are sent only if the worker does not find the very same ones at the same paths."""
-        job = replace(job, files=[File(str(Path(file.path).absolute()), file.sha256) for file in job.files])
-        answer = self._ask(job, [])
+        for file in job.files:
+            file.path = str(Path(file.path).absolute())
+        packed = pickle.dumps(job)
+        answer = self._ask(packed, [])
         if answer is None:
             paths = [Path(file.path) for file in job.files]
             with self._room_for(sum(path.stat().st_size for path in paths)):
-                answer = self._ask(job, [path.read_bytes() for path in paths])
+                answer = self._ask(packed, [path.read_bytes() for path in paths])
         return msgspec.msgpack.decode(answer, type=Answer)
 
-    def _ask(self, job: TrainingJob, contents: list[bytes]) -> Any:
+    def _ask(self, packed: bytes, contents: list[bytes]) -> Any:
         """The files are part of the task, not scattered, so Dask can run it again when a worker dies."""
         from distributed import KilledWorker
 
         try:
             # The scheduler unpickles tasks, and need not have kpcamon: the function goes by name.
-            function = self._client.submit(pkgutil.resolve_name, "kpcamon.fleet.remote:train", pure=False)
-            arguments = function, __version__, msgspec.msgpack.encode(job), *contents
-            return self._result(self._client.submit(operator.call, *arguments, pure=False))
+            function = self._client.submit(pkgutil.resolve_name, f"{__name__}:train_on_worker", pure=False)
+            task = self._client.submit(operator.call, function, __version__, packed, *contents, pure=False)
+            return self._result(task)
         except InputError:
             raise
         except KilledWorker:
@@ -96,9 +101,12 @@ class Cluster:
                     result = future.result(timeout=1)
                     self._deserted_since = None
                     return result
-                since = None if self._client.nthreads() else self._deserted_since or time.monotonic()
-                self._deserted_since = since
-                if since and time.monotonic() - since > NO_WORKER_SECONDS:
+                since = self._deserted_since  # which other threads set too
+                if self._client.nthreads():
+                    self._deserted_since = None
+                elif since is None:
+                    self._deserted_since = time.monotonic()
+                elif time.monotonic() - since > NO_WORKER_SECONDS:
                     raise InputError(
                         f"the Dask scheduler at {self._address} has had no workers for "
                         f"{duration(NO_WORKER_SECONDS)}: start some with `dask worker {self._address}`"
@@ -154,3 +162,36 @@ def _connect(address: str) -> Any:
     except (ValueError, TypeError, RuntimeError) as error:
         problem = f"cannot connect to {address!r} ({error})"
     raise InputError(f"{problem}: give the address that `dask scheduler` prints, like tcp://HOST:8786")
+
+
+def train_on_worker(version: str, packed: bytes, *contents: bytes) -> bytes | None:
+    """A packed Answer, or None if this worker cannot see the files and their contents were not sent."""
+    from distributed import get_worker
+
+    if version != __version__:  # it joined after the workers were checked
+        words = f"the worker on {socket.gethostname()} has kpcamon {__version__}: install {version} there"
+        return msgspec.msgpack.encode(Answer(words))
+    job: TrainingJob = pickle.loads(packed)
+    if not contents and not all(map(_is_here, job.files)):
+        return None
+    scratch = get_worker().local_directory  # Dask clears it, also after a worker was killed
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, Processes() as processes:
+        originals = {}
+        for number, (file, content) in enumerate(zip(job.files, contents, strict=False)):
+            copy = Path(folder, str(number), Path(file.path).name)
+            copy.parent.mkdir()
+            copy.write_bytes(content)
+            originals[str(copy)] = file.path
+            file.path = str(copy)
+        answer = processes.train(job)
+    for stand_in, original in originals.items():
+        answer.words = answer.words.replace(stand_in, original)
+    return msgspec.msgpack.encode(answer)
+
+
+def _is_here(file: File) -> bool:
+    """The same path is not enough: it may hold last month's copy."""
+    try:
+        return File.at(Path(file.path)).sha256 == file.sha256
+    except OSError:
+        return False

@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from typing import Self
 
 import msgspec
 
@@ -13,11 +14,21 @@ class File(msgspec.Struct):
     path: str
     sha256: str
 
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        with path.open("rb") as file:
+            return cls(str(path), hashlib.file_digest(file, "sha256").hexdigest())
+
 
 class TrainingJob(msgspec.Struct):
-    files: list[File]  # the history, and last the maintenance log if the settings name one
     settings: Settings
+    history: list[File]
+    setting_files: dict[str, File]  # by the setting that names each, such as `events`
     current: bytes | None = None  # the model to be replaced, whose faults the new one must find too
+
+    @property
+    def files(self) -> list[File]:
+        return [*self.history, *self.setting_files.values()]
 
     def fingerprint(self) -> str:
         """Of all that shapes the model. A file's name can name a sensor; its folder makes no difference."""
@@ -26,13 +37,8 @@ class TrainingJob(msgspec.Struct):
 
 
 class Answer(msgspec.Struct):
-    """A model and a line about it, or no model and the reason."""
+    """A model and any remarks on it, or no model and the reason."""
 
     words: str
     model: bytes | None = None
     misses: bool = False  # a fault that the current model finds
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -16,7 +16,8 @@ PLACEHOLDER = "{asset}"
 MAX_NAME_BYTES = 128
 # Models get copied to other systems, so a name must suit them all. Brackets would be read as a pattern.
 _UNSAFE = re.compile(r'^(?!\w)|[. ]$|[][/\\:*?"<>|]|^(con|prn|aux|nul|com\d|lpt\d) *(\.|$)', re.IGNORECASE)
-_ADDED_UP = ("ignore", "exclude")  # as `kpcamon train` adds its options to a train.yaml's
+_ADDED_UP = "ignore", "exclude", "limits"  # as `kpcamon train` adds its options to a train.yaml's
+_PATH_SETTINGS = "events", "previous"
 
 
 class _ListedAsset(Settings, kw_only=True):
@@ -65,12 +66,16 @@ class FleetAsset(NamedTuple):
                 found.setdefault(path.resolve(), path)
         return list(found.values())
 
-    def log(self) -> list[Path]:
-        """The maintenance log, if it has one."""
-        found = _matches(self.folder, self.settings.events, "events") if self.settings.events else []
-        if len(found) > 1:
-            raise InputError(f"`events` matches {len(found)} files: name one maintenance log")
-        return found
+    def setting_files(self) -> dict[str, Path]:
+        """The file that each of its settings names, such as the maintenance log."""
+        files = {}
+        for key in _PATH_SETTINGS:
+            if pattern := getattr(self.settings, key):
+                found = _matches(self.folder, pattern, key)
+                if len(found) > 1:
+                    raise InputError(f"`{key}` matches {len(found)} files: name one")
+                files[key] = found[0]
+        return files
 
 
 def _matches(folder: Path, pattern: str, key: str = "files") -> list[Path]:
@@ -106,8 +111,10 @@ def load_manifest(path: Path) -> list[FleetAsset]:
             raise InputError(
                 f"{where}, with the shared settings: {error} (null on an asset clears a shared setting)"
             ) from None
+        for key in _PATH_SETTINGS:
+            if pattern := getattr(settings, key):
+                setattr(settings, key, pattern.replace(PLACEHOLDER, entry.name))
         if settings.events:
-            settings.events = settings.events.replace(PLACEHOLDER, entry.name)
             settings.asset = settings.asset or (None if settings.run else entry.name)  # runs name their own
         assets[entry.name.casefold()] = FleetAsset(entry.name, path.parent, patterns, settings)
     return list(assets.values())

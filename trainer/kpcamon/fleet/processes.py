@@ -4,13 +4,12 @@ No pool serves here. Those of the standard library, loky and Pebble all stand on
 refuses to start a process from a daemon, and Dask's workers are daemons.
 """
 
+import pickle
 import subprocess
 import sys
 import threading
 from contextlib import suppress
 from typing import Self
-
-import msgspec
 
 from kpcamon.fleet.jobs import Answer, TrainingJob
 
@@ -29,10 +28,10 @@ class Processes:
     def train(self, job: TrainingJob) -> Answer:
         process = self._take()
         assert process.stdin and process.stdout
-        with suppress(OSError, msgspec.DecodeError):
-            process.stdin.write(msgspec.json.encode(job) + b"\n")
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            pickle.dump(job, process.stdin)
             process.stdin.flush()
-            answer = msgspec.json.decode(process.stdout.readline(), type=Answer)
+            answer: Answer = pickle.load(process.stdout)
             self._idle.append(process)
             return answer
         status = _reap(process)

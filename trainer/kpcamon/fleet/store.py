@@ -4,9 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from kpcamon.fleet.jobs import sha256_of
 from kpcamon_agent.atomic import replacing
-from kpcamon_agent.formats.model import content_hash, parse_model
+from kpcamon_agent.errors import InputError
+from kpcamon_agent.formats.model import content_hash
 
 RECORDS = ".kpcamon-fleet"
 
@@ -16,12 +16,13 @@ class Record(msgspec.Struct):
 
     fingerprint: str
     model_sha256: str
-    model_id: str
     words: str
 
 
 class ModelFolder:
     def __init__(self, folder: Path) -> None:
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is a file: give -o a folder for the models")
         self.folder = folder
         (folder / RECORDS).mkdir(parents=True, exist_ok=True)
 
@@ -34,31 +35,34 @@ class ModelFolder:
     def _record(self, name: str) -> Path:
         return self.folder / RECORDS / f"{name}.json"
 
+    def content(self, name: str) -> bytes | None:
+        return self.model(name).read_bytes() if self.model(name).is_file() else None
+
     def current(self, name: str, fingerprint: str) -> Record | None:
         """The record, if the model is whole and was trained from this."""
         try:
             record = msgspec.json.decode(self._record(name).read_bytes(), type=Record)
-            fits = record.fingerprint == fingerprint and record.model_sha256 == sha256_of(self.model(name))
+            model_sha256 = content_hash(self.model(name).read_bytes())
         except (OSError, ValueError, msgspec.MsgspecError):
             return None
-        return record if fits else None
+        return record if (record.fingerprint, record.model_sha256) == (fingerprint, model_sha256) else None
 
-    def save(self, name: str, fingerprint: str, model: bytes, words: str) -> Record:
-        record = Record(fingerprint, content_hash(model), parse_model(model, "the new model").id, words)
+    def save(self, name: str, fingerprint: str, model: bytes, words: str) -> None:
         # The model goes last, so that after any failure the earlier one is still there.
-        for path, content in (self._record(name), msgspec.json.encode(record)), (self.model(name), model):
-            with replacing(path) as file:
-                file.write(content)
+        _write(self._record(name), msgspec.json.encode(Record(fingerprint, content_hash(model), words)))
+        _write(self.model(name), model)
         self.held(name).unlink(missing_ok=True)
-        return record
 
     def hold(self, name: str, model: bytes) -> None:
         """Keep a model where no agent reads it, for the user to look at."""
-        with replacing(self.held(name)) as file:
-            file.write(model)
+        _write(self.held(name), model)
 
     def orphans(self, names: list[str]) -> list[str]:
         """Model files of no asset."""
-        return sorted(
-            {path.name for path in self.folder.glob("*.onnx")} - {self.model(n).name for n in names}
-        )
+        present = {path.name for path in self.folder.glob("*.onnx")}
+        return sorted(present - {self.model(name).name for name in names})
+
+
+def _write(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)

@@ -8,18 +8,14 @@ from typing import Literal, NamedTuple
 from joblib import cpu_count  # type: ignore[import-untyped]
 
 from kpcamon.fleet.cluster import Cluster
-from kpcamon.fleet.jobs import Answer, File, TrainingJob, sha256_of
+from kpcamon.fleet.jobs import Answer, File, TrainingJob
 from kpcamon.fleet.manifest import FleetAsset
 from kpcamon.fleet.processes import Processes
 from kpcamon.fleet.store import ModelFolder
-from kpcamon_agent.errors import InputError
-
-_KEPT = "earlier one kept"
 
 
 class AssetResult(NamedTuple):
     result: Literal["trained", "unchanged", "held", "failed", "interrupted"]
-    model_id: str = ""
     words: str = ""
 
 
@@ -39,7 +35,8 @@ def train_fleet(
     with ExitStack() as stack:
         trainer: Cluster | Processes
         if scheduler is None:
-            trainer, slots = stack.enter_context(Processes()), cpu_count()
+            trainer = stack.enter_context(Processes())
+            slots = cpu_count()
         else:
             progress(f"Waiting for the workers of {scheduler}")
             trainer = stack.enter_context(Cluster(scheduler))
@@ -70,28 +67,28 @@ def _attend(
     asset: FleetAsset, store: ModelFolder, train: Callable[[TrainingJob], Answer], force: bool, accepted: bool
 ) -> AssetResult:
     try:
-        # Hashed before training: a file that changes meanwhile then differs at the next run.
-        job = TrainingJob(
-            [File(str(path), sha256_of(path)) for path in asset.files() + asset.log()], asset.settings
-        )
+        job = _job(asset)
         fingerprint = job.fingerprint()
         if not force and (record := store.current(asset.name, fingerprint)):
-            return AssetResult("unchanged", record.model_id, record.words)
-        if not accepted and store.model(asset.name).is_file():
-            job.current = store.model(asset.name).read_bytes()
+            return AssetResult("unchanged", record.words)
+        if not accepted:
+            job.current = store.content(asset.name)
         answer = train(job)
         if answer.model is None:
-            raise InputError(answer.words)
+            return AssetResult("failed", answer.words)
         if answer.misses:
             store.hold(asset.name, answer.model)
-            return AssetResult("held", _KEPT, answer.words)
-        record = store.save(asset.name, fingerprint, answer.model, answer.words)
-        return AssetResult("trained", record.model_id, record.words)
-    except (ValueError, OSError) as error:
-        reason = _reason(error)
-    return AssetResult("failed", _KEPT if store.model(asset.name).is_file() else "none", reason)
+            return AssetResult("held", answer.words)
+        store.save(asset.name, fingerprint, answer.model, answer.words)
+        return AssetResult("trained", answer.words)
+    except OSError as error:
+        return AssetResult("failed", f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except ValueError as error:
+        return AssetResult("failed", str(error))
 
 
-def _reason(error: Exception) -> str:
-    text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-    return " ".join(str(text).splitlines())
+def _job(asset: FleetAsset) -> TrainingJob:
+    """Files are hashed before training, so one that changes meanwhile differs at the next run."""
+    history = [File.at(path) for path in asset.files()]
+    setting_files = {key: File.at(path) for key, path in asset.setting_files().items()}
+    return TrainingJob(asset.settings, history, setting_files)

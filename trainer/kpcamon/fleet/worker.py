@@ -1,78 +1,76 @@
-"""A training process: jobs come in on stdin, and answers go out on stdout, a line each."""
+"""A training process: pickled jobs come in on stdin, and pickled answers go out on stdout."""
 
 import os
+import pickle
 import queue
 import sys
 import threading
 import traceback
+from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
+from kpcamon.api import train
+from kpcamon.evaluation.compare.misses import dropped_alarms
+from kpcamon.evaluation.compare.rollout import describe_dropped
+from kpcamon.evaluation.compare.sides import score_both
 from kpcamon.fleet.jobs import Answer, TrainingJob
-from kpcamon.text.wording import duration
+from kpcamon.training.settings import Settings
+from kpcamon.training.trained import TrainedModel
 from kpcamon_agent.errors import InputError
 
 
 def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints stays out of the answers
-    jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    jobs: queue.SimpleQueue[TrainingJob] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
     while True:
-        answers.write(msgspec.json.encode(_answer(msgspec.json.decode(jobs.get(), type=TrainingJob))) + b"\n")
+        pickle.dump(_answer(jobs.get()), answers)
         answers.flush()
 
 
-def _listen(jobs: queue.SimpleQueue[bytes]) -> None:
+def _listen(jobs: queue.SimpleQueue[TrainingJob]) -> None:
     """stdin closes when the parent ends, however it ends, so no training is left running for nobody."""
-    with os.fdopen(os.dup(sys.stdin.fileno()), "rb") as lines:
-        for line in lines:
-            jobs.put(line)
-    os._exit(0)
+    try:
+        with os.fdopen(os.dup(sys.stdin.fileno()), "rb") as stream:
+            while True:
+                jobs.put(pickle.load(stream))
+    finally:
+        os._exit(0)
 
 
 def _answer(job: TrainingJob) -> Answer:
     try:
-        return _train(job)
+        return run_job(job)
     except InputError as error:
         return Answer(str(error))
     except MemoryError:
         return Answer("training ran out of memory: lower --jobs")
-    except ModuleNotFoundError as error:
-        return Answer(f"training needs {error.name}: install kpcamon with the `train` extra where it runs")
     except Exception as error:
         traceback.print_exc()
         return Answer(f"a fault in kpcamon, which is worth reporting: {error!r}")
 
 
-def _train(job: TrainingJob) -> Answer:
-    from kpcamon.api import train
-    from kpcamon.evaluation.compare.misses import dropped_alarms
-    from kpcamon.evaluation.compare.rollout import describe_dropped
-    from kpcamon.evaluation.compare.sides import score_both
-    from kpcamon.training.trained import TrainedModel
+def run_job(job: TrainingJob) -> Answer:
+    settings = replace(job.settings, **{name: file.path for name, file in job.setting_files.items()})
+    sources = [file.path for file in job.history]
+    model = train(sources, settings)
+    if job.current is None or job.current == model.content:
+        return Answer("", model.content)
+    return _compared(job.current, model, sources, settings)
 
-    paths = [file.path for file in job.files]
-    if job.settings.events:
-        job.settings.events = paths.pop()
-    model = train(paths, job.settings)
-    summary = model.summary
-    words = (
-        f"{len(model.sensors)} sensors, {summary.learned_from:,} of {summary.steps:,} steps of "
-        f"{duration(model.core.grid.period)}, up to {summary.false_alarms[1]:.1%} false alarms"
-    )
-    words += "; has notes, see `kpcamon inspect`" * bool(summary.notes)
-    if job.current in (None, model.content):
-        return Answer(words, model.content)
+
+def _compared(current: bytes, new: TrainedModel, sources: list[Any], settings: Settings) -> Answer:
     try:
-        sides = score_both(TrainedModel(job.current or b"", "its file"), model, paths, job.settings)
+        sides = score_both(TrainedModel(current, "its file"), new, sources, settings)
     except InputError as error:
-        return Answer(f"{words}. It was not compared with the earlier model: {error}", model.content)
-    dropped = dropped_alarms(sides, job.settings)
+        return Answer(f"It was not compared with the earlier model: {error}.", new.content)
+    dropped = dropped_alarms(sides, settings)
     said = describe_dropped(sides.axis, dropped)
     if any(each.missed for each in dropped):
-        return Answer(said[0], model.content, misses=True)
-    return Answer(". ".join([words, *said]), model.content)
+        return Answer(said[0], new.content, misses=True)
+    return Answer(" ".join(said), new.content)
 
 
 if __name__ == "__main__":
