@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from joblib import cpu_count  # type: ignore[import-untyped]
@@ -72,7 +73,8 @@ def _attend(
         if not force and (record := store.current(asset.name, fingerprint)):
             return AssetResult("unchanged", record.words)
         if not accepted:
-            job.current = store.content(asset.name)
+            previous = job.setting_files.get("previous")
+            job.current = Path(previous.path).read_bytes() if previous else store.content(asset.name)
         answer = train(job)
         if answer.model is None:
             return AssetResult("failed", answer.words)

@@ -11,9 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from kpcamon.api import train
-from kpcamon.evaluation.compare.misses import dropped_alarms
-from kpcamon.evaluation.compare.rollout import describe_dropped
-from kpcamon.evaluation.compare.sides import score_both
+from kpcamon.evaluation.compare.review import review
 from kpcamon.fleet.jobs import Answer, TrainingJob
 from kpcamon.training.settings import Settings
 from kpcamon.training.trained import TrainedModel
@@ -63,14 +61,10 @@ def run_job(job: TrainingJob) -> Answer:
 
 def _compared(current: bytes, new: TrainedModel, sources: list[Any], settings: Settings) -> Answer:
     try:
-        sides = score_both(TrainedModel(current, "its file"), new, sources, settings)
+        reviewed = review(TrainedModel(current, "its file"), new, sources, settings)
     except InputError as error:
         return Answer(f"It was not compared with the earlier model: {error}.", new.content)
-    dropped = dropped_alarms(sides, settings)
-    said = describe_dropped(sides.axis, dropped)
-    if any(each.missed for each in dropped):
-        return Answer(said[0], new.content, misses=True)
-    return Answer(" ".join(said), new.content)
+    return Answer(reviewed.words, new.content, misses=reviewed.hold_back)
 
 
 if __name__ == "__main__":
