@@ -6,7 +6,8 @@ import pytest
 
 import kpcamon
 from kpcamon.demo.machine import FAULT_SENSOR, SENSORS, START, simulate
-from kpcamon.reporting.phrases import percent, readings
+from kpcamon.reporting.phrases import readings
+from kpcamon.text.wording import percent
 from tests.reporting.pages import ROW, Report, blank
 
 HEALTHY, FAULTY = simulate(600, seed=2), simulate(600, seed=3, fault_from=200)

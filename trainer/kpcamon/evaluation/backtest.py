@@ -56,16 +56,30 @@ class Pause(NamedTuple):
     moved: dict[str, float]
 
 
+class Watch(NamedTuple):
+    """A stretch that one model watched."""
+
+    machine: int
+    model: Model
+    readings: History  # of that stretch, as one run with the model's sensors
+    episodes: list[Episode]
+
+
 @dataclass
 class Backtest:
     machines: list[History]  # each has one run, and an episode's run is its machine's number
     period: float
     outcomes: list[Outcome] = field(default_factory=list)
     pauses: list[Pause] = field(default_factory=list)
-    episodes: list[Episode] = field(default_factory=list)
+    watches: list[Watch] = field(default_factory=list)
+    log: list[Event] = field(default_factory=list)  # each row's only run is its machine's number
     nuisances: list[Episode] = field(default_factory=list)
     due: float = 0.0  # seconds after the first training in which a machine was not known to be off
     watched: float = 0.0
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return [episode for watch in self.watches for episode in watch.episodes]
 
     @property
     def nuisances_per_month(self) -> float:
@@ -98,6 +112,7 @@ def backtest(
         failures = [each for each in hindsight.lives.failures if each.machine == number]
         if events is None:  # whoever mended the machine knew of it
             own = [Event(each.time, OVERHAUL, each.time, (0,)) for each in failures]
+        result.log += [each._replace(runs=(number,)) for each in own]
         walk = _Walk(result, number, runs, sources, settings, hindsight, own, first, progress)
         walk.go()
         _mark(result, number, [each for each in failures if each.logged or events is None], own, walk.first)
@@ -200,7 +215,8 @@ class _Walk:
             if start < end:
                 episodes, times = self._episodes(times[0], start), times[times < start]
             result = self._result
-            result.episodes += episodes
+            readings = self._readings.joined([0], times[0], start)
+            result.watches.append(Watch(self._number, self._model, readings, episodes))
             result.due -= sum(each.seconds for each in episodes if each.kind == "off")
             unscored = sum(each.seconds for each in episodes if each.kind in UNSCORED)
             result.watched += float(times[-1] + result.period - times[0]) - unscored

@@ -9,12 +9,11 @@ from kpcamon.reporting.entries import TimelineEntry, timeline_figure
 from kpcamon.reporting.figure import BLUE, RED, SLATE
 from kpcamon.reporting.kinds import KINDS, WATCHED
 from kpcamon.reporting.page import Card, EntryList, Page, Section, Table
-from kpcamon.reporting.phrases import percent
 from kpcamon.reporting.standing import Level
 from kpcamon.reporting.timeline import ChartTimeline
 from kpcamon.reporting.verdict import Verdict
 from kpcamon.text.tables import aligned
-from kpcamon.text.wording import count, duration, listed
+from kpcamon.text.wording import count, duration, listed, percent
 
 _HEADINGS = ["Failure", "Alarm ahead", "Warning ahead", "Sensor"]
 

@@ -16,8 +16,7 @@ from kpcamon.reporting.figure import (
     plain,
     view,
 )
-from kpcamon.reporting.phrases import percent
-from kpcamon.text.wording import count
+from kpcamon.text.wording import count, percent
 from kpcamon.training.summary import Summary
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.kpca.trajectory import Trajectory

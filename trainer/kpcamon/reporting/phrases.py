@@ -3,13 +3,6 @@
 import math
 
 
-def percent(share: float) -> str:
-    """Only none is 0%, and only all is 100%."""
-    if 0 < share < 0.0001 or 0.995 <= share < 1:
-        return "<0.01%" if share < 0.5 else ">99%"
-    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
-
-
 def rounded(*values: float) -> list[float]:
     """To three digits, or as many as it takes to show how far apart they are."""
     size, apart = max(map(abs, values)), max(values) - min(values)

@@ -2,7 +2,7 @@
 
 from kpcamon.history.quality import Quality
 from kpcamon.reporting.figure import BLUE, GREY, ORANGE, Figure, Json, axis, named_axis, numbers, plain, view
-from kpcamon.reporting.phrases import percent
+from kpcamon.text.wording import percent
 from kpcamon.training.summary import Summary
 
 _WORST = 12

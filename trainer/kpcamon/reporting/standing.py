@@ -10,8 +10,7 @@ from kpcamon.evaluation.episodes import ALARM, DEAD, GAP, WARNING, Episode
 from kpcamon.reporting.kinds import BLIND_NOTICES
 from kpcamon.reporting.machines import MachineHistory
 from kpcamon.reporting.narrator import Narrator
-from kpcamon.reporting.phrases import percent
-from kpcamon.text.wording import count, listed
+from kpcamon.text.wording import count, listed, percent
 from kpcamon_agent.core.model import Model
 
 # A healthy verdict needs this many scored steps, and allows this share of blind time or of estimated steps.

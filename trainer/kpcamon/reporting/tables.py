@@ -3,8 +3,9 @@
 from kpcamon.evaluation.episodes import ALARM
 from kpcamon.reporting.findings import Findings
 from kpcamon.reporting.page import Table
-from kpcamon.reporting.phrases import interval, percent
+from kpcamon.reporting.phrases import interval
 from kpcamon.reporting.verdict import counts_down, standings
+from kpcamon.text.wording import percent
 from kpcamon.training.diagnosis.summaries import ModeSummary
 from kpcamon.training.summary import Summary
 

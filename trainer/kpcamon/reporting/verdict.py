@@ -9,9 +9,9 @@ from kpcamon.reporting.findings import Findings
 from kpcamon.reporting.kinds import BLIND_NOTICES, OTHER_NOTICES, URGENCY
 from kpcamon.reporting.machines import MachineHistory
 from kpcamon.reporting.narrator import Narrator
-from kpcamon.reporting.phrases import interval, percent
+from kpcamon.reporting.phrases import interval
 from kpcamon.reporting.standing import LEVELS, Level, Standing, often_lost, standing_of
-from kpcamon.text.wording import count, listed
+from kpcamon.text.wording import count, listed, percent
 from kpcamon.training.describe import false_alarms, history_length, slow_sensors
 from kpcamon.training.diagnosis.countdown import EARLY_LIFE
 from kpcamon.training.summary import Summary

@@ -30,4 +30,13 @@ def name_of(sources: Sequence[object]) -> str:
 
 
 def count(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'s' * (round(number) != 1)}"
+    return f"1 {noun}" if round(number) == 1 else f"{number:,.0f} {noun}s"
+
+
+def percent(share: float) -> str:
+    """Only none is 0%, and only all is 100%."""
+    if 0 < share < 0.0001:
+        return "<0.01%"
+    if 0.995 <= share < 1:
+        return ">99%"
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
