@@ -41,7 +41,7 @@ def fit_model(
     """Prepare, fit, calibrate, describe. `name` stands for the history in messages."""
     constants = constants or Constants()
     constants = replace(constants, slow_weight=settings.smoothing or constants.slow_weight)
-    data = prepare(history, [*events], settings, constants, name, progress)
+    data = prepare(history, [*events], settings, constants, name, progress, previous)
     calibrated = fit_detector(data, settings, constants, progress)
     heads = fit_heads(data.usable, data.abnormal, data.survey.column_names, settings, progress)
 
@@ -128,7 +128,7 @@ def _summary(
         spikes=int(data.cleaning.spikes.sum()),
         set_aside=[
             SetAside(float(times[span][0]), float(times[span][-1]), span.stop - span.start, names[column])
-            for span, column in data.cleaning.accidents
+            for span, column in data.cleaning.excursions
         ]
         + [
             SetAside(

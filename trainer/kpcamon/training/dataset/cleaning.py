@@ -1,36 +1,40 @@
-"""Find the spikes, stops and unlabelled faults in a history that is meant to be healthy."""
+"""Find the spikes and the short unlabelled faults in a history that is meant to be healthy.
+
+Setting a healthy stretch aside costs an alarm each time that it comes back. So a stretch counts as a fault
+only if it is far out, rare, and confined to a few sensors. All else is a way of running, and is learned.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import find_objects, label, maximum_filter1d
+from scipy.ndimage import median_filter
 
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.kpca.behaviour import Role
-from kpcamon_agent.fitting.behaviour import SHRINKAGES, Columns, linear_slopes, thinned
+from kpcamon_agent.fitting.behaviour import Columns, is_constant, linear_slopes, thinned
 
-LONGEST_SPIKE = 3
-# What fills this share of the history, or comes back this often, is a way of running and no accident.
-HABIT_SHARE, HABIT_TIMES = 0.05, 5
-MOST_SET_ASIDE = 0.15
-_ROUNDS = 3
-_STILL_ODD = 0.6  # of the way out, at which a stretch that has been far out is not yet over
+FAR_OUT = 6.0  # deviations. A stretch that has been this far out lasts until it is half way back
+LONGEST_SPIKE = 3  # steps, which are too few to raise an alarm
+# What a sensor does for this share of the history, or this many times, is routine.
+ROUTINE_SHARE, ROUTINE_TIMES = 0.05, 5
+FEW_SENSORS = 2  # a fault or a recalibration moves this many at most, and a way of running moves more
+_SHRINKAGE = 0.01
 
 
-class Accident(NamedTuple):
+class Excursion(NamedTuple):
     steps: slice
-    column: int  # the one most to blame
+    column: int  # the one that was furthest out
 
 
 class Cleaning(NamedTuple):
     spikes: Bools
-    accidents: list[Accident]
+    excursions: list[Excursion]
 
     @property
     def lasting(self) -> Bools:
         lasting = np.zeros_like(self.spikes)
-        for accident in self.accidents:
-            lasting[accident.steps] = True
+        for excursion in self.excursions:
+            lasting[excursion.steps] = True
         return lasting
 
     @property
@@ -38,57 +42,74 @@ class Cleaning(NamedTuple):
         return ~(self.spikes | self.lasting)
 
 
-def clean(values: Floats, roles: tuple[Role, ...], outlier: float, stopped: Bools) -> Cleaning:
-    """A fault hides by pulling the fit to itself, so each round refits to what the round before kept.
-
-    Steps in which the machine had `stopped` are a way of running, however rare.
-    """
-    found, alone = Cleaning(np.zeros(len(values), dtype=bool), []), np.zeros_like(values)
-    for number in range(_ROUNDS):
-        rows = thinned(values[found.kept & ~stopped], max(20_000, 4 * values.shape[1]))
-        columns, mean = Columns.of(rows, roles), rows.mean(axis=0)
-        residuals = (values - mean) / columns.scale
-        if number:  # the first round takes each column alone, since a wild reading would bend every slope
-            scaled = (rows - mean) / columns.scale * (np.array(roles) != "counter")
-            shrinkage = np.full(len(mean), SHRINKAGES[1])
-            residuals = residuals @ linear_slopes(scaled.T @ scaled / len(rows), columns, shrinkage)
-        odd = _oddness(residuals, columns.rounding, stopped) * columns.watched / outlier
-        alone = alone if number else odd
-        found = _sorted_out(np.maximum(odd, alone), alone, columns.watched)
-    return found
+def find_spikes(values: Floats, watched: Bools, stopped: Bools) -> Bools:
+    """Steps with a wild reading. One that only disagrees with the others may be a change of load."""
+    furthest = _deviations(values[:, watched], stopped).max(axis=1)
+    spikes: Bools = (furthest > FAR_OUT) & (furthest > 2 * _sustained(furthest))
+    return spikes
 
 
-def _oddness(residuals: Floats, rounding: Floats, stopped: Bools) -> Floats:
-    """In deviations, which are measured with the furthest twentieth of the rows drawn in."""
-    sizes = np.abs(residuals - np.median(thinned(residuals[~stopped]), axis=0)) * ~stopped[:, None]
-    some = thinned(sizes[~stopped])
-    usual = np.minimum(some, np.quantile(some, 1 - HABIT_SHARE, axis=0))
-    variances = np.square(usual).mean(axis=0)
+def find_excursions(
+    values: Floats, roles: tuple[Role, ...], skipped: Bools, explained: Bools
+) -> list[Excursion]:
+    """`skipped` steps are not judged, and a stretch that touches an `explained` one is no fault."""
+    watched = np.array(roles) == "sensor"
+    alone = _deviations(values, skipped) * watched
+    ordinary = ~skipped & (alone.max(axis=1) < FAR_OUT)  # so that a fault cannot bend the slopes to itself
+    if not ordinary.any():
+        return []
+    given_others = _deviations(_residuals(values, roles, ordinary), skipped) * watched
+    sizes = np.maximum(alone, given_others)
+    sustained = _sustained(sizes.max(axis=1))
+
+    unusual = stretches(sustained > FAR_OUT / 2)
+    lengths = np.array([steps.stop - steps.start for steps in unusual])
+    mean_sizes = np.array([sizes[steps].mean(axis=0) for steps in unusual])
+    excursions = []
+    for steps, own in zip(unusual, mean_sizes, strict=True):
+        if sustained[steps].max() < FAR_OUT or explained[max(0, steps.start - 1) : steps.stop].any():
+            continue
+        column = int(own.argmax())
+        alike = mean_sizes[:, column] > own[column] / 2
+        rare = alike.sum() < ROUTINE_TIMES and lengths[alike].sum() < ROUTINE_SHARE * len(values)
+        moved = alone[steps].mean(axis=0) > FAR_OUT / 2
+        if rare and moved.sum() <= FEW_SENSORS:
+            excursions.append(Excursion(steps, column))
+    return excursions
+
+
+def stretches(flags: Bools) -> list[slice]:
+    """Each run of set flags."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+    return [slice(start, stop) for start, stop in edges.tolist()]
+
+
+def _residuals(values: Floats, roles: tuple[Role, ...], fitted: Bools) -> Floats:
+    """Of each column given the others, by straight lines through the `fitted` rows."""
+    rows = thinned(values[fitted], max(20_000, 4 * values.shape[1]))
+    columns = Columns.of(rows, roles)
+    mean = rows.mean(axis=0)
+    scaled = (rows - mean) / columns.scale * (np.array(roles) != "counter")
+    slopes = linear_slopes(scaled.T @ scaled / len(rows), columns, np.full(len(mean), _SHRINKAGE))
+    residuals: Floats = (values - mean) @ (slopes * columns.scale / columns.scale[:, None])
+    return residuals
+
+
+def _deviations(values: Floats, skipped: Bools) -> Floats:
+    """How far each cell is from its column's median, and 0 in the `skipped` rows."""
+    judged = values[~skipped]
+    middle = np.median(thinned(judged), axis=0)
+    distances = np.abs(thinned(judged) - middle)
+    usual = np.minimum(distances, np.quantile(distances, 1 - ROUTINE_SHARE, axis=0))
+    spread = np.sqrt(np.square(usual).mean(axis=0))
     # A column that is nearly always at one value has no spread but that of its excursions.
-    sizes /= np.sqrt(np.where(variances > 1e-12, variances, np.square(sizes).mean(axis=0)) + rounding)
-    return sizes
+    whole_spread = judged.std(axis=0)
+    spread = np.where(spread > 1e-6 * whole_spread, spread, whole_spread)
+    spread[is_constant(judged)] = np.inf
+    deviations: Floats = np.abs(values - middle) / spread * ~skipped[:, None]
+    return deviations
 
 
-def _sorted_out(odd: Floats, alone: Floats, watched: Bools) -> Cleaning:
-    """`odd` (n, C) is over 1 where a reading is far out, and `alone` where it is so by itself."""
-    worst, by_column, broad = odd.max(axis=1), dict[int, list[slice]](), []
-    spikes = np.zeros(len(odd), dtype=bool)
-    stretches = label(maximum_filter1d(worst > _STILL_ODD, LONGEST_SPIKE))[0]
-    spans = find_objects(stretches)
-    for (span,) in (spans[number - 1] for number in np.unique(stretches[worst > 1]).tolist()):
-        if (worst[span] > 1).sum() <= LONGEST_SPIKE:
-            spikes[span] = worst[span] > 1
-        elif (np.median(alone[span], axis=0)[watched] > _STILL_ODD).mean() >= 0.5:
-            broad.append(span)
-        else:
-            by_column.setdefault(int(odd[span].sum(axis=0).argmax()), []).append(span)
-    # What moves most sensors is a change of load, if it came more than once.
-    groups = [(spans, HABIT_TIMES) for spans in by_column.values()] + [(broad, 2)]
-    accidents = [
-        Accident(span, int(odd[span].sum(axis=0).argmax()))
-        for spans, times in groups
-        if len(spans) < times and sum(span.stop - span.start for span in spans) < HABIT_SHARE * len(odd)
-        for span in spans
-    ]
-    found = Cleaning(spikes, sorted(accidents, key=lambda each: each.steps.start))
-    return found if found.kept.mean() >= 1 - MOST_SET_ASIDE else Cleaning(np.zeros_like(spikes), [])
+def _sustained(sizes: Floats) -> Floats:
+    """Without what lasts no longer than a spike."""
+    return np.asarray(median_filter(sizes, 2 * LONGEST_SPIKE + 1, mode="mirror"))

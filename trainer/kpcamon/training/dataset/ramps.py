@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon.training.dataset.cleaning import HABIT_SHARE
+from kpcamon.training.dataset.cleaning import ROUTINE_SHARE
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.fitting.behaviour import Columns, thinned
 
@@ -93,7 +93,7 @@ class Wear:
         return [
             self._ramp(ramp.onset, ramp.stop)
             for ramp in found
-            if (ramp.level[~aside] > 0.7).mean() < HABIT_SHARE
+            if (ramp.level[~aside] > 0.7).mean() < ROUTINE_SHARE
         ]
 
     def around(self, failure: float, since: float, repaired: float) -> Ramp:

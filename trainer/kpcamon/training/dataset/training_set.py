@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kpcamon.history.events import Event
+from kpcamon.history.events import NORMAL, Event
 from kpcamon.history.reader import History
 from kpcamon.training.dataset import advice
-from kpcamon.training.dataset.cleaning import Cleaning, clean
+from kpcamon.training.dataset.cleaning import Cleaning, find_excursions, find_spikes
 from kpcamon.training.dataset.gather import Counts, Steps, gather, off_condition, phase_visits
 from kpcamon.training.dataset.lives import Lives, trace_lives
 from kpcamon.training.dataset.roles import find_roles, unwrapped
@@ -20,6 +20,7 @@ from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.constants import Constants
 from kpcamon_agent.core.drift.starts import Starts
 from kpcamon_agent.core.kpca.behaviour import Role
+from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.resample.off import OffCondition
 from kpcamon_agent.fitting.anchors import KernelSettings
 from kpcamon_agent.fitting.behaviour import Columns, fit_behaviour, thinned
@@ -45,8 +46,9 @@ class TrainingSet:
     starts: Starts  # what counts as a start; nothing is known yet of what follows one
     ages: Floats  # over `unclean`: seconds since a start
     cleaning: Cleaning  # over `unclean`
-    abnormal: Bools  # over `usable`: the accidents that cleaning found
+    abnormal: Bools  # over `usable`: the excursions that cleaning found
     steps: Steps  # what is left
+    normal: Bools  # over `steps`: the log says that the machine was healthy, so these must raise no alarm
     notes: list[str]
 
 
@@ -57,6 +59,7 @@ def prepare(
     constants: Constants,
     name: str,
     progress: Callable[[str], None],
+    previous: Model | None = None,
 ) -> TrainingSet:
     progress("Surveying the history")
     found = survey(history, settings)
@@ -86,8 +89,11 @@ def prepare(
     unclean = replace(unclean, values=raw - lives.offsets).where(sound)
     idle, ages = idle[sound], ages[sound]
     cleaning = Cleaning(np.zeros(len(unclean), dtype=bool), [])
+    normal = _logged(unclean, [event for event in events if event.kind == NORMAL])
     if settings.clean:
-        cleaning = clean(unclean.values, roles, constants.outlier, idle)
+        spikes = find_spikes(unclean.values, columns.watched, idle) & ~normal
+        started = ages <= found.grid.period
+        cleaning = Cleaning(spikes, find_excursions(unclean.values, roles, idle | spikes, normal | started))
     abnormal = np.zeros(len(usable), dtype=bool)
     abnormal[np.flatnonzero(healthy)[sound]] = cleaning.lasting
     steps = unclean.where(cleaning.kept)
@@ -109,8 +115,17 @@ def prepare(
         cleaning,
         abnormal,
         steps,
+        normal[cleaning.kept],
         notes,
     )
+
+
+def _logged(steps: Steps, events: list[Event]) -> Bools:
+    """The steps that lie in any of these rows of the log."""
+    logged = np.zeros(len(steps), dtype=bool)
+    for event in events:
+        logged |= (steps.times >= event.time) & (steps.times <= event.end) & np.isin(steps.run, event.runs)
+    return logged
 
 
 def _ages(steps: Steps, idle: Bools) -> Floats:
