@@ -86,6 +86,7 @@ class Settings(Layout, kw_only=True, forbid_unknown_fields=True):
     clean: bool = True
 
     inputs: list[str] | None = None
+    shared: list[str] = msgspec.field(default_factory=list)  # a site's tags: inputs, besides the others
     angles: list[str] | None = None
     settle: Duration | None = None
 

@@ -94,7 +94,7 @@ def gather(
     """The usable steps, some of the rows in which the machine was off, and what was left out."""
     starts, stops = Starts(1.0, found.pause, None, np.zeros(0)), [np.empty((0, len(found.columns)))]
     holding = Holding(found.sensors, found.patience, off)
-    excluded = [_span(text, settings.timezone) for text in settings.exclude]
+    excluded = [time_range(text, settings.timezone) for text in settings.exclude]
     sampler = Sampler(found.steps, len(found.columns), len(history.runs), bool(settings.target))
     parts, counts, faulty, run, was_kept = [], Counts(), 0, -1, False
     firsts = first_columns(history.sensors).tolist()
@@ -149,7 +149,7 @@ def _faults(labels: np.ndarray) -> np.ndarray:
     return np.where(np.strings.lower(labels) == "normal", "", labels).astype(object)
 
 
-def _span(text: str, timezone: str) -> tuple[float, float]:
+def time_range(text: str, timezone: str) -> tuple[float, float]:
     """`2026-03-01..2026-03-04 12:00` as seconds. An end that is a date takes in that whole day."""
     start, dots, end = (part.strip() for part in text.partition(".."))
     end = end if dots else start

@@ -35,7 +35,8 @@ def find_roles(found: Survey, steps: Steps, settings: Settings) -> tuple[tuple[R
             raise InputError(f"angles names {sensor.name!r}, which does not hold plain numbers")
         wraps = plain and (_is_angle(name, values) if angles is None else sensor.name in angles)
         # An angle that goes all the way round is a direction, such as the wind's, and not a reading to judge.
-        given = _INPUT.search(name) if inputs is None else sensor.name in inputs
+        given = is_named_as_input(sensor.name) if inputs is None else sensor.name in inputs
+        given = given or sensor.name in settings.shared
         if sensor.name in found.counters and not (inputs and given):
             roles.append("counter")
         elif _is_setting(sensor, values):
@@ -46,6 +47,10 @@ def find_roles(found: Survey, steps: Steps, settings: Settings) -> tuple[tuple[R
     if "sensor" not in roles and inputs is None:  # with nothing else to watch, a name is no reason
         roles = ["sensor" if role == "input" else role for role in roles]
     return tuple(roles), tuple(wrapping)
+
+
+def is_named_as_input(name: str) -> bool:
+    return bool(_INPUT.search(words_of(name)))
 
 
 def unwrapped(degrees: Floats) -> Floats:
