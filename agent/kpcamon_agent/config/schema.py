@@ -139,6 +139,7 @@ class Limits(Struct):
     max_clock_skew: Duration = 300
     max_cases: Annotated[int, Meta(ge=1)] = 2000
     max_case_bytes: Annotated[int, Meta(ge=1 << 16)] = 128 << 20  # of all cases together
+    max_history_bytes: Annotated[int, Meta(ge=0)] = 1 << 30  # of all assets together; 0 keeps none
 
 
 class SensorSource(Struct):

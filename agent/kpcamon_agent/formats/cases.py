@@ -1,14 +1,9 @@
 """A case: what one asset read around one alarm.
 
-A file is MAGIC and then records, which are only ever appended. Each is the length and the CRC-32 of its
-body, as little-endian uint32, and the body in MessagePack. The last `Case` in it counts. A power cut can
-tear the last record, and costs no other. The classes here are the format, and change only with MAGIC.
+A file is MAGIC and then records, as in records.py. The last `Case` in it counts.
+The classes here are the format, and change only with MAGIC.
 """
 
-import struct
-import zlib
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -16,10 +11,10 @@ import numpy as np
 from msgspec import Struct
 
 from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.formats.records import decode_records
 
 _NAME = b"kpcamon case "
 MAGIC = _NAME + b"1\n"
-_FRAME = struct.Struct("<II")
 # A row of steps begins with these. Each column's reading follows, and then each one's expected value.
 TIME, SEVERITY, ALARM, READINGS = range(4)
 
@@ -93,17 +88,13 @@ def steps_of(model_id: str, rows: Floats) -> CaseSteps:
     return CaseSteps(model_id, len(rows), rows.astype("<f8", copy=False).tobytes())
 
 
-def encode_records(*records: Record) -> bytes:
-    bodies = map(msgspec.msgpack.encode, records)
-    return b"".join(_FRAME.pack(len(body), zlib.crc32(body)) + body for body in bodies)
-
-
 def decode_case(content: bytes) -> CaseContent:
     """All that comes before any damage. ValueError says why there is nothing."""
     if content.startswith(_NAME) and not content.startswith(MAGIC):
         raise ValueError("it has a newer format than this agent reads")
     case, layouts, steps, size = None, {}, [], 0
-    for record, size in _records(content) if content.startswith(MAGIC) else ():  # noqa: B007
+    records = decode_records(content, len(MAGIC), _DECODER) if content.startswith(MAGIC) else ()
+    for record, size in records:  # noqa: B007
         if isinstance(record, Case):
             case = record
         elif isinstance(record, CaseLayout):
@@ -113,15 +104,3 @@ def decode_case(content: bytes) -> CaseContent:
     if case is None:
         raise ValueError("it is damaged")
     return CaseContent(case, layouts, steps, size)
-
-
-def _records(content: bytes) -> Iterator[tuple[Record, int]]:
-    """Each with the place where it ends."""
-    view, at = memoryview(content), len(MAGIC)
-    with suppress(struct.error, msgspec.MsgspecError):
-        while True:
-            length, checksum = _FRAME.unpack_from(view, at)
-            at += _FRAME.size + length
-            if zlib.crc32(body := view[at - length : at]) != checksum:
-                return
-            yield _DECODER.decode(body), at

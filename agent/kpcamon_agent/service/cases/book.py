@@ -11,7 +11,8 @@ from pathlib import Path
 
 from kpcamon_agent.atomic import replacing
 from kpcamon_agent.config.schema import Limits
-from kpcamon_agent.formats.cases import MAGIC, CaseContent, CaseSteps, Record, decode_case, encode_records
+from kpcamon_agent.formats.cases import MAGIC, CaseContent, CaseSteps, Record, decode_case
+from kpcamon_agent.formats.records import encode_records
 from kpcamon_agent.service.store import Store, asset_key
 from kpcamon_agent.throttle import log
 

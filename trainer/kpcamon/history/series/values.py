@@ -1,5 +1,7 @@
 """Cells → a sensor's columns of numbers, by way of `Sensor.encode`, so that a file reads as the wire does."""
 
+from collections.abc import Sequence
+
 import msgspec
 import numpy as np
 
@@ -8,6 +10,7 @@ from kpcamon.history.cells.table import Column, Rows
 from kpcamon.history.roles.series import Series
 from kpcamon_agent.core import units
 from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.diagnosis.waveform import MIN_SAMPLES
 from kpcamon_agent.core.sensors import BAD, CODE_TOLERANCE, LARGEST, Sensor
 from kpcamon_agent.errors import InputError
 
@@ -27,7 +30,7 @@ class Encoder:
             codes = column.codes[rows]
             self.codes = np.unique(np.append(codes, 0))
             words = column.words.gather(self.codes)
-            self.by_word = np.array([sensor.encode(_reading(word, sensor)) for word in words])
+            self.by_word = np.array([_encode_word(word, sensor) for word in words])
             self.factors = np.ones(len(self.codes))
             for code in np.unique(codes[np.isfinite(self.numbers[rows]) & (codes > 0)]):
                 unit = units.spelling(column.words[int(code)])
@@ -67,6 +70,13 @@ class Encoder:
             return (np.where(bad, BAD, numbers) if bad.any() else numbers)[:, None]
         distinct, index = np.unique(numbers, return_inverse=True)
         return np.array([self.sensor.encode(n) for n in distinct.tolist()]).reshape(-1, self.width)[index]
+
+
+def _encode_word(word: str, sensor: Sensor) -> Sequence[float]:
+    reading = _reading(word, sensor)
+    if isinstance(reading, list) and len(reading) == len(sensor.columns) < MIN_SAMPLES:
+        return reading  # a gateway's export has a waveform's features, and not its samples
+    return sensor.encode(reading)
 
 
 def _reading(word: str, sensor: Sensor) -> object:

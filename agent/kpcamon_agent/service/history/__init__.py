@@ -1,0 +1,1 @@
+"""The steps that the gateway keeps of each asset, to train again from."""
