@@ -113,7 +113,7 @@ def test_promtool_accepts_the_golden_file_and_a_live_page(broker, agent):
     page = agent.after(100)
     lint(page.text)
     assert page.value("process_resident_memory_bytes") > 0
-    assert all(page.find(name) for name in metrics.OF_AGENT if "session" not in name)
+    assert all(page.find(name) for name in metrics.OF_AGENT if not re.search("session|publishing", name))
 
 
 def test_numbers_that_are_not_finite_are_left_out():

@@ -36,6 +36,8 @@ def test_scoring_comes_back_after_each_broker_restart(tmp_path, entry, record_pr
     record_property("slowest_recovery_seconds", slowest)
     plant.assert_equals_replay(page, entry["model"], frame)
     assert page.value("mqtt_connects_total") == OUTAGES
+    assert page.value("mqtt_gaps_total") == OUTAGES - 1
+    assert "gap: the messages sent in an outage" in agent.logged()
     assert agent.logged().count("Connection refused") <= 1 + OUTAGES // 5
 
 
@@ -101,6 +103,26 @@ def test_a_persistent_session_loses_no_window_and_counts_none_twice(tmp_path, en
     earlier = [int(line.split()[-2]) for line in agent.logged().splitlines() if "stopped after" in line]
     plant.assert_equals_replay(page, entry["model"], frame, earlier_windows=sum(earlier))
     assert not plant.drops(page)
+
+
+@pytest.mark.parametrize("protocol", ["3.1.1", "5"])
+def test_what_the_brokers_full_queue_dropped_is_counted_and_logged(tmp_path, entry, protocol):
+    frame = plant.healthy(330)
+    messages = plant.objects(frame)
+    mqtt = {"persistent_session": True, "protocol": protocol}
+    with (
+        Broker(tmp_path, "max_queued_messages 100") as broker,
+        Agent(tmp_path, broker.url, [entry], mqtt=mqtt) as agent,
+    ):
+        agent.stop()
+        broker.publish(messages[:280])
+        agent.start()
+        agent.after(100)
+        broker.publish(messages[280:])
+        page = plant.reach(agent, frame)
+    assert plant.drops(page) == {"broker_queue": 180}
+    assert page.value("mqtt_gaps_total") == 1
+    assert "the broker dropped 180 messages" in agent.logged()
 
 
 def test_a_silent_cut_off_ends_in_stale_and_mends_itself(tmp_path, broker, entry):

@@ -7,7 +7,7 @@ import pytest
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties, VariableByteIntegers
 
-from kpcamon_agent.mqtt.packets import Packets
+from kpcamon_agent.mqtt.packets import Numbering, Packets
 
 LONGEST = 2_200_000
 # Around each point at which a length takes one more byte, and past the limit.
@@ -59,3 +59,29 @@ def test_what_is_not_mqtt_is_refused(stream):
     with pytest.raises((ValueError, LookupError)):
         packets.feed(stream)
     assert not packets.messages and not packets.receipts
+
+
+@pytest.mark.parametrize(
+    ("numbers", "missed"),
+    [
+        ([*range(1, 1001), *range(2801, 2810)], 1800),
+        ([*range(65_500, 65_536), *range(1, 20)], 0),
+        ([*range(65_000, 65_500), 100, 101, 200], 36 + 99 + 98),
+        ([*range(1, 1001), 60_000], 58_999),
+        (range(1, 200, 2), 0),
+        ([*range(1, 21), 1, 2, 21, 3, 40], 0),
+        (random.Random(0).sample(range(1, 65_536), 5000), 0),
+    ],
+    ids=["full queue", "wrap", "gap over the wrap", "long gap", "two filters", "lowest free", "random"],
+)
+def test_only_a_broker_that_counts_shows_gaps(numbers, missed):
+    numbering = Numbering()
+    assert sum(numbering.missed_before(number) for number in numbers) == missed
+
+
+def test_a_gap_keeps_its_place_among_the_messages():
+    packets = Packets(False, 100)
+    numbers = [*range(1, 11), 50, 51]
+    packets.feed(b"".join(packet(0x32, b"\x00\x01a" + struct.pack("!H", number)) for number in numbers))
+    assert [(dropped, len(run)) for dropped, run in packets.take_runs()] == [(0, 10), (39, 2)]
+    assert packets.take_runs() == []

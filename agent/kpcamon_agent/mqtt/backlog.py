@@ -11,7 +11,9 @@ from kpcamon_agent.mqtt.link import Message
 from kpcamon_agent.throttle import Throttle
 
 MOST_BYTES = 4 << 20
-SLICE_MESSAGES, SLICE_BYTES = 2048, 256 << 10
+# The most that is scored in one go, so that the loop is soon back at the socket.
+SLICE_MESSAGES = 2048
+SLICE_BYTES = 512 << 10
 BURST_SECONDS = 10.0  # for longer than this it is a flood
 
 
@@ -36,6 +38,10 @@ class Backlog:
         return self.count >= self.most or self._size >= MOST_BYTES
 
     @property
+    def fills_a_slice(self) -> bool:
+        return self.full or self.count >= SLICE_MESSAGES or self._size >= SLICE_BYTES
+
+    @property
     def oldest(self) -> Batch | None:
         return self._batches[0] if self._batches else None
 
@@ -50,11 +56,14 @@ class Backlog:
             self._throttle.say("full", "the backlog is full, so the broker may be dropping messages")
 
     def take(self) -> list[Batch]:
-        """The oldest batches: enough to score efficiently, and few enough to be back at the socket soon."""
-        taken, count, size = [], 0, 0
+        """The oldest batches, up to one slice."""
+        taken = []
+        count = size = 0
         while self._batches and count < SLICE_MESSAGES and size < SLICE_BYTES:
-            taken.append(batch := self._batches.popleft())
-            count, size = count + len(batch.messages), size + batch.size
+            batch = self._batches.popleft()
+            taken.append(batch)
+            count += len(batch.messages)
+            size += batch.size
         self.count -= count
         self._size -= size
         return taken
@@ -67,6 +76,7 @@ class Backlog:
 
     def shed(self) -> int:
         """Discard everything, and return how many messages that was."""
-        count, self.count, self._size = self.count, 0, 0
+        count = self.count
+        self.count = self._size = 0
         self._batches.clear()
         return count

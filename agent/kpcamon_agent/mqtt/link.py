@@ -9,12 +9,14 @@ import socket
 import ssl
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Self
 
 from paho.mqtt.client import ConnectFlags
 from paho.mqtt.enums import MQTTProtocolVersion
+from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
@@ -25,7 +27,9 @@ from kpcamon_agent.mqtt.client import SECURE, SESSION_SECONDS, Client
 from kpcamon_agent.mqtt.packets import Message
 from kpcamon_agent.throttle import Throttle, log
 
-__all__ = ["Link", "Message"]
+__all__ = ["OFFLINE", "Link", "Message"]
+
+OFFLINE = b"offline"  # the will
 
 # The wait between attempts is a share of the outage so far, so that a short outage ends soon after its cause.
 RETRY_SHARE, RETRY_SOONEST, RETRY_FLAPPING, RETRY_LATEST = 0.05, 0.5, 2.0, 30.0
@@ -37,14 +41,16 @@ CHORE_SECONDS = 0.05  # pings and timeouts are seen to this often, rather than a
 GREETING_SECONDS = 3.0  # for an answer, while there is another protocol to try
 # Some brokers limit the filters in one SUBSCRIBE packet, to as few as 8.
 FILTERS_PER_PACKET = 8
+# Reason codes of MQTT 5, to which paho also converts those of 3.1.1.
+_UNKNOWN_VERSION, _BAD_LOGIN, _NOT_AUTHORISED, _NO_RETAIN = 132, 134, 135, 154
 
 
 class Link:
     """Call `poll` at least every second or so: it connects, subscribes, pings and returns the messages.
 
     Without `session_id` the client id is random and the session clean, whatever the settings say, so that
-    a tool never evicts the service or takes its queued messages. `status_topic` is left at "offline" when
-    the connection ends, by the broker if need be.
+    a tool never evicts the service or takes its queued messages. `purpose` tells a second link apart in
+    the log.
     """
 
     def __init__(
@@ -54,29 +60,42 @@ class Link:
         *,
         max_payload: int = 1 << 20,
         session_id: str | None = None,
-        status_topic: str | None = None,
+        protocols: tuple[str, ...] = (),
+        purpose: str = "",
     ) -> None:
         self.settings = settings
         self.problem: str | None = None  # why the latest attempt or connection failed
         self.refused: set[str] = set()
         self.connects = 0
+        self.gaps = 0  # times that messages were missed, in an outage or in the broker's queue
+        self.dropped = 0  # messages that the broker is known to have dropped
         # What the broker said at the latest connection. None without a persistent session, and for the expiry
         # also under MQTT 3.1.1, in which a broker cannot say.
         self.session_resumed: bool | None = None
         self.session_expiry: int | None = None  # seconds
+        self.retains = True  # until the broker says that it keeps no retained messages
+        self.sure_qos = 0  # the highest that the broker is known to take: only under MQTT 5 does it say
+        self.publish_refused = False  # what it answered to the latest message at QoS 1
         self._granted: dict[str, int] = {}
-        self._id, self._status_topic = session_id, status_topic
-        client_id = session_id or f"kpcamon{secrets.token_hex(8)}"  # 23 characters, which every broker takes
-        self._persistent = persistent = bool(session_id) and settings.persistent_session
+        self._id = session_id
+        self._purpose = purpose
+        self._name = f"{settings.url} ({purpose})" if purpose else settings.url
+        self._will_topic: str | None = None
+        self._refusal: str | None = None  # the reason that the broker gave under the protocol tried first
+        self._client_id = session_id or f"kpcamon{secrets.token_hex(8)}"  # every broker takes 23 characters
+        self._persistent = bool(session_id) and settings.persistent_session
+        protocols = protocols or settings.protocols
         self._adopt(
-            [Client(settings, each, client_id, persistent, max_payload) for each in settings.protocols]
+            [Client(settings, each, self._client_id, self._persistent, max_payload) for each in protocols]
         )
-        self._client, self._falling_back = self._clients[0], False
+        self._client = self._clients[0]
+        self._falling_back = False
         self._filters = set(filters)
         self._asked: dict[int | None, list[str]] = {}
         self._unsent: set[int] = set()
         self._unwritten: set[int] = set()  # those of them at QoS 0, which end with their connection
-        self._messages: list[Message] = []
+        # Unbroken runs of messages for `poll`, each with the number that the broker dropped before it.
+        self._runs: deque[tuple[int, list[Message]]] = deque()
         self._chores_at = 0.0
         self._dialler: threading.Thread | None = None  # owns the client for as long as it runs
         self._dial_error: Exception | None = None
@@ -84,8 +103,9 @@ class Link:
         self._outage_began = self._retry_at = self._resubscribe_at = self._dialled_at = time.monotonic()
         self._flaps = 0
         self._throttle = Throttle()
-        for risk in terms.risks(settings):
-            log.warning("%s: %s", settings.url, risk)
+        if not purpose:
+            for risk in terms.risks(settings):
+                log.warning("%s: %s", settings.url, risk)
 
     def __enter__(self) -> Self:
         return self
@@ -94,11 +114,21 @@ class Link:
         self.close()
 
     @property
+    def idle(self) -> bool:
+        """There is no connection, and no attempt is under way."""
+        return not self._dialler and not self._client.stream
+
+    @property
+    def accepted(self) -> bool:
+        """There is a connection, and the broker has let this client in."""
+        return self._accepted_at is not None
+
+    @property
     def connected(self) -> bool:
         """The broker has accepted this client, answered its subscriptions and not refused them all."""
         waiting = any(not self.refused.issuperset(filters) for filters in list(self._asked.values()))
         deaf = bool(self.refused) and self.refused == self._filters
-        return self._accepted_at is not None and not waiting and not deaf
+        return self.accepted and not waiting and not deaf
 
     @property
     def granted_qos(self) -> int | None:
@@ -111,9 +141,18 @@ class Link:
         return len(self._unsent)
 
     def poll(self, timeout: float) -> list[Message]:
-        """Wait up to `timeout` seconds, and return at most about 64 KiB of messages."""
-        self._turn(timeout)
-        messages, self._messages = self._messages, []
+        """Wait up to `timeout` seconds, and return at most about 64 KiB of messages.
+
+        If this call raises `gaps`, the gap lies before the messages that it returns.
+        """
+        if not self._runs:
+            self._turn(timeout)
+        if not self._runs:
+            return []
+        dropped, messages = self._runs.popleft()
+        if dropped:
+            self.gaps += 1
+            self.dropped += dropped
         return messages
 
     def wait_until_connected(self, seconds: float) -> None:
@@ -124,41 +163,53 @@ class Link:
                 raise InputError(f"{self.settings.url}: {self.problem or 'the broker did not answer'}")
             self._turn(0.1)
 
-    def publish(self, topic: str, payload: bytes, qos: int = 0, retain: bool = False) -> bool:
-        """Queue a message if there is a connection. The caller bounds `unsent` by polling."""
-        if self._accepted_at is None:
+    def publish(
+        self, topic: str, payload: bytes, qos: int = 0, retain: bool = False, expiry: int = 0
+    ) -> bool:
+        """Queue a message if there is a connection. The caller bounds `unsent` by polling.
+
+        An MQTT 5 broker deletes the message after `expiry` seconds, unless that is 0.
+        """
+        if not self.accepted:
             return False
-        sent = self._client.publish(topic, payload, qos, retain)
+        properties = None
+        if expiry and self._client.protocol == MQTTProtocolVersion.MQTTv5:
+            properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
+            properties.MessageExpiryInterval = expiry
+        sent = self._client.publish(topic, payload, qos, retain and self.retains, properties)
         if sent.rc == 0 and not sent.is_published():
             self._unsent.add(sent.mid)
-            self._unwritten.update(() if qos else [sent.mid])
+            if not qos:
+                self._unwritten.add(sent.mid)
         return sent.rc == 0
 
-    def say_online(self) -> None:
-        if self._status_topic:
-            self.publish(self._status_topic, b"online", retain=True)
+    def leave_will(self, topic: str) -> None:
+        """From the next connection on, the broker publishes OFFLINE there if it loses this client."""
+        self._will_topic = topic
 
     def listen_to(self, filters: Iterable[str]) -> None:
         """Change the subscriptions, and leave those that stay as they are."""
         old, self._filters = self._filters, set(filters)
         self.refused &= self._filters
         self._granted = {each: qos for each, qos in self._granted.items() if each in self._filters}
-        if self._accepted_at is not None:
+        if self.accepted:
             self._subscribe(self._filters - old)
             for gone in old - self._filters:
                 self._client.unsubscribe(gone)
 
+    def take_certificates(self, fresh: "Link") -> None:
+        """From a link with the same settings. They are used from the next connection on."""
+        self._adopt(fresh._clients)
+
     def renew(self, fresh: "Link") -> None:
-        """Keep the connection, and take certificates and limits from a link with the same settings."""
-        self._adopt(fresh._clients)  # for the next connection
+        """Keep the connection. Take certificates, limits and filters from a link with the same settings."""
+        self.take_certificates(fresh)
         self._client.packets.longest = self._clients[0].packets.longest
         self.listen_to(fresh._filters)
 
     def close(self) -> None:
         self._retry_at = math.inf
-        if self._accepted_at is not None:
-            if self._status_topic:  # a broker drops the will of a client that takes its leave
-                self.publish(self._status_topic, b"offline", retain=True)
+        if self.accepted:
             self._accepted_at = None
             self._client.on_disconnect = None
             self._client.on_socket_close = lambda _client, _data, stream: _linger(stream)
@@ -168,8 +219,6 @@ class Link:
         """One client for each protocol to try."""
         self._clients = clients
         for client in clients:
-            if self._status_topic:
-                client.will_set(self._status_topic, b"offline", qos=1, retain=True)
             client.on_connect = self._on_connect
             client.on_subscribe = self._on_subscribe
             client.on_publish = self._on_publish
@@ -189,6 +238,8 @@ class Link:
             time.sleep(min(wait, timeout))
         else:
             self._client, self._falling_back = self._clients[-1 if self._falling_back else 0], False
+            if self._will_topic:  # at QoS 0, which is all that some brokers take
+                self._client.will_set(self._will_topic, OFFLINE, retain=self.retains)
             self._dialler = threading.Thread(target=self._dial, name="dial", daemon=True)
             self._dialler.start()
 
@@ -205,6 +256,8 @@ class Link:
             self._dialled_at = time.monotonic()
             if error:
                 self._failed(self._explain(error))
+            elif stream := self._client.stream:
+                self._exchange(stream, 0.0)
 
     def _exchange(self, stream: Any, timeout: float) -> None:
         # TLS may hold bytes that it has already taken from the socket, where select cannot see them.
@@ -221,8 +274,7 @@ class Link:
         except Exception as error:  # paho trusts the packets that it parses
             client.hang_up()
             self._ended(f"the broker sent something that is not MQTT ({type(error).__name__})")
-        self._messages += client.packets.messages
-        client.packets.messages.clear()
+        self._runs.extend(client.packets.take_runs())
         if now >= self._chores_at and client.stream:
             self._do_chores(now)
 
@@ -232,7 +284,7 @@ class Link:
         if self._may_fall_back and now > self._dialled_at + GREETING_SECONDS:
             self._client.hang_up()
             self._ended("the broker did not answer")
-        if self.refused and self._accepted_at is not None and now > self._resubscribe_at:
+        if self.refused and self.accepted and now > self._resubscribe_at:
             self._subscribe(self.refused)
 
     def _subscribe(self, filters: set[str]) -> None:
@@ -247,19 +299,40 @@ class Link:
         self, _client: object, _data: object, flags: ConnectFlags, reason: ReasonCode, said: Properties | None
     ) -> None:
         if reason.is_failure:
-            hint = "; check mqtt.username and mqtt.password_file" if reason.value in (134, 135) else ""
-            self._ended(f"the broker refused the connection ({str(reason).lower()}){hint}")
+            self._on_refusal(reason)
             return
-        self._accepted_at, self.problem = time.monotonic(), None
+        self._accepted_at = time.monotonic()
+        self.problem = self._refusal = None
         self.connects += 1
-        self._throttle.say("connected", f"connected to {self.settings.url}", logging.INFO)
+        self._throttle.say("connected", f"connected to {self._name}", logging.INFO)
+        five = self._client.protocol == MQTTProtocolVersion.MQTTv5
+        self.sure_qos = min(getattr(said, "MaximumQoS", 1), 1) if five else 0
         if self._persistent:
-            five = self._client.protocol == MQTTProtocolVersion.MQTTv5
             self.session_expiry = getattr(said, "SessionExpiryInterval", SESSION_SECONDS) if five else None
             self.session_resumed = flags.session_present
             for shortfall in terms.session_shortfalls(self.session_resumed, self.session_expiry):
-                self._throttle.say(shortfall, f"{self.settings.url}: {shortfall}")
+                self._throttle.say(shortfall, f"{self._name}: {shortfall}")
+        if self.connects > 1 and not self.session_resumed and not self._purpose:
+            self._note_outage(self._accepted_at - self._outage_began)
         self._subscribe(self._filters)
+
+    def _note_outage(self, seconds: float) -> None:
+        self.gaps += 1
+        gap = f"gap: the messages sent in an outage of at least {seconds:,.1f} s are lost"
+        self._throttle.say("gap", f"{self._name}: {gap}")
+
+    def _on_refusal(self, reason: ReasonCode) -> None:
+        problem = f"the broker refused the connection ({str(reason).lower()})"
+        if reason.value == _NO_RETAIN and self.retains:
+            self.retains = False
+            self._failed(f"{problem}; going on without retained messages")
+            return
+        if reason.value in (_BAD_LOGIN, _NOT_AUTHORISED):
+            problem += "; check mqtt.username and mqtt.password_file"
+        if self._will_topic:
+            problem += f"; it must allow the client id {self._client_id} and a will on {self._will_topic}"
+        self._refusal = None if reason.value == _UNKNOWN_VERSION else problem
+        self._ended(problem)
 
     def _on_subscribe(
         self, _client: object, _data: object, packet: int, reasons: list[ReasonCode], *_: object
@@ -270,17 +343,25 @@ class Link:
             if reason.is_failure:
                 self.refused.add(topic_filter)
                 self.problem = f"the broker refused the subscription to {topic_filter}; check its access list"
-                self._throttle.say("refused", f"{self.settings.url}: {self.problem}")
+                self._throttle.say("refused", f"{self._name}: {self.problem}")
                 continue
             self._granted[topic_filter] = reason.value
             if reason.value < (self.settings.qos or 0):
                 loss = f"the broker grants only QoS 0 for {topic_filter}, so an outage loses its messages"
-                self._throttle.say("qos", f"{self.settings.url}: {loss}")
+                self._throttle.say("qos", f"{self._name}: {loss}")
             if topic_filter in self.refused:
                 self.refused.remove(topic_filter)
                 log.info("the broker now allows the subscription to %s", topic_filter)
 
-    def _on_publish(self, _client: object, _data: object, packet: int, *_: object) -> None:
+    def _on_publish(
+        self, _client: object, _data: object, packet: int, reason: ReasonCode, *_: object
+    ) -> None:
+        if reason.is_failure:
+            self.publish_refused = True
+            problem = f"the broker refused a message ({str(reason).lower()}); check its access list"
+            self._throttle.say("publish", f"{self._name}: {problem}")
+        elif packet in self._unsent and packet not in self._unwritten:
+            self.publish_refused = False
         self._unsent.discard(packet)
         self._unwritten.discard(packet)
 
@@ -296,7 +377,12 @@ class Link:
         elif self._accepted_at is None:
             secure = self.settings.url.startswith(SECURE)
             lacking = "a client certificate that it trusts in mqtt.cert_file" if secure else "TLS"
-            self._ended(f"the broker closed the connection unanswered; check whether it needs {lacking}")
+            advice = (
+                f"allows a retained will on {self._will_topic}" if self._will_topic else f"needs {lacking}"
+            )
+            self._ended(
+                self._refusal or f"the broker closed the connection unanswered; check whether it {advice}"
+            )
         else:
             named = reason.is_failure and reason != "Unspecified error"
             self._failed("connection lost" + (f" ({str(reason).lower()})" if named else ""))
@@ -317,14 +403,16 @@ class Link:
                 self._throttle = Throttle()
             elif self._flaps >= FLAPS_TO_NAME:
                 suspect = f"another client using the id {self._id}" if self._id else "the broker restarting"
-                problem, soonest = f"{problem} again and again; is {suspect}?", RETRY_FLAPPING
-        self._accepted_at, self.problem = None, problem
+                problem = f"{problem} again and again; is {suspect}?"
+                soonest = RETRY_FLAPPING
+        self._accepted_at = self._refusal = None
+        self.problem = problem
         self._asked.clear()
         self._unsent -= self._unwritten
         self._unwritten.clear()
         self.refused.clear()
         self._retry_at = now + min(max((now - self._outage_began) * RETRY_SHARE, soonest), RETRY_LATEST)
-        self._throttle.say(problem, f"{self.settings.url}: {problem}")
+        self._throttle.say(problem, f"{self._name}: {problem}")
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, ssl.SSLError):

@@ -3,7 +3,8 @@
 from kpcamon_agent.payloads import router
 from kpcamon_agent.throttle import Throttle
 
-REASONS = tuple(dict.fromkeys((*router.REASONS, "late", "future", "duplicate", "backlog", "internal_error")))
+_OF_THE_SERVICE = "late", "future", "duplicate", "backlog", "broker_queue", "internal_error"
+REASONS = tuple(dict.fromkeys((*router.REASONS, *_OF_THE_SERVICE)))
 
 
 class Drops:

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import sys
 import time
 from collections import deque
@@ -26,25 +27,35 @@ from kpcamon_agent.service.systemd import Systemd
 from kpcamon_agent.throttle import log
 
 LONGEST_READ = 0.25
-BURST, ROUND_TRIP = 20, 0.002
+BURST = 20  # messages
+ROUND_TRIP = 0.002
 LONGEST_WAIT = 0.25  # signals are seen within it
+FAREWELL_SECONDS = 3.0  # at a stop, for publishing that each asset is no longer watched
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # of mallopt(3)
+_QUEUE_WAS_FULL = (
+    "gap: the broker dropped {:,} messages that it could not queue; raise its limit, which in mosquitto is "
+    "max_queued_messages"
+)
 
 
 class Agent:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._drops, self._systemd = Drops(), Systemd()
+        self._drops = Drops()
+        self._systemd = Systemd()
         self._setup = setup = load(path, self._drops)
-        self._link, self._backlog = setup.link, Backlog(setup.config.limits.max_backlog)
-        self._messages = self._earlier_connects = 0
-        self._connects_seen = 0
-        self._breaks: deque[float] = deque()  # when each connection began that the fleet has yet to reach
+        self._link = setup.link
+        self._backlog = Backlog(setup.config.limits.max_backlog)
+        self._messages = self._connects = self._gaps = 0
+        self._breaks: deque[float] = (
+            deque()
+        )  # times of the breaks in the stream that are still in the backlog
         self._reload_worked = True
         self._rhythm = _rhythm_of(setup)
         # The port is taken first, so that a second agent on this config stops before it touches any state.
         self._endpoint = Endpoint(setup.config.metrics, setup.metrics_tls, self._page, patient=True)
-        self._desk, self._publisher = Desk(), Publisher(self._link)
+        self._desk = Desk()
+        self._publisher = _publisher_of(setup)
         self._desk.open(setup.state_folder)
         self._fleet = Fleet(setup, self._drops, time.monotonic(), time.time())
         self._endpoint.start()
@@ -64,7 +75,7 @@ class Agent:
                 self._reload()
                 _settle_memory()
         self._systemd.stopping()
-        self._hang_up()
+        self._hang_up(FAREWELL_SECONDS)
         while self._backlog.count:
             self._work()
         self._fleet.stop(time.monotonic(), time.time())
@@ -75,42 +86,58 @@ class Agent:
     def _status(self) -> str:
         return f"assets: {len(self._fleet.assets)}; metrics: {self._endpoint.url}"
 
-    @property
-    def _connects(self) -> int:
-        return self._earlier_connects + self._link.connects
-
     def _reports(self) -> Iterator[Report]:
         return (asset.report for asset in list(self._fleet.assets.values()))
 
-    def _hang_up(self) -> None:
-        if self._link.settings.publish_to:
-            self._publisher.stop(self._reports(), time.time())
+    def _hang_up(self, seconds: float) -> None:
+        if self._publisher:
+            self._publisher.stop(self._reports(), seconds)
         self._link.close()
 
     def _read(self) -> None:
-        """Fill the backlog until the socket is dry and a tick has passed, or the fleet has a timer due."""
+        """Gather messages until the tick ends. If none come, wait until the fleet has a timer due."""
+        backlog = self._backlog
+        if backlog.count:  # there is work to catch up on
+            self._drain(0.0)
+            return
         now = time.monotonic()
-        timeout = 0.0 if self._backlog.count else max(min(self._fleet.wake - now, LONGEST_WAIT), 0.0)
-        qos, rhythm = self._link.settings.qos, self._rhythm
-        give_up_at, count = now + timeout + LONGEST_READ, 0
-        while not self._backlog.full:
-            if nap := rhythm.nap(now):
-                time.sleep(nap)
-                timeout = 0.0
-            messages = self._link.poll(timeout)
+        until = max(self._rhythm.tick_ends, min(self._fleet.wake, now + LONGEST_WAIT))
+        while True:
+            count = self._drain(max(until - now, 0.0))
             now = time.monotonic()
-            if self._connects != self._connects_seen:
-                self._connects_seen = self._connects
-                self._breaks.append(now)
-            rhythm.heard(len(messages), now)
-            if messages:
-                self._backlog.put(messages, now, time.time())
-                give_up_at, count = min(give_up_at, now + LONGEST_READ), count + len(messages)
-            if now >= give_up_at if messages else not rhythm.left(now):
+            if count:
+                until = self._rhythm.tick_ends
+            if now >= until or backlog.fills_a_slice:
                 return
+            if count:
+                time.sleep(self._rhythm.nap(count, now))
+                now = time.monotonic()
+
+    def _drain(self, timeout: float) -> int:
+        """Wait for a message, move all that have come into the backlog, and return how many they were."""
+        link = self._link
+        count = 0
+        give_up_at = math.inf
+        while not self._backlog.full:
+            connects, gaps, dropped = link.connects, link.gaps, link.dropped
+            messages = link.poll(timeout)
+            now = time.monotonic()
+            if link.connects != connects or link.gaps != gaps:
+                self._breaks.append(now)
+                self._connects += link.connects - connects
+                self._gaps += link.gaps - gaps
+            if lost := link.dropped - dropped:
+                self._drops.add("broker_queue", _QUEUE_WAS_FULL.format(lost), lost)
+            if not messages:
+                break
+            self._backlog.put(messages, now, time.time())
+            count += len(messages)
+            give_up_at = min(give_up_at, now + LONGEST_READ)
+            if now >= give_up_at:
+                break
             # In a burst at QoS 1, a dry socket only means that the next few are a round trip away.
-            lull = ROUND_TRIP if qos and count >= BURST else 0.0
-            timeout = max(rhythm.left(now), lull) if rhythm.awake(now) else 0.0
+            timeout = ROUND_TRIP if link.settings.qos and count >= BURST else 0.0
+        return count
 
     def _work(self) -> None:
         began = time.monotonic()
@@ -121,17 +148,21 @@ class Agent:
             self._fleet.take(batch)
             count += len(batch.messages)
         if flooded and (shed := self._backlog.shed()):
-            self._drops.add("backlog", "messages come faster than they can be scored", shed)
+            self._drops.add("backlog", f"gap: {shed:,} messages came faster than they can be scored", shed)
+            self._gaps += 1
             self._fleet.interrupt()
             count += shed
         # Time stands at the oldest unread message, so that the backlog makes nothing late or stale.
         unread = self._backlog.oldest
         self._pass_breaks(unread.now if unread else began)
         self._fleet.online = self._link.connected
-        self._fleet.settle(*((unread.now, unread.wall) if unread else (began, time.time())))
+        if unread:
+            self._fleet.settle(unread.now, unread.wall)
+        else:
+            self._fleet.settle(began, time.time())
         self._messages += count
         if count and not unread:
-            self._rhythm.scored(began)
+            self._rhythm.start_tick(began)
         outgoing = self._setup.router.outgoing
         for topic, payload in outgoing:
             self._link.publish(topic, payload)
@@ -139,7 +170,7 @@ class Agent:
         self._desk.serve(
             self._fleet.store.folder, lambda ask: self._fleet.obey(ask, began, time.time()), began
         )
-        if self._link.settings.publish_to:
+        if self._publisher:
             self._publisher.send(self._reports(), began, time.time())
         self._systemd.feed_watchdog(began)
 
@@ -152,6 +183,7 @@ class Agent:
         self._systemd.reloading()
         try:
             setup = load(self._path, self._drops, self._setup.entries)
+            publisher = _publisher_of(setup)
             self._move_endpoint(setup)
         except Exception as error:
             self._reload_worked = False
@@ -161,13 +193,17 @@ class Agent:
         setup.router.inherit(self._setup.router)
         if setup.config.mqtt == self._link.settings:
             self._link.renew(setup.link)
+            if self._publisher and publisher:
+                self._publisher.renew(publisher)
         else:
-            self._hang_up()
-            self._earlier_connects += self._link.connects
-            self._link, self._publisher = setup.link, Publisher(setup.link)
+            self._hang_up(0)
+            self._link = setup.link
+            self._publisher = publisher
         self._backlog.most = setup.config.limits.max_backlog
         self._fleet.configure(setup, time.monotonic(), time.time())
-        self._setup, self._reload_worked, self._rhythm = setup, True, _rhythm_of(setup)
+        self._setup = setup
+        self._rhythm = _rhythm_of(setup)
+        self._reload_worked = True
         log.info("reloaded: %s", self._status)
         self._systemd.ready(self._status)
 
@@ -194,14 +230,20 @@ class Agent:
             "backlog_full_total": self._backlog.times_full,
             "mqtt_connected": self._link.connected,
             "mqtt_connects_total": self._connects,
+            "mqtt_gaps_total": self._gaps,
             "mqtt_subscriptions_refused": len(self._link.refused),
             "mqtt_granted_qos": self._link.granted_qos,
             "mqtt_session_expiry_seconds": self._link.session_expiry,
+            "mqtt_publishing": self._publisher.working if self._publisher else None,
             "mqtt_session_resumed": self._link.session_resumed,
             "state_errors_total": dict(self._fleet.store.errors),
             "config_last_reload_successful": self._reload_worked,
         }
         return metrics.page(list(self._reports()), health)
+
+
+def _publisher_of(setup: Setup) -> Publisher | None:
+    return Publisher(setup.link) if setup.config.mqtt.publish_to else None
 
 
 def _rhythm_of(setup: Setup) -> Rhythm:

@@ -54,6 +54,8 @@ OF_AGENT = {
     "backlog_full_total": ("", "Times that the backlog filled, at which the broker may drop messages."),
     "mqtt_connected": ("", "1 while connected to the broker and subscribed."),
     "mqtt_connects_total": ("", "Connections that the broker accepted."),
+    "mqtt_gaps_total": ("", "Times that messages were lost in an outage, a full queue or a flood."),
+    "mqtt_publishing": ("", "1 while the broker takes the verdicts. Absent without mqtt.publish_to."),
     "mqtt_subscriptions_refused": ("", "Topic filters that the broker refuses."),
     "mqtt_granted_qos": ("", "The lowest QoS that the broker granted to any subscription."),
     "mqtt_session_expiry_seconds": ("", "How long the broker keeps the persistent session."),

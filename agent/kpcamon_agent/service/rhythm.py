@@ -1,45 +1,40 @@
-"""When the loop scores, and when it sleeps. A call of the monitor and a wake-up each cost many messages."""
+"""When the loop scores, and when it sleeps.
+
+A call of the scorer costs as much as many messages do, and so does waking up. So the loop scores all the
+messages of a tick together, and naps between reads while it gathers them.
+"""
 
 import math
 
-SHORTEST_TICK, LONGEST_TICK = 0.025, 0.08
-TICKS_PER_STEP = 10  # so that a sleep hardly blurs the times of arrival
-# The socket's buffer holds QoS 0 during a sleep, but at QoS 1 a broker stops once it has sent a window of
-# 10 or more that are unacknowledged. So naps are short there, and end before a window may be full.
-QOS_1_NAP = 0.01
-CROWDS = 256, 10  # by QoS: messages after one nap that say that sleeping could hold the broker up
-AWAKE_SECONDS = 0.2  # after a crowd
+SHORTEST_TICK = 0.025
+LONGEST_TICK = 0.3
+SHORTEST_NAP = 0.0005
+# A message with no time of its own gets the time at which it is read. So the loop may leave the socket
+# alone, to nap or to score a tick's messages, for only a small share of a model's step.
+TICK_PER_STEP = 0.3
+NAP_PER_STEP = 0.1
+# By QoS. The socket's buffer holds QoS 0 messages during a nap. At QoS 1 a broker may stop after as few
+# as 10 that are unacknowledged, and then fills a short queue of its own.
+LONGEST_NAP = {0: 0.1, 1: 0.02}
+CROWD = {0: 256, 1: 10}  # so many messages after one nap mean that it may have held the broker up
 
 
 class Rhythm:
-    """Messages that come within one tick are scored together."""
-
     def __init__(self, shortest_period: float, qos: int) -> None:
-        self._tick = min(max(shortest_period / TICKS_PER_STEP, SHORTEST_TICK), LONGEST_TICK)
-        sleeps = shortest_period >= TICKS_PER_STEP * SHORTEST_TICK
-        self._longest_nap = sleeps * (QOS_1_NAP if qos else self._tick)
-        self._qos = bool(qos)
-        self._scored_at = self._awake_until = -math.inf
-        self._gathered = 0
+        self.tick_ends = -math.inf
+        self._tick = min(max(shortest_period * TICK_PER_STEP, SHORTEST_TICK), LONGEST_TICK)
+        self._longest_nap = min(shortest_period * NAP_PER_STEP, LONGEST_NAP[qos])
+        self._nap = self._longest_nap
+        self._crowd = CROWD[qos]
 
-    def scored(self, now: float) -> None:
-        self._scored_at = now
+    def start_tick(self, now: float) -> None:
+        self.tick_ends = now + self._tick
 
-    def heard(self, messages: int, now: float) -> None:
-        """Call after each read. One that gives nothing ends the count."""
-        piled_up = messages and not (self._qos and self.awake(now))  # what is acknowledged at once does not
-        self._gathered = messages + (self._gathered if piled_up else 0)
-        if self._gathered >= CROWDS[self._qos]:
-            self._awake_until = now + AWAKE_SECONDS
-
-    def awake(self, now: float) -> bool:
-        """Whether the loop has to wait at the socket rather than sleep."""
-        return not self._longest_nap or now < self._awake_until
-
-    def left(self, now: float) -> float:
-        """Seconds until the tick ends."""
-        return max(self._scored_at + self._tick - now, 0.0)
-
-    def nap(self, now: float) -> float:
-        """Seconds for which the socket may be left alone."""
-        return 0.0 if self._gathered or self.awake(now) else min(self._longest_nap, self.left(now))
+    def nap(self, messages: int, now: float) -> float:
+        """Seconds to sleep after a read that gave so many messages. Naps shorten as traffic thickens."""
+        if messages >= self._crowd:
+            self._nap = max(self._nap / 4, SHORTEST_NAP)
+            return 0.0
+        if messages < self._crowd / 2:
+            self._nap = min(self._nap * 2, self._longest_nap)
+        return max(min(self._nap, self.tick_ends - now), 0.0)

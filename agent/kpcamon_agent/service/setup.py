@@ -50,7 +50,6 @@ def load(path: Path, drops: Drops, running: Sequence[Entry] = ()) -> Setup:
         router.filters,
         max_payload=config.limits.max_payload_bytes,
         session_id=config.mqtt.client_id or _lasting_id(path, config),
-        status_topic=config.mqtt.publish_to and f"{config.mqtt.publish_to}/status",
     )
     metrics = config.metrics
     tls = server_context(metrics.cert_file, metrics.key_file) if metrics.cert_file else None
