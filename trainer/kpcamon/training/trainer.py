@@ -161,7 +161,7 @@ def _summary(
         tested_days=tested_days,
         false_alarms=false_alarm_range(share),
         sensitivities=msgspec.convert(sensitivities(calibrated.detector, names), list[Sensitivity]),
-        notes=[*data.notes, *advice.notes(data.steps, found, data.starts.stopped, settings)],
+        notes=[*data.notes, *advice.notes(data.steps, found, data.roles, data.starts.stopped, settings)],
         prediction=heads.prediction_summary,
         modes=heads.mode_summary,
     )

@@ -5,7 +5,9 @@ import shlex
 import numpy as np
 
 from kpcamon.text.wording import duration, listed
+from kpcamon.training.dataset.drivers import offer_of_inputs
 from kpcamon.training.dataset.gather import Counts, Steps
+from kpcamon.training.dataset.several import several_machines
 from kpcamon.training.dataset.survey import Survey
 from kpcamon.training.settings import Settings
 from kpcamon_agent.core.arrays import Bools, Floats
@@ -28,7 +30,7 @@ def require_sensors(name: str, found: Survey) -> None:
     if len(found.columns) > MOST_COLUMNS:
         raise InputError(
             f"{name} has {len(found.columns):,} columns, over the limit of {MOST_COLUMNS:,}: "
-            "train one model for each machine, or leave columns out with --ignore"
+            "train one model for each machine with `kpcamon fleet --tags`, or leave columns out with --ignore"
         )
 
 
@@ -57,7 +59,12 @@ def require_watched(name: str, roles: tuple[Role, ...]) -> None:
         )
 
 
-def notes(steps: Steps, found: Survey, stops: OffCondition | None, settings: Settings) -> list[str]:
+def notes(
+    steps: Steps, found: Survey, roles: tuple[Role, ...], stops: OffCondition | None, settings: Settings
+) -> list[str]:
+    sensors = [sensor.name for sensor in found.sensors for _ in sensor.columns]
+    if caution := several_machines(steps.values, sensors):
+        return [caution]  # advice about one machine would mislead
     said = []
     enough = max(ENOUGH_STEPS, STEPS_PER_COLUMN * len(found.columns))
     if len(steps) < enough:
@@ -69,6 +76,8 @@ def notes(steps: Steps, found: Survey, stops: OffCondition | None, settings: Set
         said.append(about_stops)
     if not settings.target and (wear := _wear(steps, found)):
         said.append(wear)
+    if offer := offer_of_inputs(steps.values, sensors, roles):
+        said.append(offer)
     if retired := settings.retired:
         said.append(f"These settings no longer have any effect, and can be removed: {listed(retired)}.")
     return said
