@@ -126,7 +126,7 @@ def test_long_equals_wide_in_any_order(read, seed):
 @pytest.mark.parametrize("order", ["rising", "falling", "shuffled"])
 def test_parquet_is_read_a_stretch_at_a_time(tmp_path, monkeypatch, order):
     monkeypatch.setattr(frames, "WINDOW_CELLS", 4000)
-    monkeypatch.setattr("kpcamon.history.series.discovery.CENSUS_ROWS", 500)
+    monkeypatch.setattr("kpcamon.history.sensors.discovery.CENSUS_ROWS", 500)
     values = np.random.default_rng(0).normal(size=(10_000, 3))
     frame = pl.DataFrame(values, schema=list("abc")).with_columns(time=np.arange(10_000) + 1.8e9)
     frame = {"rising": frame, "falling": frame.reverse(), "shuffled": frame.sample(fraction=1, shuffle=True)}[

@@ -7,7 +7,7 @@ import numpy as np
 
 from kpcamon.evaluation.replay import open_for
 from kpcamon.history.layout import Layout
-from kpcamon.history.roles import scored
+from kpcamon.history.quality import SCORES_SKIPPED
 from kpcamon.history.stepping import stepped
 from kpcamon.text.wording import name_of
 from kpcamon.training.trained import TrainedModel
@@ -26,7 +26,7 @@ def new_baseline(
         times, values = (
             np.concatenate(pair)[-MOST_STEPS:] for pair in ((times, chunk.times), (values, chunk.values))
         )
-    if scored.NOTE in history.quality.notes:  # a case begins before its fault
+    if SCORES_SKIPPED in history.quality.notes:  # a case begins before its fault
         first = settled_from(model.core, values)
         times, values = times[first:], values[first:]
     try:

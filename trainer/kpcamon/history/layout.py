@@ -17,6 +17,7 @@ class Layout(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     time: str | None = None
     only: list[str] = []  # names, or patterns with * and ?
     ignore: list[str] = []  # likewise
+    rename: dict[str, str] = {}  # tag → sensor; of files that have any of these tags, no other is read
     run: str | None = None
     target: str | None = None
     label: str | None = None

@@ -8,6 +8,7 @@ from kpcamon_agent.core.arrays import Floats
 
 GAP_STEPS = 5
 WORDS_SHOWN = 8
+SCORES_SKIPPED = "Expected values and scores were skipped, since they are no readings"
 
 
 class Dropped(msgspec.Struct, frozen=True):

@@ -1,166 +1,120 @@
-"""Open history files and data frames. Each stage has a folder, and imports only those before it.
+"""Open history files and data frames. Each stage imports only those before it.
 
-`text` (rows of text) → `cells` (tables) → `times` and `roles` (series) → `series` (sensors, runs and chunks)
+`text` (rows of text) → `cells` (tables) → `times` and `roles` (series) → `export` (runs) → `sensors`, which
+gives the `arrays` that the rest of the trainer works on.
 """
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from kpcamon.history import names
-from kpcamon.history.cells.sources import read_source
-from kpcamon.history.cells.table import CellTable
+from kpcamon.history.arrays import Chunk, History, Run
+from kpcamon.history.export import Export, read_export
 from kpcamon.history.layout import Layout
-from kpcamon.history.quality import Dropped, Quality
-from kpcamon.history.roles.series import Series
-from kpcamon.history.roles.split import split_table
-from kpcamon.history.roles.units import stated_units
-from kpcamon.history.series import runs
-from kpcamon.history.series.chunks import Chunk, History, Run, plan_chunks
-from kpcamon.history.series.codes import find_codes
-from kpcamon.history.series.conflicts import refuse_blends
-from kpcamon.history.series.discovery import Census, discover, discover_phases, take_census
-from kpcamon.history.series.summary import first_rows, notes_on, review
-from kpcamon.history.series.wraps import find_wraps
-from kpcamon.history.times import zones
-from kpcamon.history.times.dates import AmbiguousDates
-from kpcamon.text.wording import listed, name_of
-from kpcamon_agent.core.sensors import Sensor
+from kpcamon.history.quality import Quality
+from kpcamon.history.sensors.codes import find_codes
+from kpcamon.history.sensors.conflicts import refuse_blends
+from kpcamon.history.sensors.discovery import discover_all, take_census
+from kpcamon.history.sensors.encoding import blocks_of
+from kpcamon.history.sensors.wraps import find_wraps
+from kpcamon.text.wording import listed, moment
+from kpcamon_agent.core.sensors import Sensor, first_columns
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats.recordings import recorded_holds
 
 __all__ = ["Chunk", "History", "Run", "open_history"]
 
+ROWS_SHOWN, SENSORS_SHOWN, NOTES_SHOWN = 3, 5, 20
+
 
 def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Sensor] | None = None) -> History:
-    """Read paths and pandas or polars frames. Sensors are discovered, unless those of a model are given."""
-    if not sources:
-        raise InputError("no history was given; name at least one file")
-    zones.fixed_offset(layout.timezone)  # a misspelt zone is refused before the files are read
-    files = [read_source(source, i, layout) for i, source in enumerate(sources)]
-    tables = [table for file in files for table in file]
-    if len(tables) == 1:
-        tables[0].release = lambda: None  # no other file needs the room
-    where, quality = name_of(sources), Quality()
-    by_table = _split(tables, layout, quality.dropped)
-    by_file = ([one for table in file for one in by_table[table]] for file in files)
-    bundles = runs.join([bundle for some in by_file for bundle in runs.bundle(some, layout)], quality.dropped)
-    series = [one for table in tables for one in by_table[table]]
-    timed = _all_or_none_timed(series)
+    """Read paths, data frames or exports. Sensors are discovered, unless a model's are given."""
+    roles = [name for name in (layout.target, layout.label) if name]
+    export = read_export(sources, layout)
+    if set(map(names.key, layout.rename)) & set(map(names.key, export.tags)):
+        export = export.part(export.name, layout.rename, {name: name for name in roles})
+    export = export.chosen(layout)
+    series = export.series
+    several_files = len({one.table.name for one in series}) > 1
+    runs = [Run(run.name(several_files), run.times()) for run in export.runs]
+    quality = _quality(export, runs)
 
-    spelling = {names.key(name): name for one in reversed(series) for name in one.columns}
-    left_out = _left_out(where, layout, spelling, tables)
-    roles = left_out | {names.key(name) for name in (layout.target, layout.label) if name}
-    quality.dropped = [each for each in quality.dropped if names.key(each.name) not in left_out]
-    found = [Run(bundle.name(len(files) > 1), bundle.times()) for bundle in bundles]
+    role_keys = set(map(names.key, roles))
     if sensors is None:
-        keys = [key for one in series for key in map(names.key, one.columns) if key not in roles]
-        counts = take_census(series, dict.fromkeys(keys, layout.codes))
-        known = _discover(where, {spelling[key]: counts[key] for key in counts}, found, layout, quality)
+        tags = [tag for tag in export.tags if names.key(tag) not in role_keys]
+        counts = take_census(series, dict.fromkeys(tags, layout.codes))
+        quality.dropped += export.dropped
+        found = discover_all(export.name, counts, runs, layout, quality.dropped)
     else:
-        known = {names.key(sensor.name): sensor for sensor in sensors}
-        counts = take_census(series, {key: (*sensor.missing, *layout.codes) for key, sensor in known.items()})
-        quality.dropped.clear()
-    for tag, hold in recorded_holds(sources).items():
-        if (key := names.key(tag)) in known:
-            known[key] = replace(known[key], hold=hold)
-    absent = _absent(where, known, spelling, left_out)
-
-    for run, bundle in zip(found, bundles, strict=True):
-        refuse_blends(bundle, {key: sensor for key, sensor in known.items() if key not in roles}, roles)
-        quality.add_run(run.times)
-        quality.duplicates += sum(strand.repeats for strand in bundle.strands if strand.series.counted)
+        counts = take_census(series, {sensor.name: (*sensor.missing, *layout.codes) for sensor in sensors})
+        found = list(sensors)
+    absent = _absent(export, found)
+    holds = {names.key(tag): hold for tag, hold in recorded_holds(sources).items()}
+    found = [replace(sensor, hold=holds.get(names.key(sensor.name), sensor.hold)) for sensor in found]
+    for run in export.runs:
+        refuse_blends(run.series, found, role_keys)
 
     def assembled() -> History:
-        coded = tuple(replace(sensor, missing=counts[key].codes) for key, sensor in known.items())
-        plans = plan_chunks(series, coded, absent, layout)
-        return History(coded, timed, found, absent, quality, [bundle.strands for bundle in bundles], plans)
+        coded = tuple(replace(sensor, missing=counts[sensor.name].codes) for sensor in found)
+        blocks = blocks_of([run.series for run in export.runs], coded, layout)
+        return History(coded, bool(series[0].zone), runs, absent, quality, blocks)
 
     history = assembled()
-    quality.notes = notes_on(list(by_table.values()), layout)
-    if sensors is None and (codes := find_codes(history, [counts[key] for key in known])):
-        counts |= take_census(series, {key: (*layout.codes, *more) for key, more in codes.items()})
+    if sensors is None and (codes := find_codes(history, counts)):
+        counts |= take_census(series, {name: (*layout.codes, *more) for name, more in codes.items()})
         history = assembled()
-        some = listed([f"{code:.12g} in {known[key].name}" for key in codes for code in codes[key]])
+        some = listed([f"{code:.12g} in {name}" for name in codes for code in codes[name]])
         quality.notes.append(f"Taken for no reading, since it is exact and far from all the others: {some}")
-    if sensors is None and (wraps := find_wraps(history, [counts[key] for key in known])):
-        for key, wrap in wraps.items():
-            known[key] = replace(known[key], wrap=wrap)
-            quality.notes.append(f"{known[key].name} wraps round its register, so {wrap.written()}")
+    if sensors is None and (wraps := find_wraps(history, counts)):
+        found = [replace(sensor, wrap=wraps.get(sensor.name)) for sensor in found]
         history = assembled()
-    for key, sensor in known.items():
-        review(where, sensor, counts[key], quality)
-    quality.dropped = list(dict.fromkeys(quality.dropped))
-    quality.time_unit = next((one.clock.unit for one in series if one.clock and one.clock.unit), None)
-    own = [one.clock.zone for one in series if one.clock]
-    history.zone = own[-1] if own and layout.timezone == "UTC" else layout.timezone
-    stated = {key: unit for one in series for key, unit in stated_units(one).items()}
-    for key, sensor in known.items():
+        quality.notes += [f"{name} wraps round its register, so {wraps[name].written()}" for name in wraps]
+
+    history.zone = (series[-1].zone or "UTC") if layout.timezone == "UTC" else layout.timezone
+    stated = {key: unit for one in series for key, unit in one.units.items()}
+    for sensor in found:
+        census = counts[sensor.name]
+        census.report(export.name, sensor, quality)
         if len(sensor.columns) == 1:
-            history.units[sensor.name] = sensor.unit or min(counts[key].units, default=stated.get(key, ""))
-    quality.first_rows = first_rows(history)
+            beside = stated.get(names.key(sensor.name), "")
+            history.units[sensor.name] = sensor.unit or min(census.units, default=beside)
+    quality.dropped = list(dict.fromkeys(quality.dropped))
+    quality.first_rows = _first_rows(history)
     return history
 
 
-def _split(tables: list[CellTable], layout: Layout, dropped: list[Dropped]) -> dict[CellTable, list[Series]]:
-    """Files of one history write dates one way, so the file for the 13th settles that for the 12th."""
-    series: dict[CellTable, list[Series]] = {}
-    unsettled: dict[CellTable, AmbiguousDates] = {}
-    for table in tables:
-        try:
-            series[table] = split_table(table, layout, dropped)
-        except AmbiguousDates as error:
-            unsettled[table] = error
-        table.release()
-    orders = {one.clock.order for some in series.values() for one in some if one.clock and one.clock.order}
-    for table, refusal in unsettled.items():
-        if len(orders) != 1:
-            raise refusal
-        series[table] = split_table(table, replace(layout, date_order=min(orders)), dropped)
-    return series
+def _quality(export: Export, runs: list[Run]) -> Quality:
+    """What is known before the sensors are. A note that holds for many files is given once."""
+    series, quality = export.series, Quality()
+    for run in runs:
+        quality.add_run(run.times)
+    quality.duplicates = sum(one.repeats for one in series if one.counted)
+    quality.time_unit = next((one.time_unit for one in series if one.time_unit), None)
+    notes = dict.fromkeys(note for one in series for note in one.table.notes)
+    quality.notes = [note[0].upper() + note[1:] for note in notes][:NOTES_SHOWN]
+    return quality
 
 
-def _all_or_none_timed(series: list[Series]) -> bool:
-    example = {bool(one.clock): one.table.name for one in series}
-    if len(example) == 2:
-        raise InputError(f"{example[False]}: it has no time column, and {example[True]} has; add one")
-    return True in example
-
-
-def _left_out(where: str, layout: Layout, spelling: dict[str, str], tables: list[CellTable]) -> set[str]:
-    """The keys that are not to be used. An option may name a column or a tag that only some files have."""
-    known = spelling | {names.key(column.name): column.name for table in tables for column in table.columns}
-    asked = [("--target", layout.target), ("--label", layout.label), ("--phase", layout.phase)]
-    asked += [("waveforms", name) for name in layout.waveforms]
-    for option, name in asked:
-        if name and names.key(name) not in known:
-            raise names.no_such_column(where, option, name, known.values())
-    for option, patterns in ("--only", layout.only), ("--ignore", layout.ignore):
-        for pattern in patterns:
-            if not names.matching(pattern, known):
-                raise names.no_such_column(where, option, pattern, known.values())
-    return names.left_out(layout.only, layout.ignore, known) - {names.key(layout.phase or "")}
-
-
-def _absent(
-    where: str, sensors: dict[str, Sensor], spelling: dict[str, str], ignored: set[str]
-) -> tuple[str, ...]:
+def _absent(export: Export, sensors: list[Sensor]) -> tuple[str, ...]:
     """The sensors that no file has, or that are to be ignored."""
-    absent = tuple(sensor.name for key, sensor in sensors.items() if key not in spelling or key in ignored)
-    spare = {
-        _ascii_part(name): name for key, name in spelling.items() if key not in sensors and key not in ignored
-    }
+    spare = {names.key(tag): tag for tag in export.tags}
+    absent = tuple(sensor.name for sensor in sensors if not spare.pop(names.key(sensor.name), None))
+    garbled = {_ascii_part(tag): tag for tag in spare.values()}
     for name in absent:
-        if (column := spare.get(_ascii_part(name))) and re.search("[A-Za-z]{2}", name):
+        if (column := garbled.get(_ascii_part(name))) and re.search("[A-Za-z]{2}", name):
             raise InputError(
-                f"{where}: column {column!r} looks like the model's {name!r} in another encoding; give the "
+                f"{export}: column {column!r} looks like the model's {name!r} in another encoding; give the "
                 f"right --encoding, here and in training, or --ignore {column!r} if it is another sensor"
             )
     if len(absent) == len(sensors):
-        close = names.suggestion(absent[:20], spelling.values())
-        raise InputError(f"{where}: it has none of the model's sensors ({names.listing(absent, 4)}); {close}")
+        close = names.suggestion(absent[:20], export.tags or export.titles.values())
+        raise InputError(
+            f"{export}: it has none of the model's sensors ({names.listing(absent, 4)}); {close}"
+        )
     return absent
 
 
@@ -168,19 +122,22 @@ def _ascii_part(name: str) -> str:
     return re.sub(r"[^ -~]+[A-Za-z]?", "\0", name)  # a code page of two bytes swallows the next letter
 
 
-def _discover(
-    where: str, counts: dict[str, Census], runs: list[Run], layout: Layout, quality: Quality
-) -> dict[str, Sensor]:
-    waveforms = {names.key(name): waveform for name, waveform in layout.waveforms.items()}
-    found = {name: discover(name, census, waveforms.get(names.key(name))) for name, census in counts.items()}
-    for name in (name for name in found if names.key(name) == names.key(layout.phase or "")):
-        found[name] = discover_phases(where, name, counts[name])
-    for name, sensor in found.items() if sum(len(run.times) for run in runs) > 10 * len(runs) else ():
-        if isinstance(sensor, Sensor) and 1 < counts[name].filled(sensor) <= len(runs):
-            found[name] = "it has no more readings than there are runs"
-    quality.dropped += [Dropped(name, reason) for name, reason in found.items() if isinstance(reason, str)]
-    sensors = {names.key(name): sensor for name, sensor in found.items() if isinstance(sensor, Sensor)}
-    if not sensors:
-        why = "".join(f"; {dropped.name!r}: {dropped.reason}" for dropped in quality.dropped[:3])
-        raise InputError(f"{where}: no column holds a sensor's readings{why}")
-    return sensors
+def _first_rows(history: History) -> list[str]:
+    chunk = next(history.chunks(ROWS_SHOWN))
+    shown = list(zip(history.sensors[:SENSORS_SHOWN], first_columns(history.sensors), strict=False))
+    rows = []
+    for time, values in zip(chunk.times, chunk.values, strict=True):
+        cells = [f"{moment(time)} UTC"] if history.timed else []
+        cells += [f"{sensor.name} = {_cell(sensor, values[first:])}" for sensor, first in shown]
+        if len(history.sensors) > SENSORS_SHOWN:
+            cells.append("…")
+        rows.append(", ".join(cells))
+    return rows
+
+
+def _cell(sensor: Sensor, values: np.ndarray) -> str:
+    if not np.isfinite(values[0]):
+        return "(empty)" if np.isnan(values[0]) else "(bad)"
+    if sensor.states:
+        return (*sensor.states, "(unseen)")[values[: len(sensor.columns)].argmax()]
+    return "(a waveform)" if sensor.waveform else f"{values[0]:.8g} {sensor.unit}".strip()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kpcamon.history.reader import Chunk, History
+from kpcamon.history.arrays import Chunk, History
 from kpcamon_agent.core.resample.steps import Grid
 
 

@@ -1,6 +1,5 @@
 """Numbers and lists as an engineer would write them."""
 
-import os
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -25,7 +24,7 @@ def listed(items: Sequence[str], most: int = 8) -> str:
 
 def name_of(sources: Sequence[object]) -> str:
     """A history, for messages."""
-    first = str(sources[0]) if isinstance(sources[0], str | os.PathLike) else "the data frame"
+    first = "the data frame" if hasattr(sources[0], "head") else str(sources[0])
     return first if len(sources) == 1 else f"{first} (with {len(sources) - 1} more)"
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from kpcamon.history.arrays import Rows
 from kpcamon.history.cells.columns import TableReader
-from kpcamon.history.cells.table import CellTable, Column, Rows, column_name
+from kpcamon.history.cells.table import CellTable, Column, column_name
 from kpcamon.history.names import check_width
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.errors import InputError

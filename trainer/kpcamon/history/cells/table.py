@@ -2,24 +2,17 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from kpcamon.history import names
-from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon.history.arrays import Numbers, Rows
+from kpcamon_agent.core.arrays import Bools, Ints
 from kpcamon_agent.errors import InputError
-
-Rows: TypeAlias = Ints | slice
-
-
-class Numbers(Protocol):
-    """An array, or a column of a Parquet file that is read as it is needed."""
-
-    def __getitem__(self, rows: Rows, /) -> Floats: ...
 
 
 @dataclass(eq=False)
@@ -49,6 +42,11 @@ class Column:
         numbers = ~np.isnan(self.numbers[rows])
         return numbers if self.codes is None else numbers | (self.codes[rows] > 0)
 
+    def copied(self, rows: Ints) -> "Column":
+        codes = None if self.codes is None else self.codes[rows]
+        bursts = None if self.bursts is None else self.bursts.select(pl.first().gather(rows)).collect().lazy()
+        return replace(self, numbers=self.numbers[rows], codes=codes, bursts=bursts)
+
     def mostly_numbers(self) -> bool:
         return self.codes is None or bool(2 * np.isfinite(self.numbers[:]).sum() > self.filled().sum())
 
@@ -75,6 +73,10 @@ class Column:
         return text.to_list(), again[index]
 
 
+def _nothing_to_release() -> None:
+    """Unlike a lambda, this can be pickled."""
+
+
 @dataclass(eq=False)
 class CellTable:
     name: str
@@ -82,7 +84,8 @@ class CellTable:
     columns: list[Column]
     notes: list[str] = field(default_factory=list)
     above: Sequence[Sequence[str]] = ()  # the rows of a text file that stand above the data
-    release: Callable[[], None] = lambda: None  # lets go of whatever can be read again
+    release: Callable[[], None] = _nothing_to_release  # lets go of whatever can be read again
+    date_order: str | None = None  # of day and month, once its dates have proved it
 
     def find(self, *wanted: str) -> Column | None:
         """The column with the first of these names that any has."""

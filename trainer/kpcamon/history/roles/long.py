@@ -1,7 +1,5 @@
 """Long tables, which have a row for each reading: tag, time, value and perhaps quality."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from kpcamon.history import names
@@ -9,10 +7,9 @@ from kpcamon.history.cells.table import CellTable, Column
 from kpcamon.history.layout import Layout
 from kpcamon.history.quality import Dropped
 from kpcamon.history.roles import flags
-from kpcamon.history.roles.series import Series
+from kpcamon.history.roles.series import Series, rows_by_name
 from kpcamon.history.text.header import is_number
 from kpcamon.history.times.clock import Clock
-from kpcamon_agent.core.arrays import Ints
 from kpcamon_agent.errors import InputError
 
 TAG_NAMES = (
@@ -90,9 +87,7 @@ def by_tag(
     for name, rows in groups.items():
         column = max(values, key=lambda c: c.filled(rows).sum()) if len(values) > 1 else values[0]
         if name:
-            series.append(
-                Series(table, rows, clock, {names.tidy(legend.get(name, name)): column}, others, titles)
-            )
+            series.append(Series(table, rows, {names.tidy(legend.get(name, name)): column}, others, titles))
     return series
 
 
@@ -104,20 +99,3 @@ def _legend(table: CellTable, tags: set[str]) -> dict[str, str]:
         if len(rows) == len(tags) == len(set(legend.values())):
             return legend
     return {}
-
-
-def rows_by_name(
-    columns: list[Column], rows: Ints | None, same: Callable[[str], str] = str
-) -> dict[str, Ints]:
-    """Rows for each name in a column, in order of first appearance. Names in several are joined by dots."""
-    texts, index = columns[0].spelled(slice(None) if rows is None else rows)
-    for column in columns[1:]:
-        more, inner = column.spelled(slice(None) if rows is None else rows)
-        pairs, index = np.unique(index * len(more) + inner, return_inverse=True)
-        texts = [f"{texts[pair // len(more)]}.{more[pair % len(more)]}".strip(".") for pair in pairs]
-    first: dict[str, int] = {}
-    merged = np.array([first.setdefault(same(text), i) for i, text in enumerate(texts)])
-    index = merged.astype(np.min_scalar_type(len(texts)))[index]  # narrow integers sort by radix
-    order = np.argsort(index, kind="stable")
-    groups = np.split(order if rows is None else rows[order], np.cumsum(np.bincount(index))[:-1])
-    return {texts[i]: groups[i] for i in first.values()}

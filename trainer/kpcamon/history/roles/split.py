@@ -1,15 +1,23 @@
 """A table → series: which columns are the time, the tags, the sensors, the target and the label."""
 
 import itertools
+import re
 
 from kpcamon.history import names
 from kpcamon.history.cells.table import CellTable, Column
 from kpcamon.history.layout import Layout
-from kpcamon.history.quality import Dropped
-from kpcamon.history.roles import long, scored, wide
+from kpcamon.history.quality import SCORES_SKIPPED, Dropped
+from kpcamon.history.roles import long, wide
 from kpcamon.history.roles.series import Series
-from kpcamon.history.times.clock import find_clock, kind_of
+from kpcamon.history.times.clock import Clock, find_clock, kind_of
+from kpcamon_agent.core.units import is_unit
 from kpcamon_agent.errors import InputError
+from kpcamon_agent.formats.case_table import EXPECTED, OWN_COLUMNS
+
+_SCORE = re.compile(
+    rf"(case:)?({'|'.join(OWN_COLUMNS)})|(t2|spe|drift)(_limit)?|prediction(_low|_high)?"
+    "|state|top_sensor|mode|drift_rate|time_to_limit|sensors_lost|warning|notice"
+)
 
 
 def split_table(table: CellTable, layout: Layout, dropped: list[Dropped]) -> list[Series]:
@@ -23,7 +31,7 @@ def split_table(table: CellTable, layout: Layout, dropped: list[Dropped]) -> lis
     series: list[Series] = []
     for group in groups:
         free = [column for column in group if names.key(column.name) not in taken]
-        free = scored.without_scores(table, free)
+        free = _without_scores(table, free)
         own = {name: column for name, column in roles.items() if column in group}
         clock = find_clock(table, free, kinds, layout)
         times = [c for c in free if c in kinds or names.names_time(c.name)]
@@ -35,18 +43,34 @@ def split_table(table: CellTable, layout: Layout, dropped: list[Dropped]) -> lis
         tags, values = long.find_columns(table, free, clock, layout)
         # A pattern is meant for sensors, so `t*` leaves the columns `time` and `tag` their roles.
         free = [column for column in free if names.key(column.name) not in ignored]
+        if group is groups[0]:
+            table.notes.insert(0, _time_note(clock, layout))
         if not tags:
             columns = wide.sensor_columns(table, free, quality, dropped) | own
-            series.append(Series(table, None if clock else wide.without_footer(table), clock, columns))
+            found = [Series(table, None if clock else wide.without_footer(table), columns)]
         elif clock:
             others = [column for column in free if column not in (*tags, *values)]
-            series += long.by_tag(table, clock, tags, values, others, quality, dropped)
-            series += [Series(table, None, clock, own, counted=False)] if own else []
+            found = long.by_tag(table, clock, tags, values, others, quality, dropped)
+            found += [Series(table, None, own, counted=False)] if own else []
         else:
             raise InputError(
                 f"{table.name}: it has a row for each tag, but no time; name its column with --time"
             )
+        if clock and clock.order:
+            table.date_order = clock.order
+        for one in found:
+            one.units = _stated_units(one)
+            series += one.in_runs(clock, layout)
     return series
+
+
+def _time_note(clock: Clock | None, layout: Layout) -> str:
+    if clock is None:
+        return f"no time column, so rows are {layout.period or 1:g} s apart"
+    zone = f"in {clock.zone}" if clock.on_wall.any() else None
+    how = ", ".join(filter(None, [clock.meaning, clock.order, zone]))
+    note = f"time is {names.listing(column.name for column in clock.columns)}"
+    return f"{note} ({how})" if how else note
 
 
 def _side_by_side(table: CellTable, kinds: dict[Column, str]) -> list[list[Column]]:
@@ -69,3 +93,37 @@ def _side_by_side(table: CellTable, kinds: dict[Column, str]) -> list[list[Colum
     return (
         groups if alike or (even and (len(groups) > 2 or all(named) or not any(named))) else [table.columns]
     )
+
+
+def _without_scores(table: CellTable, columns: list[Column]) -> list[Column]:
+    """Without what kpcamon wrote beside the readings, in a case's file or with `replay --expected`.
+
+    A sensor may have the name of a score. It then has an expected value too.
+    """
+    keys = [names.key(column.name) for column in table.columns]
+    expected = {key.removeprefix(EXPECTED) for key in keys if key.startswith(EXPECTED)}
+    if not expected:
+        return columns
+    table.notes.append(SCORES_SKIPPED)
+    sensors = expected | {name.partition(" is ")[0] for name in expected}
+
+    def is_ours(key: str) -> bool:
+        return key.startswith(EXPECTED) or (key not in sensors and bool(_SCORE.fullmatch(key)))
+
+    return [column for column in columns if not is_ours(names.key(column.name))]
+
+
+def _stated_units(series: Series) -> dict[str, str]:
+    """By each sensor's key: from a long table's column of units, or a row of them in the header."""
+    keys = {*map(names.key, series.columns)}
+    for column in series.others:
+        if names.key(column.name) in ("unit", "units", "uom", "engunits"):
+            texts = column.spelled(series.select(0, 1))[0]
+            return dict.fromkeys(keys, texts[0]) if texts else {}
+    above = series.table.above
+    titles = next((row for row in above if keys.intersection(map(names.key, row))), ())
+    rows = [[cell.strip("[]()") for cell in row] for row in above if row is not titles]
+    # Once half of a row is known units, the rest of it is units too.
+    cells = next((row for row in rows if 2 * sum(map(is_unit, row)) >= sum(map(bool, row[1:])) > 0), ())
+    found = zip(map(names.key, titles), cells, strict=False)
+    return {key: cell for key, cell in found if key in keys and cell != "-"}

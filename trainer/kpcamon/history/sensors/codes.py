@@ -4,9 +4,8 @@ import re
 
 import numpy as np
 
-from kpcamon.history import names
-from kpcamon.history.series.chunks import History
-from kpcamon.history.series.discovery import Census
+from kpcamon.history.arrays import History
+from kpcamon.history.sensors.discovery import Census
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.sensors import first_columns
 
@@ -16,15 +15,17 @@ _ENDS_OF_A_SCALE = (0, 1, 100)
 _MANY = 20  # distinct values, which a setting does not have
 
 
-def find_codes(history: History, counts: list[Census]) -> dict[str, list[float]]:
-    """By sensor's key: exact values that lie far off, with next to nothing on the way there.
+def find_codes(history: History, counts: dict[str, Census]) -> dict[str, list[float]]:
+    """By sensor's name: exact values that lie far off, with next to nothing on the way there.
 
     A value that is no customary code must also repeat, and no other sensor may answer it: if one does, the
     machine really was in that state.
     """
     starts = first_columns(history.sensors)
-    numeric = [i for i, sensor in enumerate(history.sensors) if len(sensor.columns) == 1 and counts[i].sample]
-    suspects = [(i, *each) for i in numeric for each in _far_off(np.unique(np.concatenate(counts[i].sample)))]
+    suspects = []
+    for i, sensor in enumerate(history.sensors):
+        if len(sensor.columns) == 1 and (sample := counts[sensor.name].sample):
+            suspects += [(i, code, gap) for code, gap in _far_off(np.unique(np.concatenate(sample)))]
     hits, near = np.zeros((2, len(suspects)), int)
     during: list[list[Floats]] = [[] for _ in suspects]
     usual = []
@@ -48,7 +49,7 @@ def find_codes(history: History, counts: list[Census]) -> dict[str, list[float]]
                 inside[inside[:, starts[j]] == other, starts[j]] = np.nan
             if not 3 <= hits[k] < history.rows / 2 or _answers(inside, outside):
                 continue
-        found.setdefault(names.key(history.sensors[i].name), []).append(code)
+        found.setdefault(history.sensors[i].name, []).append(code)
     return found
 
 
@@ -74,7 +75,8 @@ def _far_off(values: Floats) -> list[tuple[float, float]]:
         else:
             apart = value < 0 <= low or gap > 5 * max(-low, high)
             far = apart and gap > 3 * (high - low) and len(rest) > _MANY and value not in _ENDS_OF_A_SCALE
-        found += [(value, gap)] * far
+        if far:
+            found.append((value, gap))
     return found
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from kpcamon.history import names
 from kpcamon.history.cells.table import Column
-from kpcamon.history.series.runs import Bundle, Strand
+from kpcamon.history.roles.series import Series
 from kpcamon.text.wording import moment
 from kpcamon_agent.core import units
 from kpcamon_agent.core.arrays import Floats
@@ -17,24 +17,25 @@ from kpcamon_agent.errors import InputError
 CORRECTIONS = 0.05
 
 
-def refuse_blends(bundle: Bundle, sensors: dict[str, Sensor], roles: set[str]) -> None:
-    """`sensors` and the `roles`, which are the target and the label, are known by `names.key`."""
-    sources: dict[str, list[tuple[Strand, Column]]] = {}
-    for strand in bundle.strands:
-        if strand.series.counted:
-            wide = [*strand.series.columns.values()] if len(strand.series.columns) > 1 else []
-            _refuse_separator(strand, [c for c in wide if names.key(c.name) not in roles])
-        for name, column in strand.series.columns.items():
-            sources.setdefault(names.key(name), []).append((strand, column))
-    for key, some in sources.items():
-        if key in sensors and (len(some) > 1 or some[0][0].repeats > CORRECTIONS * len(some[0][0].times) / 2):
-            _refuse_conflict(sensors[key], some)
+def refuse_blends(run: list[Series], sensors: list[Sensor], roles: set[str]) -> None:
+    """`roles` are the keys of the target and the label."""
+    sources: dict[str, list[tuple[Series, Column]]] = {}
+    for series in run:
+        if series.counted:
+            wide = [*series.columns.values()] if len(series.columns) > 1 else []
+            _refuse_separator(series, [c for c in wide if names.key(c.name) not in roles])
+        for name, column in series.columns.items():
+            sources.setdefault(names.key(name), []).append((series, column))
+    for sensor in sensors:
+        some = sources.get(names.key(sensor.name), [])
+        if len(some) > 1 or any(series.repeats > CORRECTIONS * len(series.times) / 2 for series, _ in some):
+            _refuse_conflict(sensor, some)
 
 
-def _refuse_separator(strand: Strand, suspects: list[Column]) -> None:
+def _refuse_separator(series: Series, suspects: list[Column]) -> None:
     """A column that tells rows of one time apart, or whose names take turns within one tag."""
-    series, rows, size = strand.series, strand.select(0, len(strand.times)), len(strand.times)
-    shared, where = strand.repeats >= 0.3 * size, series.table.name
+    rows, size = series.select(), len(series.times)
+    shared, where = series.repeats >= 0.3 * size, series.table.name
     for column in [*series.others, *(suspects if shared else ())]:
         if column.codes is None and not shared:
             continue
@@ -46,7 +47,7 @@ def _refuse_separator(strand: Strand, suspects: list[Column]) -> None:
         if series.tags and "unit" in column.name.lower() and all(map(units.is_unit, texts)):
             tag = next(iter(series.columns))
             raise InputError(f"{where}: {tag!r} is in {names.listing(texts)} by turns; export it in one unit")
-        step = np.cumsum(np.diff(strand.times, prepend=-np.inf) > 0)
+        step = np.cumsum(np.diff(series.times, prepend=-np.inf) > 0)
         parts = len(texts) == np.bincount(step).max() and len(np.unique(step * size + index)) > 0.99 * size
         if parts or (
             series.tags and column.codes is not None and np.count_nonzero(np.diff(index)) > size / 4
@@ -68,10 +69,10 @@ def _variety(column: Column) -> tuple[bool, int]:
     )
 
 
-def _refuse_conflict(sensor: Sensor, sources: list[tuple[Strand, Column]]) -> None:
-    times = np.concatenate([strand.times for strand, _ in sources])
+def _refuse_conflict(sensor: Sensor, sources: list[tuple[Series, Column]]) -> None:
+    times = np.concatenate([series.times for series, _ in sources])
     values = np.concatenate([_readings(sensor, *source) for source in sources])
-    origin = np.repeat(np.arange(len(sources)), [len(strand.times) for strand, _ in sources])
+    origin = np.repeat(np.arange(len(sources)), [len(series.times) for series, _ in sources])
     order = np.flatnonzero(np.isfinite(values))
     order = order[np.argsort(times[order], kind="stable")]
     times, values, origin = times[order], values[order], origin[order]
@@ -79,15 +80,15 @@ def _refuse_conflict(sensor: Sensor, sources: list[tuple[Strand, Column]]) -> No
     if len(np.unique(times[clash])) <= max(CORRECTIONS * len(np.unique(times)), 2):
         return
     one, other = (sources[i][0] for i in origin[clash[0] : clash[0] + 2])
-    where = one.series.table.name
+    where = one.table.name
     if one is not other:
-        also = other.series.table.name
+        also = other.table.name
         cause = (
             f"{'another column' if also == where else also} has that name too; give each a name of its own"
         )
     else:
         # A column that was ignored still tells the cause, unless it holds the rest of the time.
-        unused = [c for c in one.series.table.columns if c not in one.series.columns.values()]
+        unused = [c for c in one.table.columns if c not in one.columns.values()]
         _refuse_separator(one, [c for c in unused if not re.search("sec|time|sample", names.key(c.name))])
         if len(sources) == 1 and _coarse_clock(one, times, values, bool(sensor.states)):
             return
@@ -101,24 +102,24 @@ def _refuse_conflict(sensor: Sensor, sources: list[tuple[Strand, Column]]) -> No
     )
 
 
-def _readings(sensor: Sensor, strand: Strand, column: Column) -> Floats:
+def _readings(sensor: Sensor, series: Series, column: Column) -> Floats:
     """A state is the hash of its word."""
-    rows = strand.select(0, len(strand.times))
+    rows = series.select()
     if not sensor.states or column.codes is None:
         return column.numbers[rows]
     hashes = np.where(column.words == "", np.nan, column.words.str.to_lowercase().hash().to_numpy())
     return np.asarray(np.fmax(column.numbers[rows], hashes[column.codes[rows]]))
 
 
-def _coarse_clock(strand: Strand, times: Floats, values: Floats, states: bool) -> bool:
+def _coarse_clock(series: Series, times: Floats, values: Floats, states: bool) -> bool:
     """Times written to the second, minute or day repeat when readings come faster, and their mean is sound.
 
     Such rows are neighbours in the file, and differ no more than rows a whole tick apart.
     """
     same = np.diff(times) == 0
     tick = np.diff(times)[~same].min()
-    in_file = strand.times if strand.rows is None else strand.times[np.argsort(strand.rows)]
-    neighbours = np.count_nonzero(np.diff(in_file) == 0) >= 0.9 * strand.repeats
+    in_file = series.times if series.rows is None else series.times[np.argsort(series.rows)]
+    neighbours = np.count_nonzero(np.diff(in_file) == 0) >= 0.9 * series.repeats
     depth = max(2, round(len(times) / np.count_nonzero(~same)))
     smooth = np.abs(np.diff(values)[same]).mean() <= 2 * np.abs(values[depth:] - values[:-depth]).mean()
     return bool((tick <= 1 or tick in (60, 86_400)) and neighbours and (states or smooth))

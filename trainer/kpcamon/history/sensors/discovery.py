@@ -8,7 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kpcamon.history import names
-from kpcamon.history.cells.table import Column, Rows
+from kpcamon.history.arrays import Rows, Run
+from kpcamon.history.cells.table import Column
+from kpcamon.history.layout import Layout
+from kpcamon.history.quality import Dropped, Quality
 from kpcamon.history.roles.series import Series
 from kpcamon_agent.core import units
 from kpcamon_agent.core.arrays import Floats
@@ -91,7 +94,7 @@ class Census:
         del states["nan"]
         return states
 
-    def status_words(self, sensor: Sensor) -> dict[str, int]:
+    def _status_words(self, sensor: Sensor) -> dict[str, int]:
         """The cells that say they have no value, by word. Words that differ in letter case count as one."""
         counts: Counter[str] = Counter()
         spellings: dict[str, str] = {}
@@ -101,6 +104,21 @@ class Census:
         counts.update({"bad quality": self.flagged, "beyond 1e30": self.huge, **self.coded})
         return dict((+counts).most_common(20))
 
+    def report(self, where: str, sensor: Sensor, quality: Quality) -> None:
+        written = sorted({*map(units.spelling, self.units)})
+        if written and len(sensor.columns) == 1:
+            if self.bare or (len(written) > 1 and not sensor.unit):
+                plain = " and with no unit" if self.bare else ""
+                raise InputError(
+                    f"{where}: {sensor.name!r} has readings in {', '.join(written)}{plain}, and the unit to "
+                    "use is not clear; export it as plain numbers"
+                )
+            quality.notes.append(f"{sensor.name} is read in {sensor.unit or written[0]}")
+        if share := 1 - self.filled(sensor) / max(self.cells, 1):
+            quality.missing[sensor.name] = share
+        if words := self._status_words(sensor):
+            quality.status_words[sensor.name] = words
+
     def filled(self, sensor: Sensor) -> int:
         if sensor.waveform:
             return self.bursts
@@ -109,17 +127,16 @@ class Census:
 
 
 def take_census(series: list[Series], codes: dict[str, tuple[float | str, ...]]) -> dict[str, Census]:
-    """`codes` has the key of each sensor to count, with its codes for no reading."""
-    counts = {key: Census(tuple(dict.fromkeys(some))) for key, some in codes.items()}
-    for table, of_table in itertools.groupby(series, lambda one: one.table):
-        for one in of_table:
-            columns = [(counts.get(names.key(name)), column) for name, column in one.columns.items()]
-            for start in range(0, one.height, CENSUS_ROWS):
-                rows = one.timed_rows(start, start + CENSUS_ROWS)
-                for census, column in columns:
-                    if census:
-                        census.add(column, rows)
-        table.release()
+    """`codes` has the name of each sensor to count, with its codes for no reading."""
+    counts = {name: Census(tuple(dict.fromkeys(some))) for name, some in codes.items()}
+    by_key = {names.key(name): census for name, census in counts.items()}
+    for one, following in itertools.pairwise([*series, *series[:1]]):
+        for start in range(0, len(one.times), CENSUS_ROWS):
+            for name, column in one.columns.items():
+                if census := by_key.get(names.key(name)):
+                    census.add(column, one.select(start, start + CENSUS_ROWS))
+        if following.table is not one.table:
+            one.table.release()
     return counts
 
 
@@ -132,7 +149,29 @@ def _count(column: Column, codes: np.ndarray) -> list[tuple[str, int]]:
     return list(zip(column.words.gather(distinct).to_list(), counts.tolist(), strict=True))
 
 
-def discover(name: str, census: Census, waveform: Waveform | None) -> Sensor | str:
+def discover_all(
+    where: str, counts: dict[str, Census], runs: list[Run], layout: Layout, dropped: list[Dropped]
+) -> list[Sensor]:
+    waveforms = {names.key(name): waveform for name, waveform in layout.waveforms.items()}
+    long_runs = sum(len(run.times) for run in runs) > 10 * len(runs)
+    sensors = []
+    for name, census in counts.items():
+        found = _discover(name, census, waveforms.get(names.key(name)))
+        if names.key(name) == names.key(layout.phase or ""):
+            found = _discover_phases(where, name, census)
+        if isinstance(found, str):
+            dropped.append(Dropped(name, found))
+        elif long_runs and 1 < census.filled(found) <= len(runs):
+            dropped.append(Dropped(name, "it has no more readings than there are runs"))
+        else:
+            sensors.append(found)
+    if not sensors:
+        why = "".join(f"; {each.name!r}: {each.reason}" for each in dropped[:3])
+        raise InputError(f"{where}: no column holds a sensor's readings{why}")
+    return sensors
+
+
+def _discover(name: str, census: Census, waveform: Waveform | None) -> Sensor | str:
     """The sensor, or the reason why the column is none."""
     if census.bursts > census.numbers:
         return Sensor(name, waveform=waveform or Waveform())
@@ -158,7 +197,7 @@ def discover(name: str, census: Census, waveform: Waveform | None) -> Sensor | s
     return Sensor(name, states=tuple(sorted({*words, *map(to_state, census.few)})))
 
 
-def discover_phases(where: str, name: str, census: Census) -> Sensor:
+def _discover_phases(where: str, name: str, census: Census) -> Sensor:
     """Words or whole numbers, each of which names a phase."""
     states = {word for word in census.states() if word == "shutdown" or not _STATUS.fullmatch(word)}
     states |= {*map(to_state, census.few)}

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from kpcamon.history import names
-from kpcamon.history.series.chunks import History
-from kpcamon.history.series.discovery import Census
+from kpcamon.history.arrays import History
+from kpcamon.history.sensors.discovery import Census
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.sensors import Wrap, first_columns
 
@@ -16,19 +15,20 @@ _ORDINARY_MOVES = 3  # a mended leap may be this many times the sensor's mean mo
 _LARGEST_MOVE = 0.04  # and this share of the register's range
 
 
-def find_wraps(history: History, counts: list[Census]) -> dict[str, Wrap]:
-    """By sensor's key: the wrap that turns its leaps into ordinary moves."""
+def find_wraps(history: History, counts: dict[str, Census]) -> dict[str, Wrap]:
+    """By sensor's name: the wrap that turns its leaps into ordinary moves."""
     suspects = {}
-    for sensor, column, census in zip(history.sensors, first_columns(history.sensors), counts, strict=True):
+    for sensor, column in zip(history.sensors, first_columns(history.sensors), strict=True):
+        census = counts[sensor.name]
         is_number = len(sensor.columns) == 1 and census.sample
         if is_number and (wrap := _suspected_wrap(np.unique(np.concatenate(census.sample)))):
-            suspects[column] = names.key(sensor.name), wrap
+            suspects[column] = sensor.name, wrap
     if not suspects:
         return {}
     readings = np.concatenate([chunk.values[:, list(suspects)] for chunk in history.chunks()])
     return {
-        key: wrap
-        for (key, wrap), values in zip(suspects.values(), readings.T, strict=True)
+        name: wrap
+        for (name, wrap), values in zip(suspects.values(), readings.T, strict=True)
         if _mends(wrap, values[np.isfinite(values)])
     }
 

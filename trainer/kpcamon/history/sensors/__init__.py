@@ -1,0 +1,1 @@
+"""Stage 5: what kind of sensor each tag is, and which numbers its cells stand for."""

@@ -1,1 +1,0 @@
-"""Stage 5: series → sensors, runs and chunks of rows."""
