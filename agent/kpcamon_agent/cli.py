@@ -18,6 +18,8 @@ TOOLS = {
     "record": ("tools.record", "write live data to files that `kpcamon train` reads"),
     "cases": ("tools.cases", "list the alarms that were kept, and write out their readings"),
     "accept": ("tools.accept", "take an asset's present way of running as its new normal"),
+    "close": ("tools.close", "say of a case that it was normal or a fault"),
+    "mute": ("tools.mute", "take a bad sensor out for a time, and go on watching the rest"),
     "export": ("tools.export", "write out each asset's history, verdicts and model for `kpcamon retrain`"),
     "files": ("tools.shipped_files", "print the example configs, alert rules, dashboard and systemd unit"),
 }

@@ -53,8 +53,8 @@ class Rig:
         self.fleet.configure(self._setup, self.now, self.wall)
         self.fleet.settle(self.now, self.wall)
 
-    def obey(self, *request):
-        return self.fleet.obey(Request(*request), self.now, self.wall)
+    def obey(self, *request, **more):
+        return self.fleet.obey(Request(*request, **more), self.now, self.wall)
 
     def stop(self):
         self.fleet.stop(self.now, self.wall)

@@ -9,7 +9,7 @@ import kpcamon
 from kpcamon.demo.machine import simulate
 from kpcamon_agent.cli import main
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.service.baselines.shelf import MOST_KEPT
+from kpcamon_agent.service.models import MOST_KEPT
 from kpcamon_agent.tools import state_folder
 from tests.service import plant
 from tests.service.commands import cases, model_in, run
@@ -94,7 +94,7 @@ def test_one_sensor_then_the_rest_and_back_again(tmp_path, entry):
         rig.obey("undo", "pump")
 
 
-def test_it_gives_way_to_a_newly_configured_model(tmp_path, entry, stoppable):
+def test_it_gives_way_to_a_newly_configured_model_and_is_back_after_a_rollback(tmp_path, entry, stoppable):
     rig = Rig(tmp_path, [entry])
     rig.send(plant.objects(recalibrated(400)))
     model = model_in(rig.obey("accept", "pump"))
@@ -102,7 +102,10 @@ def test_it_gives_way_to_a_newly_configured_model(tmp_path, entry, stoppable):
     assert moved(rig)
     rig.reload([entry | {"model": stoppable}])
     assert rig.page().by("model_info", "id") == {kpcamon.load(stoppable).core.id: 1}
-    assert not moved(Rig(tmp_path, [entry]))
+    assert not moved(Rig(tmp_path, [entry | {"model": stoppable}]))
+    rig.reload([entry])
+    assert rig.page().by("model_info", "id") == {model.stem: 1}
+    assert Rig(tmp_path, [entry]).page().by("model_info", "id") == {model.stem: 1}
     assert moved(Rig(tmp_path, [entry | {"model": model}]))
 
 

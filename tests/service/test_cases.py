@@ -192,4 +192,4 @@ def test_a_file_of_format_1_still_opens_and_any_cut_costs_only_its_end():
         except ValueError:
             assert size < 150
     with pytest.raises(ValueError, match="newer"):
-        decode_case(whole.replace(b"case 1", b"case 2", 1))
+        decode_case(whole.replace(b"case 1", b"case 9", 1))

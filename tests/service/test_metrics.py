@@ -50,6 +50,7 @@ def example_page(**changes):
         "statistics": [41.5, 0.031, 3.5],
         "over": [True, True, False],
         "alarm": True,
+        "broken_limit": 0,
         "widening": 1.0,
         "severity": 1.75,
         "drift_rate": 0.001,
@@ -83,12 +84,16 @@ def example_page(**changes):
             scores,
             0,
             (7, 1767224990.0),
+            cases_waiting=2,
+            mutes={"flow": 1767830400.0},
+            broken_limits={"vibration < 3.5": "vibration"},
         ),
         Report("fan", model, STALE, False, 0, {}, [], False, {}, 0, (0, 0, 0), None, None, 0, None),
     ]
     health = dict.fromkeys(metrics.OF_AGENT, 1) | {
         "messages_total": 603,
         "messages_dropped_total": {"late": 3, "malformed": 0},
+        "unreadable_file": {"/var/lib/kpcamon/agent/fan.unreadable": 1},
         "state_errors_total": {"read": 0, "write": 0},
     }
     return metrics.page(reports, health).decode()
@@ -113,7 +118,9 @@ def test_promtool_accepts_the_golden_file_and_a_live_page(broker, agent):
     page = agent.after(100)
     lint(page.text)
     assert page.value("process_resident_memory_bytes") > 0
-    assert all(page.find(name) for name in metrics.OF_AGENT if not re.search("session|publishing", name))
+    assert all(
+        page.find(name) for name in metrics.OF_AGENT if not re.search("session|publishing|unreadable", name)
+    )
 
 
 def test_numbers_that_are_not_finite_are_left_out():

@@ -55,7 +55,7 @@ def test_a_fault_is_not_taken_for_a_baseline(tmp_path, fans, sister, first, amou
     assert (page.value("alarm"), page.value("baseline_moved")) == (1, None)
     (case,) = cases(rig.config)
     assert (case["status"], "vibration_mm_s" in case["sensors"]) == ("open", True)
-    rig.obey("accept", "a")
+    rig.obey("accept", "a", confirmed=True)
     assert (rig.page().value("alarm"), rig.page().value("notice")) == (0, None)
 
 

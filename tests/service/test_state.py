@@ -52,21 +52,23 @@ def test_the_routine_writes_of_a_fleet_are_spread_out(tmp_path, pump):
     assert max(np.diff([0, *files])) < 15
 
 
-def test_an_asset_named_by_traffic_is_remembered_for_a_month(tmp_path, pump):
+def test_an_asset_named_by_traffic_is_remembered_for_a_month_and_in_alarm_for_good(tmp_path, pump):
     assets = [{"model": pump.model, "topic": "fans/{asset}"}]
     rig = Rig(tmp_path, assets)
-    rig.send(plant.objects(plant.faulty(100), "fans/..") + plant.objects(plant.faulty(100), "fans/old"))
-    (old,) = rig.fleet.store.folder.glob("old-*.state")
-    os.utime(old, (0, 0))
+    rig.send(plant.objects(plant.healthy(100), "fans/..") + plant.objects(plant.healthy(100), "fans/old"))
+    rig.send(plant.objects(plant.faulty(100), "fans/old-in-alarm"))
+    rig.stop()
+    for path in rig.fleet.store.folder.glob("old-*.state"):
+        os.utime(path, (0, 0))
     rig = Rig(tmp_path, assets)
     rig.send([], then=20)
-    assert rig.page().by("alarm", "asset") == {"..": 1}
-    assert plant.state(rig.page(), "..") == "stale"
-    assert not old.exists()
+    assert rig.page().by("state", "asset", state="stale").keys() == {"..", "old-in-alarm"}
+    assert rig.page().by("alarm", "asset") == {"old-in-alarm": 1}
+    assert len(list(rig.fleet.store.folder.glob("*.state"))) == 2
 
 
 @pytest.mark.parametrize("damage", ["empty", "cut", "flipped", "newer", "misfit"])
-def test_a_damaged_file_costs_one_asset_its_state(tmp_path, entry, damage, caplog):
+def test_a_damaged_file_costs_one_asset_its_drift_and_not_its_alarm(tmp_path, entry, damage, caplog):
     assets = [entry, entry | {"name": "twin"}]
     rig = Rig(tmp_path, assets)
     rig.send(plant.objects(plant.faulty(100)))
@@ -76,14 +78,19 @@ def test_a_damaged_file_costs_one_asset_its_state(tmp_path, entry, damage, caplo
         rig.fleet.store.write(msgspec.structs.replace(rig.fleet.store.read("pump"), monitor={}))
     else:
         flipped = content[:200] + bytes([content[200] ^ 1]) + content[201:]
-        newer = content[:1] + b"\x03" + content[2:]
+        newer = content[:1] + bytes([state.FORMAT + 1]) + content[2:]
         path.write_bytes({"empty": b"", "cut": content[:-9], "flipped": flipped, "newer": newer}[damage])
     rig = Rig(tmp_path, assets)
-    assert rig.page().by("alarm", "asset") == {"twin": 1} | ({"pump": 1} if damage == "misfit" else {})
+    assert rig.page().by("alarm", "asset") == {"twin": 1, "pump": 1}
     assert rig.fleet.store.errors == {"read": 1, "write": 0}
     assert f"{path}: cannot use the saved state" in caplog.text
     rig.send(plant.objects(plant.healthy(60)))
     plant.assert_equals_replay(rig.page(), entry["model"], plant.healthy(60))
+    kept = path.with_suffix(".unreadable")
+    files = Rig(tmp_path, assets).fleet.store
+    assert (files.unreadable_files(), files.errors["read"]) == ([str(kept)], 0)
+    kept.unlink()
+    assert files.unreadable_files() == []
 
 
 def test_a_full_disk_stops_nothing_and_the_write_is_tried_again(tmp_path, entry, monkeypatch, caplog):
@@ -97,7 +104,7 @@ def test_a_full_disk_stops_nothing_and_the_write_is_tried_again(tmp_path, entry,
     assert rig.page().value("alarm") == 1
     assert rig.fleet.store.errors["write"] == 2  # its state and its case
     assert "No space left" in caplog.text
-    assert [path.name for path in rig.fleet.store.folder.iterdir()] == ["cases"]
+    assert all(path.is_dir() for path in rig.fleet.store.folder.iterdir())
     rig.send([], then=60)
     assert Rig(tmp_path, [entry]).page().value("alarm") == 1
 
@@ -134,7 +141,7 @@ def test_a_file_of_each_format_still_opens(tmp_path, version):
         assert (saved.alarm, saved.sensor, saved.raised, saved.known) == (True, "a", {"a": 900}, ["a", "b"])
         assert (saved.news, saved.severity) == ([state.News(1, "b", "another_sensor")], 2.5)
         assert (saved.warning, saved.notices, saved.monitor) == (True, {"frozen": ""}, {"alarm": bytes(8)})
-        assert (saved.configured_id, saved.accepted) == ("fedcba9876543210", [saved.model_id])
+        assert saved.earlier_baselines == state.EarlierBaselines("fedcba9876543210", [saved.model_id])
     timeline = Timeline(Grid(1.0, -0.5), [0, 0], 300, pytest.fail, now=0)
     timeline.restore(msgspec.convert(saved.stream, SavedTimeline, from_attributes=True), downtime=0, now=0)
     timeline.take(1003.0, (1,), [8.0], 0, 2e9)

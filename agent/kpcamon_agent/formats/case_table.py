@@ -3,10 +3,11 @@
 import csv
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from kpcamon_agent.formats.cases import ALARM, READINGS, SEVERITY, TIME, CaseContent, CaseLayout
+from kpcamon_agent.formats.logbook import Verdict
 from kpcamon_agent.formats.recordings import as_text
 
 EXPECTED = "expected:"
@@ -17,9 +18,12 @@ def iso(time: float) -> str:
     return datetime.fromtimestamp(time, UTC).isoformat().replace("+00:00", "Z")
 
 
-def case_csv(content: CaseContent) -> bytes:
-    """Steps in alarm are labelled with the sensor most to blame. A sensor keeps a name that is also ours."""
-    label = as_text(next(iter(content.case.sensors), "alarm"))
+def case_csv(content: CaseContent, verdicts: Sequence[Verdict] = ()) -> bytes:
+    """A step in alarm is labelled by its verdict, or else with the sensor most to blame.
+
+    A sensor keeps a name that is also one of our columns'.
+    """
+    blamed = next(iter(content.case.sensors), "alarm")
     names = ["time"]
     for layout in content.layouts.values():
         names += [name for name, _ in _readings(layout, [math.nan] * len(layout.columns))]
@@ -37,9 +41,17 @@ def case_csv(content: CaseContent) -> bytes:
         for row in steps.table.tolist():
             cells = dict(_readings(layout, row[READINGS:]), time=iso(row[TIME]))
             cells.update(zip(expected, map(_number, row[-len(expected) :]), strict=True))
-            marks = _number(row[SEVERITY]), str(int(row[ALARM])), label if row[ALARM] else ""
+            label = _label(row[TIME], verdicts, blamed) if row[ALARM] else ""
+            marks = _number(row[SEVERITY]), str(int(row[ALARM])), as_text(label)
             writer.writerow(cells | dict(zip(own, marks, strict=True)))
     return text.getvalue().encode()
+
+
+def _label(time: float, verdicts: Sequence[Verdict], blamed: str) -> str:
+    for verdict in verdicts:
+        if verdict.start <= time <= verdict.end:
+            return "" if verdict.kind == "normal" else verdict.name or blamed
+    return blamed
 
 
 def _readings(layout: CaseLayout, values: list[float]) -> Iterator[tuple[str, str]]:

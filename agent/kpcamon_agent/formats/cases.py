@@ -14,7 +14,8 @@ from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.formats.records import decode_records
 
 _NAME = b"kpcamon case "
-MAGIC = _NAME + b"1\n"
+MAGIC = _NAME + b"2\n"
+_READABLE = (_NAME + b"1\n", MAGIC)  # format 2 adds a field, and no longer writes two
 # A row of steps begins with these. Each column's reading follows, and then each one's expected value.
 TIME, SEVERITY, ALARM, READINGS = range(4)
 
@@ -26,7 +27,7 @@ class Accepted(Struct):
     undone: bool = False
 
 
-class Case(Struct, tag="case", kw_only=True):
+class Case(Struct, tag="case", kw_only=True, omit_defaults=True):
     """Times are those of the data."""
 
     asset: str
@@ -34,9 +35,12 @@ class Case(Struct, tag="case", kw_only=True):
     end: float | None = None
     severity: float = 0.0  # the highest
     sensors: list[str] = []  # to blame, beginning with the one most to blame when it was worst
-    accepted: Accepted | None = None
+    broken_limits: list[str] = []  # fixed ones, as `--limit` takes them
     left_out: int = 0  # steps that were not kept
-    first_baseline: bool = False  # no alarm, but a new asset's first steps; it is read and no longer written
+
+    # Only format 1 has these.
+    accepted: Accepted | None = None  # the logbook now has it
+    first_baseline: bool = False  # no alarm, but a new asset's first steps
 
 
 class CaseSensor(Struct):
@@ -90,10 +94,10 @@ def steps_of(model_id: str, rows: Floats) -> CaseSteps:
 
 def decode_case(content: bytes) -> CaseContent:
     """All that comes before any damage. ValueError says why there is nothing."""
-    if content.startswith(_NAME) and not content.startswith(MAGIC):
+    if content.startswith(_NAME) and not content.startswith(_READABLE):
         raise ValueError("it has a newer format than this agent reads")
     case, layouts, steps, size = None, {}, [], 0
-    records = decode_records(content, len(MAGIC), _DECODER) if content.startswith(MAGIC) else ()
+    records = decode_records(content, len(MAGIC), _DECODER) if content.startswith(_READABLE) else ()
     for record, size in records:  # noqa: B007
         if isinstance(record, Case):
             case = record

@@ -5,11 +5,13 @@ The classes here are the format, and change only with FORMAT. Times are in secon
 an `end` is the time of a step in the data, and any other time is by the gateway's clock.
 """
 
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
+
+from kpcamon_agent.core.model import Model
 
 FORMAT = 1
 
@@ -34,6 +36,19 @@ class Acceptance(Struct, kw_only=True):
     alarm_start: float | None = None  # of the alarm that it ended, if it ended one
     alarm_sensor: str = ""  # that raised that alarm
 
+    @classmethod
+    def of(cls, model: Model, configured_id: str) -> Self:
+        """That which made this model."""
+        change = model.changes[-1]
+        return cls(
+            model_id=model.id,
+            parent_id=change.parent,
+            configured_id=configured_id,
+            kind=change.kind,
+            moved=change.moved,
+            change=str(change),
+        )
+
 
 class Verdict(Struct, kw_only=True):
     """From `start` to `end`, both included, the machine was normal or had a fault."""
@@ -46,6 +61,12 @@ class Verdict(Struct, kw_only=True):
     name: str = ""  # of the fault
     accepted: Acceptance | None = None
     withdrawn: Signature | None = None  # by `accept --undo`, or by a later `close` of the same case
+
+    @property
+    def words(self) -> str:
+        if self.kind == "normal":
+            return "normal"
+        return f"a fault ({self.name})" if self.name else "a fault"
 
 
 class Mute(Struct, kw_only=True):

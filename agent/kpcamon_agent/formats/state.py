@@ -13,8 +13,9 @@ from msgspec import Struct
 
 from kpcamon_agent.core.arrays import Floats
 
-FORMAT = 2
+FORMAT = 3
 FORMAT_1_MEMORY = "format-1"
+_LASTING_PARTS = ("holding", "predictor", "modes")  # of the memory: those that no detector has a say in
 
 
 class SavedCadence(Struct):
@@ -56,6 +57,22 @@ class News(Struct):
     reason: str
 
 
+class SavedSister(Struct):
+    """How a new asset differs from the model that it shares."""
+
+    first: list[float] | None = None  # each column's offset in its first steps
+    windows: int = 0
+    steady: bool = False  # its offsets are still those
+    flagged: bool = False  # they have given it an alarm or a warning
+
+
+class EarlierBaselines(Struct):
+    """What format 2 kept of an asset's own models. It is only read, and goes into the asset's logbook."""
+
+    configured_id: str
+    model_ids: list[str]  # of which the last was in use
+
+
 class SavedAsset(Struct, kw_only=True):
     name: str
     model_id: str
@@ -69,12 +86,12 @@ class SavedAsset(Struct, kw_only=True):
     raised: dict[str, float] = {}  # when each sensor last raised an alarm
     known: list[str] = []  # the sensors that are known to be wrong in this alarm
     news: list[News] = []
-
-    # The ids of the asset's own models, of which the last is in use. They give way to a new configured one.
-    configured_id: str = ""
-    accepted: list[str] = []
+    broken_limits: dict[str, str] = {}  # the fixed limits that this alarm has broken, and their sensors
+    running: bool = True  # it was being scored, and was neither off nor stale
+    earlier_baselines: EarlierBaselines | None = None
 
     # These hold under the same model alone.
+    sister: SavedSister | None = None
     severity: float = 0.0  # against which the alarm's growth is judged
     warning: bool = False
     notices: dict[str, str] = {}  # kind → sensor, which is empty for the whole asset
@@ -96,7 +113,11 @@ def decode_state(content: bytes) -> SavedAsset:
         if checksum != zlib.crc32(body):
             raise ValueError("it is damaged")
         fields = msgspec.msgpack.decode(body)
-        return msgspec.convert(_from_format_1(fields) if version == 1 else fields, SavedAsset)
+        if version == 1:
+            fields = _from_format_1(fields)
+        if version <= 2:
+            fields = _from_format_2(fields)
+        return msgspec.convert(fields, SavedAsset)
     except (msgspec.MsgspecError, KeyError, TypeError):
         raise ValueError("it is damaged") from None
 
@@ -104,12 +125,14 @@ def decode_state(content: bytes) -> SavedAsset:
 def memory_of(saved: SavedAsset, fresh: dict[str, Floats]) -> dict[str, Floats]:
     """The monitor's memory by part, given that of a new stream.
 
-    Format 1 has one vector. It begins with the held values and ends with the predictor's and the modes'
-    memory. What lies between belonged to the detector of model format 1, and starts afresh.
+    What formats 1 and 2 have of the detector's memory belonged to other detectors, and starts afresh.
+    Format 1 has one vector, which begins with the held values and ends with the predictor's and the modes'.
     """
     parts = {name: np.frombuffer(numbers, "<f8") for name, numbers in saved.monitor.items()}
-    if (vector := parts.get(FORMAT_1_MEMORY)) is None:
+    if saved.earlier_baselines is None:
         return parts
+    if (vector := parts.get(FORMAT_1_MEMORY)) is None:
+        return fresh | {name: parts[name] for name in _LASTING_PARTS if name in parts}
     modes = len(vector) - len(fresh["modes"])
     predictor = modes - len(fresh["predictor"])
     return fresh | {
@@ -117,6 +140,14 @@ def memory_of(saved: SavedAsset, fresh: dict[str, Floats]) -> dict[str, Floats]:
         "predictor": vector[predictor:modes],
         "modes": vector[modes:],
     }
+
+
+def _from_format_2(fields: dict[str, Any]) -> dict[str, Any]:
+    """An asset that was still taking a baseline by itself counts as new."""
+    baselines = {"configured_id": fields.get("configured_id", ""), "model_ids": fields.get("accepted", [])}
+    newcomer = fields.get("newcomer")
+    is_new = newcomer and newcomer["phase"] in ("trial", "baseline")
+    return fields | {"earlier_baselines": baselines, "sister": {} if is_new else None}
 
 
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:

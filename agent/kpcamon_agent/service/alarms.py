@@ -4,10 +4,12 @@ They belong to the asset, so they outlive a restart and a new model.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon_agent.core.scores import Scores
+from kpcamon_agent.core.model import Model
+from kpcamon_agent.core.scores import NO_LIMIT, Scores
 from kpcamon_agent.formats.state import News, SavedAsset
 from kpcamon_agent.throttle import log
 
@@ -18,9 +20,19 @@ GROWTH = 3.0
 # A faulty sensor drags the residuals of sound ones along, but seldom this far or with this much of the blame.
 LEAST_RESIDUAL, LEAST_BLAME = 1.5, 0.15
 NEWS_SHOWN = 8
-ANOTHER_SENSOR, SEVERITY = "another_sensor", "severity"
+ANOTHER_SENSOR = "another_sensor"
+SEVERITY = "severity"
+FIXED_LIMIT = "fixed_limit"
 
-Step = tuple[bool, bool, float, frozenset[str]]  # alarm, window, severity, and the sensors that are wrong
+# Alarm, window, severity, the fixed limit that is broken, and the sensors that are wrong.
+Step = tuple[bool, bool, float, int, frozenset[str]]
+
+
+class Causes(NamedTuple):
+    """What is known to be wrong in one alarm."""
+
+    sensors: set[str]
+    broken_limits: dict[str, str]
 
 
 def steps_by_stream(scores: Scores) -> list[list[Step]]:
@@ -31,16 +43,24 @@ def steps_by_stream(scores: Scores) -> list[list[Step]]:
     )
     for step, stream, column in np.argwhere(telling).tolist():
         wrong[stream][step] |= {scores.columns[column][0]}
-    numbers = (each.T.tolist() for each in (scores.alarm, scores.window, scores.severity))
+    numbers = (
+        each.T.tolist() for each in (scores.alarm, scores.window, scores.severity, scores.broken_limit)
+    )
     return [list(zip(*stream, strict=True)) for stream in zip(*numbers, wrong, strict=True)]
 
 
 class Alarms:
-    """`raised` and `news` are replaced and never changed, since reports share them with the scraper."""
+    """`raised`, `news` and `broken_limits` are replaced and never changed, since the scraper reads them."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, model: Model) -> None:
         self.name = name
-        self.standing, self.count, self.sensor = False, 0, ""
+        self.standing = False
+        self.count = 0
+        self.sensor = ""  # that raised the latest alarm, if that is known
+        self.broken_limits: dict[str, str] = {}  # in the standing alarm: each fixed limit, and its sensor
+        self.causes: list[Causes] = []  # of each alarm among the steps that were followed last
+        self._model = model  # for its fixed limits, which no accept changes
+        self._past_limit = 0  # windows in a row
         self.raised: dict[str, float] = {}  # by sensor, on the wall clock
         self.news: list[News] = []
         self.known: set[str] = set()
@@ -54,11 +74,24 @@ class Alarms:
         self.raised, self.wake = {}, math.inf
 
     def end(self) -> None:
-        self.standing, self.news, self.wake = False, [], self._shown_until
+        self.standing = False
+        self.news = []
+        self.broken_limits = {}
+        self.wake = self._shown_until
+
+    def raise_again(self, sensor: str, now: float, wall: float) -> None:
+        """An alarm stands that no step has raised. The sensor is empty if it is not known."""
+        self._begin()
+        self.sensor = ""
+        if sensor:
+            self._name(sensor, now, wall)
+        log.warning("%s: ALARM stands again%s", self.name, sensor and f", raised by {sensor}")
 
     def restore(self, saved: SavedAsset, same_model: bool, now: float, wall: float) -> None:
         self.standing, self.sensor, self.raised = saved.alarm, saved.sensor, saved.raised
         self.known, self.news = set(saved.known), saved.news
+        fixed = {limit.written(self._model.column_names) for limit in self._model.fixed_limits}
+        self.broken_limits = {limit: name for limit, name in saved.broken_limits.items() if limit in fixed}
         self.severity = saved.severity if same_model else 0.0  # another model has another scale
         self._settling = 0 if self.severity else SETTLING_WINDOWS
         if self.raised:
@@ -70,32 +103,66 @@ class Alarms:
     def follow(self, steps: list[Step], scores: Scores, stream: int, now: float, wall: float) -> bool:
         """Whether anything changed that a restart must not lose."""
         before = self.standing, self.count, self.news, self.sensor
-        for step, (alarm, window, severity, wrong) in enumerate(steps):
+        self.causes = []
+        for step, (alarm, window, severity, broken, wrong) in enumerate(steps):
+            if window:
+                self._past_limit = 0 if broken == NO_LIMIT else self._past_limit + 1
             if alarm and not self.standing:
                 self._raise(scores, step, stream, now, wall)
             elif self.standing and not alarm:
+                if step:
+                    self.causes.append(Causes(self.known, self.broken_limits))
                 self.end()
                 log.info("%s: alarm cleared", self.name)
             if alarm and window:
-                if not self.sensor:  # state format 1 did not keep it
+                if not self.sensor and severity > 1:  # before that, fresh charts blame any sensor
                     self._name(_worst(scores, step, stream), now, wall)
-                if found := self._judge(severity, wrong):
-                    self._tell(*found, scores, step, stream)
+                if self._past_limit >= self._model.alarm.raise_after and (found := self._break(broken)):
+                    self._tell(FIXED_LIMIT, *found, scores, step, stream)
+                elif news := self._judge(severity, wrong):
+                    self._tell(*news, scores, step, stream)
+        if self.standing:
+            self.causes.append(Causes(self.known, self.broken_limits))
         return before != (self.standing, self.count, self.news, self.sensor)
 
     def _raise(self, scores: Scores, step: int, stream: int, now: float, wall: float) -> None:
-        self.standing, self.count, self.known, self.severity = True, self.count + 1, set(), 0.0
-        self._settling, self._grown, self._suspects = SETTLING_WINDOWS, 0, {}
-        self._name(_worst(scores, step, stream), now, wall)
-        log.warning("%s: ALARM: %s", self.name, describe(scores, step, stream))
+        self._begin()
+        line = describe(scores, step, stream)
+        sensor = _worst(scores, step, stream)
+        if found := self._break(int(scores.broken_limit[step, stream])):
+            sensor, words = found
+            line = f"{words}: {line}"
+        self._name(sensor, now, wall)
+        log.warning("%s: ALARM: %s", self.name, line)
+
+    def _begin(self) -> None:
+        self.standing = True
+        self.count += 1
+        self.known = set()
+        self.severity = 0.0
+        self._settling = SETTLING_WINDOWS
+        self._grown = 0
+        self._suspects = {}
+
+    def _break(self, number: int) -> tuple[str, str] | None:
+        """Note that this fixed limit is broken. If that is new, gives its sensor and the words for it."""
+        if number == NO_LIMIT:
+            return None
+        limit = self._model.fixed_limits[number]
+        written = limit.written(self._model.column_names)
+        if written in self.broken_limits:
+            return None
+        sensor = self._model.columns[limit.column][0]
+        self.broken_limits = self.broken_limits | {written: sensor}
+        return sensor, f"the fixed limit {written} is broken"
 
     def _name(self, sensor: str, now: float, wall: float) -> None:
         self.sensor, self.raised = sensor, self.raised | {sensor: wall}
         self.known.add(sensor)
         self._shown_until, self.wake = now + SHOWN_SECONDS, math.inf
 
-    def _judge(self, severity: float, wrong: frozenset[str]) -> tuple[str, str] | None:
-        """The reason and the sensor, if this window makes news."""
+    def _judge(self, severity: float, wrong: frozenset[str]) -> tuple[str, str, str] | None:
+        """The reason, the sensor and the words, if this window makes news."""
         if self._settling:
             self._settling -= 1
             self.severity = max(self.severity, severity, 1.0)
@@ -105,11 +172,12 @@ class Alarms:
         if self._suspects or not wrong <= self.known:
             self._suspects = {sensor: self._suspects.get(sensor, 0) + 1 for sensor in wrong - self.known}
             if lasting := [sensor for sensor, run in self._suspects.items() if run >= LASTING_WINDOWS]:
-                return ANOTHER_SENSOR, min(lasting)
-        return (SEVERITY, "") if self._grown >= LASTING_WINDOWS else None
+                return ANOTHER_SENSOR, min(lasting), f"{min(lasting)} has gone wrong too"
+        if self._grown >= LASTING_WINDOWS:
+            return SEVERITY, "", f"severity has grown from {self.severity:.3g}"
+        return None
 
-    def _tell(self, reason: str, sensor: str, scores: Scores, step: int, stream: int) -> None:
-        what = f"{sensor} has gone wrong too" if sensor else f"severity has grown from {self.severity:.3g}"
+    def _tell(self, reason: str, sensor: str, what: str, scores: Scores, step: int, stream: int) -> None:
         log.warning("%s: ALARM worsens: %s: %s", self.name, what, describe(scores, step, stream))
         sensor = sensor or _worst(scores, step, stream)
         number = self.news[-1].number + 1 if self.news else 1

@@ -13,18 +13,19 @@ from kpcamon_agent.core.resample.holding import standing_values
 from kpcamon_agent.core.resample.timeline import SavedTimeline, Timeline
 from kpcamon_agent.core.scores import OFF, SCORING, STALE, STATES, STATISTICS, WARMING_UP, Scores
 from kpcamon_agent.core.sensors import BAD, first_columns
-from kpcamon_agent.formats.state import News, SavedAsset, Stream, memory_of
+from kpcamon_agent.formats.logbook import Logbook
+from kpcamon_agent.formats.state import News, SavedAsset, SavedSister, Stream, memory_of
 from kpcamon_agent.service.advisories import Advisories
 from kpcamon_agent.service.alarms import Alarms
 from kpcamon_agent.service.cases.recorder import Recorder
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.journal import Journal
 from kpcamon_agent.service.pace import ScoringPace
+from kpcamon_agent.service.sisters import NEEDS_BASELINE, Sister, is_pooled
 from kpcamon_agent.throttle import log
 
 SAVE_SECONDS = 600.0
 ASK_SECONDS = 1.0  # between looks at a source that has gone quiet while its machine is off
-_SPARSE = {"feed_differs": ""}
 _WHY_DROPPED = {
     "late": "came after its step was scored",
     "duplicate": "was already counted",
@@ -72,6 +73,9 @@ class Report(NamedTuple):
     scores: Scores | None  # one step, while scoring
     stream: int
     case: tuple[int, float] | None  # the open one's number and start
+    cases_waiting: int = 0  # for a verdict
+    mutes: dict[str, float] = {}  # noqa: RUF012 (when each sensor's ends)
+    broken_limits: dict[str, str] = {}  # noqa: RUF012 (in the standing alarm: each fixed limit, and its sensor)
 
 
 class Asset:
@@ -79,13 +83,17 @@ class Asset:
         self.name = name = recorder.name
         self.recorder = recorder
         self.configured = self.entry = entry  # they differ once it has a model of its own
-        self.accepted: list[str] = []  # the ids of its own models, of which the last is in use
+        self.logbook = Logbook(asset=name)
+        self.mutes: dict[str, float] = {}  # when each sensor's ends; replaced whole, as the scraper reads it
+        self._unmute_at = math.inf
         self.slot = entry.monitor.open()
         self.timeline = Timeline(entry.model.grid, entry.holds, max_skew, self._drop, now)
         self.journal = Journal(name)
-        self.alarms, self.advisories = Alarms(name), Advisories(self.journal)
+        self.alarms = Alarms(name, entry.model)
+        self.advisories = Advisories(self.journal)
         self.pace = ScoringPace(entry.model, self.journal)
         self.state = WARMING_UP
+        self.running = False  # its latest step was scored, and it has not gone stale since
         self.resting = False  # it was last scored as off, by values that stand until they change
         self._alive_at = self._ask_at = -math.inf
         self.windows = 0
@@ -97,6 +105,8 @@ class Asset:
         self.save_at = math.inf
         self._drops = drops
         self._logged: tuple[int, list[str]] = WARMING_UP, []
+        self._logged_needs_baseline = False
+        recorder.sister = None
         self.publish()
 
     @property
@@ -107,7 +117,38 @@ class Asset:
     def wake(self) -> float:
         """When its next timer is due."""
         stale_at = self.stale_at if self.state != STALE else self._ask_at if self.resting else math.inf
-        return min(self.timeline.wake, self.save_at, self.journal.wake, self.alarms.wake, stale_at)
+        timers = self.timeline.wake, self.save_at, self.journal.wake, self.alarms.wake, self._unmute_at
+        return min(*timers, stale_at)
+
+    @property
+    def sister(self) -> Sister | None:
+        """While it is new to a model that it shares."""
+        return self.recorder.sister
+
+    @property
+    def needs_baseline(self) -> bool:
+        return is_pooled(self.entry.model) or (self.sister is not None and self.sister.differs)
+
+    def count_as_new(self) -> None:
+        """It has not been scored by this model before."""
+        model = self.entry.model
+        if model is self.configured.model and (self.entry.shared or is_pooled(model)):
+            self.recorder.sister = Sister(model, SavedSister())
+
+    def data_time(self, wall: float) -> float:
+        """The time of its latest window, or the gateway's if it has had none."""
+        return wall if self.last_window is None else self.last_window
+
+    def use_logbook(self, logbook: Logbook, wall: float) -> None:
+        self.logbook = logbook
+        self.recorder.note_verdicts(logbook)
+        self.mutes = {mute.sensor: mute.until for mute in logbook.standing_mutes() if mute.until > wall}
+        self._mute()
+
+    def _mute(self) -> None:
+        """A monitor forgets its mutes with the slot, and does not save them."""
+        if self.logbook.mutes:
+            self.entry.monitor.mute(self.slot, self.mutes.keys())
 
     def save_soon(self) -> None:
         self.save_at = -math.inf
@@ -117,26 +158,28 @@ class Asset:
         if self.save_at == math.inf:
             self.save_at = now + SAVE_SECONDS - (now + zlib.crc32(self.name.encode())) % SAVE_SECONDS
 
-    def start_afresh(self, model: Model, accepted: list[str], keep_alarm: bool = False) -> None:
+    def start_afresh(self, model: Model) -> None:
         """Go on with another baseline. Only held values carry over, so a replay from here gives the same."""
         entry, holding = self.configured.with_model(model), self.entry.monitor.save(self.slot)["holding"]
         self.entry.monitor.close(self.slot)
-        self.entry, self.accepted, self.slot = entry, accepted, entry.monitor.open()
+        self.entry = entry
+        self.slot = entry.monitor.open()
         entry.monitor.restore(self.slot, entry.monitor.save(self.slot) | {"holding": holding})
-        if self.alarms.standing and keep_alarm:
+        self._mute()
+        if self.alarms.standing:
             entry.monitor.raise_alarm(self.slot)
-        elif self.alarms.standing:
-            self.alarms.end()
+        self.recorder.sister = None
         self.advisories, self.scores = Advisories(self.journal), None
         self.state = WARMING_UP if self.state == SCORING else self.state
         self.recorder.use(model)
 
     def move_to(self, configured: Entry, max_skew: float) -> None:
         """Go on under a reloaded config with the same model."""
+        has_its_own = self.entry.model.id != configured.model.id
         self.configured = entry = configured
-        if self.accepted and configured.holds == self.entry.holds:
+        if has_its_own and configured.holds == self.entry.holds:
             entry = configured._replace(model=self.entry.model, monitor=self.entry.monitor)
-        elif self.accepted:
+        elif has_its_own:
             entry = configured.with_model(self.entry.model)
         if entry.monitor is not self.entry.monitor:
             slot = entry.monitor.open()
@@ -144,6 +187,7 @@ class Asset:
             self.entry.monitor.close(self.slot)
             self.slot = slot
         moved, self.entry = entry.topics != self.entry.topics, entry
+        self._mute()
         self.timeline.configure(entry.holds, max_skew)
         if moved:
             self.interrupt()
@@ -183,8 +227,9 @@ class Asset:
             raised=self.alarms.raised,
             known=sorted(self.alarms.known),
             news=self.alarms.news,
-            configured_id=self.configured.model.id,
-            accepted=self.accepted,
+            broken_limits=self.alarms.broken_limits,
+            running=self.running,
+            sister=self.sister.save() if self.sister else None,
             severity=self.alarms.severity,
             warning=self.advisories.warning,
             notices=self.advisories.notices,
@@ -201,6 +246,9 @@ class Asset:
                 self._resume(saved, now, wall)
             else:
                 log.info("%s: the model has changed, so drift starts afresh", self.name)
+                explained = saved.sister is not None and saved.sister.flagged and saved.sister.steady
+                if explained or not (saved.alarm or saved.warning):
+                    self.count_as_new()
                 self.save_soon()  # or going back to the old model would bring back its old state
         finally:
             if self.alarms.standing:
@@ -215,6 +263,10 @@ class Asset:
         self.interrupt()
         self.last_window = saved.last_window
         self.advisories.warning, self.advisories.notices = saved.warning, saved.notices
+        self.running = saved.running
+        if saved.sister:
+            self.recorder.sister = Sister(self.entry.model, saved.sister)
+        self._mute()
 
     def note_source(self, quiet_for: float, now: float) -> None:
         """A resting machine has nothing to report, so it stays off for as long as its source is alive."""
@@ -229,17 +281,41 @@ class Asset:
             quiet = (
                 f"no usable value for {self.entry.stale_after:g} s; `kpcamon-agent probe` shows what comes"
             )
+            self.plan_save(now)  # so that an accept after the next start knows that it had stopped
             self.give_up("its source says that it has no values" if self.timeline.dead else quiet)
         if now >= self.alarms.wake:
             self.alarms.forget()
+        self._unmute_at = now + min(self.mutes.values()) - wall if self.mutes else math.inf
+        self._look_at_sister()
         self.journal.catch_up(now)
+
+    def _look_at_sister(self) -> None:
+        if sister := self.sister:
+            if self.alarms.standing or self.advisories.warning:
+                sister.note_trouble()
+            if sister.fits_its_model:
+                self.recorder.sister = None
+        if self.needs_baseline == self._logged_needs_baseline:
+            return
+        self._logged_needs_baseline = self.needs_baseline
+        if not self.needs_baseline:
+            self.journal.say(NEEDS_BASELINE, False, f"notice {NEEDS_BASELINE} cleared", logging.INFO)
+            return
+        if is_pooled(self.entry.model):
+            why = "its model was trained on several machines, and has wide limits until then"
+        else:
+            why = "it has had the same offsets since its first steps, as a sister machine would"
+        remedy = "if it is sound, give it a baseline with `kpcamon-agent accept`"
+        self.journal.say(NEEDS_BASELINE, True, f"notice {NEEDS_BASELINE}: {remedy}; {why}")
 
     def give_up(self, why: str) -> None:
         self.state, self.scores, self._logged = STALE, None, (STALE, [])
+        self.running = False
         self.journal.say("state", STALE, f"stale: {why}")
 
     def note_state(self, state: int, lost: list[str]) -> None:
         self.state, self.resting = state, state == OFF and bool(self.entry.changes_only)
+        self.running = state == SCORING
         if (state, lost) != self._logged:
             self._logged = state, lost
             line = STATES[state].replace("_", " ")
@@ -251,6 +327,10 @@ class Asset:
     def publish(self) -> None:
         alarms = self.alarms
         notices = self.advisories.notices
+        if self.pace.sparse:
+            notices = {"feed_differs": ""} | notices
+        if self.needs_baseline:
+            notices = notices | {NEEDS_BASELINE: ""}
         self.report = Report(
             self.name,
             self.entry.model,
@@ -260,13 +340,16 @@ class Asset:
             alarms.raised,
             alarms.news,
             self.advisories.warning,
-            _SPARSE | notices if self.pace.sparse else notices,
+            notices,
             self.windows,
             self.over,
             self.last_window,
             self.scores,
             self.stream,
             self.recorder.open_case,
+            self.recorder.cases_waiting,
+            self.mutes,
+            alarms.broken_limits,
         )
 
     def _drop(self, reason: str, time: float) -> None:

@@ -3,20 +3,26 @@
 import math
 from pathlib import Path
 
+from kpcamon_agent.config.schema import is_asset_name
+from kpcamon_agent.config.yamlfile import near_miss
 from kpcamon_agent.errors import InputError
+from kpcamon_agent.formats.logbook import Logbook, Signature
+from kpcamon_agent.formats.state import SavedAsset
 from kpcamon_agent.mqtt.backlog import Batch
 from kpcamon_agent.payloads.router import Sample
+from kpcamon_agent.service import accept, verdicts
 from kpcamon_agent.service.asset import Asset, Entry
-from kpcamon_agent.service.baselines import changes
-from kpcamon_agent.service.baselines.shelf import Shelf
-from kpcamon_agent.service.cases.book import Book
+from kpcamon_agent.service.cases.book import Book, read_cases
 from kpcamon_agent.service.cases.recorder import Recorder
 from kpcamon_agent.service.drops import Drops
+from kpcamon_agent.service.history.archive import Archive
+from kpcamon_agent.service.models import ModelStore
 from kpcamon_agent.service.repeats import Repeats
 from kpcamon_agent.service.requests import Request
 from kpcamon_agent.service.scoring import Job, score
 from kpcamon_agent.service.setup import Setup
-from kpcamon_agent.service.store import Store
+from kpcamon_agent.service.store import Store, asset_key
+from kpcamon_agent.service.upgrade import earlier_verdicts
 from kpcamon_agent.throttle import log
 
 # Values waiting in all timelines, some 6 MiB. Beyond it, the largest stop waiting for stragglers.
@@ -29,7 +35,10 @@ class Fleet:
     def __init__(self, setup: Setup, drops: Drops, now: float, wall: float) -> None:
         self.assets: dict[str, Asset] = {}
         self.store = Store()
-        self._book, self._shelf = Book(self.store), Shelf(self.store)
+        self._book = Book(self.store)
+        self._archive = Archive(self.store)
+        self._models = ModelStore(self.store)
+        self._evictions_shown = 0
         self.online = True  # without the broker, nothing shows that a quiet source is alive
         self.wake = now  # when `settle` has to be called again if nothing comes
         self._drops, self._repeats = drops, Repeats()
@@ -46,6 +55,7 @@ class Fleet:
         if moved := setup.state_folder != before:
             self._move_from(before)
         homes = self._homes()
+        self._archive.configure(setup.config.limits.max_history_bytes, homes)
         assets = {name: self._place(name, entry, len(homes), now, wall) for name, entry in homes.items()}
         for name, asset in self.assets.items():
             if moved or (name not in assets and asset.save_at < math.inf):
@@ -110,32 +120,51 @@ class Fleet:
             if asset.resting:
                 quiet_for = self._setup.router.quiet_for(asset.name, wall) if self.online else math.inf
                 asset.note_source(quiet_for, now)
+            if asset.mutes and wall >= min(asset.mutes.values()):
+                self._end_mutes(asset, wall)
             asset.run_timers(now, wall)
             # A change of alarm is on disk before anyone can see it.
             if asset.save_at <= now:
                 self._save(asset, now, wall)
             asset.publish()
             self.wake = min(self.wake, max(asset.wake, now + SWEEP_SECONDS))
+        if self._book.evictions != self._evictions_shown:  # one asset's case may have evicted another's
+            self._evictions_shown = self._book.evictions
+            for asset in self.assets.values():
+                asset.publish()
 
     def obey(self, request: Request, now: float, wall: float) -> str:
         """What to tell whoever asked. InputError if it cannot be done."""
         if request.action == "write cases":
             for each in self.assets.values():
                 each.recorder.flush()
+                each.recorder.history.flush()
             return ""
+        if request.action == "list new":
+            return "\n".join(name for name, each in self.assets.items() if each.needs_baseline)
         if not (asset := self.assets.get(request.asset)):
+            nearest = near_miss(request.asset, self.assets)
+            hint = f"did you mean {nearest}? It" if nearest else "it"
             raise InputError(
-                f"the agent has no asset {request.asset!r}; it has {', '.join(self.assets)[:300]}"
+                f"the agent has no asset {request.asset!r}; {hint} has {', '.join(self.assets)[:300]}"
             )
-        if request.action == "undo":
-            answer = changes.undo(asset, self._shelf)
-        else:
-            answer = changes.accept(asset, request.sensors, self._shelf, wall)
+        said = Signature(wall, request.user, request.note)
+        match request.action:
+            case "accept" | "accept new":
+                answer = accept.accept(asset, request, said, self.store, self._models)
+            case "undo":
+                answer = accept.undo(asset, said, self.store, self._models, now)
+            case "close":
+                answer = verdicts.close(asset, request, said, self.store)
+            case "mute":
+                answer = verdicts.mute(asset, request, said, self.store)
+            case "unmute":
+                answer = verdicts.unmute(asset, request, said, self.store)
         self._save(asset, now, wall)
         asset.publish()
+        self._touched[asset] = None
         self.wake = now
-        unsaved = "\nIts state cannot be saved, so a restart would forget this: make room on the disk"
-        return answer if asset.save_at == math.inf else answer + unsaved
+        return answer
 
     def stop(self, now: float, wall: float) -> None:
         for asset in self.assets.values():
@@ -144,16 +173,19 @@ class Fleet:
         self._touched |= dict.fromkeys(asset for asset in self.assets.values() if asset.size)
         self.settle(now, wall)
         for asset in self.assets.values():
+            asset.recorder.history.flush()
             if asset.save_at < math.inf:
                 self._save(asset, now, wall)
 
     def _move_from(self, folder: Path) -> None:
-        """Cases stay in the old state folder, and accepted models come along."""
+        """Cases stay in the old state folder, and verdicts, mutes and accepted models come along."""
         for asset in self.assets.values():
             asset.recorder.finish()
         self._book.open()
         if self.assets:
-            self._shelf.copy_from(folder)
+            self.store.copy_from(folder)
+        for asset in self.assets.values():
+            asset.recorder.note_verdicts(asset.logbook)
 
     def _sweep(self, now: float) -> dict[Asset, None]:
         timers = {asset: asset.wake for asset in self.assets.values()}
@@ -181,11 +213,22 @@ class Fleet:
         homes = {name: entry for name, entry in named if name}
         by_topics = {tuple(entry.topics): entry for name, entry in reversed(named) if not name}
         known = {name: asset.entry.topics for name, asset in self.assets.items()}
-        known |= {saved.name: saved.topics for saved in self.store.others({*homes, *known})}
+        # If there is no room for all, those in alarm come first.
+        others = sorted(self.store.others({*homes, *known}), key=lambda saved: not saved.alarm)
+        known |= {saved.name: saved.topics for saved in others}
+        if by_topics:  # the entry of these is lost too, and their next message corrects the guess
+            first_shared = next(entry for name, entry in named if not name)
+            known = dict.fromkeys(self._names_of_lost_states(), first_shared.topics) | known
         for name, topics in known.items():
-            if tuple(topics) in by_topics and len(homes) < config.limits.max_assets:
+            if is_asset_name(name) and tuple(topics) in by_topics and len(homes) < config.limits.max_assets:
                 homes.setdefault(name, by_topics[tuple(topics)])
         return homes
+
+    def _names_of_lost_states(self) -> list[str]:
+        """A file's name has a plain asset name in it, and an open case has any."""
+        keys = self.store.lost_keys()
+        names = [key.rpartition("-")[0] for key in keys] + self._book.names_in_open_cases(keys)
+        return sorted(name for name in names if asset_key(name) in keys)
 
     def _admit(self, name: str, entry: Entry, now: float, wall: float) -> Asset | None:
         if name not in self.assets and len(self.assets) >= self._setup.config.limits.max_assets:
@@ -200,33 +243,73 @@ class Fleet:
     def _place(self, name: str, entry: Entry, count: int, now: float, wall: float) -> Asset:
         """The running asset of this name if its model is the same, or else its heir, or else a new one."""
         max_skew, old = self._setup.config.limits.max_clock_skew, self.assets.get(name)
-        recorder = old.recorder if old else Recorder(name, entry.model, self._book, count)
+        recorder = old.recorder if old else Recorder(name, entry.model, self._book, self._archive, count)
         recorder.share_with(count)
         if old and old.configured.model.id == entry.model.id:
             old.move_to(entry, max_skew)
             return old
         asset = Asset(recorder, entry, max_skew, self._drops, now)
         saved = old.save(now, wall) if old else self.store.read(name)
-        if saved and saved.accepted and saved.configured_id != entry.model.id:
-            log.warning("%s: its own baseline gives way to the newly configured model", name)
-        elif saved and saved.accepted and (own := self._shelf.load(name, saved.accepted[-1], entry.model)):
-            asset.start_afresh(own, saved.accepted)
+        logbook = old.logbook if old else self._logbook(name, saved)
+        asset.use_logbook(logbook, wall)
+        if (model := self._models.in_use(logbook, entry.model)) is not entry.model:
+            asset.start_afresh(model)
+        elif old and old.entry.model.id != old.configured.model.id:
+            log.warning("%s: its own baseline gives way to the new model, and returns with the old one", name)
         if old:
-            recorder.use(entry.model)
+            recorder.use(model)
             asset.inherit_values(old, now, wall)
             old.close()
             self._touched.pop(old, None)
-            self._touched[asset] = None
+        self._touched[asset] = None
+        self._restore(asset, saved, now, wall)
+        if not asset.alarms.standing:
+            recorder.end()
+        if len(asset.mutes) < len(logbook.standing_mutes()):
+            self._end_mutes(asset, wall)
+        asset.publish()
+        return asset
+
+    def _restore(self, asset: Asset, saved: SavedAsset | None, now: float, wall: float) -> None:
         if saved:
             try:
                 asset.restore(saved, now, wall)
             except ValueError as error:
-                self.store.unusable(name, error)
-        if not asset.alarms.standing:
-            recorder.end()
-        asset.publish()
-        return asset
+                self.store.unusable(asset.name, error)
+                asset.save_soon()
+        elif asset_key(asset.name) not in self.store.lost_keys():
+            asset.count_as_new()
+        elif asset.recorder.case and asset.recorder.open_case:  # the case is the alarm's second record
+            asset.alarms.raise_again(next(iter(asset.recorder.case.sensors), ""), now, wall)
+            asset.entry.monitor.raise_alarm(asset.slot)
+            asset.save_soon()
+
+    def _logbook(self, name: str, saved: SavedAsset | None) -> Logbook:
+        """With the accepts that an earlier version kept elsewhere."""
+        logbook = self.store.logbook(name)
+        if saved and saved.earlier_baselines and not logbook.verdicts:
+            models = self._models.readable(name, saved.earlier_baselines.model_ids)
+            cases = {number: content.case for number, content in read_cases(self.store.folder, name)}
+            logbook.verdicts = earlier_verdicts(saved.earlier_baselines, models, cases, saved.wall)
+            if logbook.verdicts:
+                self.store.keep_logbook(logbook)
+        return logbook
+
+    def _end_mutes(self, asset: Asset, wall: float) -> None:
+        """End those whose time is up. That holds even if it cannot be written down."""
+        for mute in asset.logbook.standing_mutes():
+            if mute.until <= wall:
+                mute.end = asset.data_time(wall)
+                log.info("%s: the mute of %s has ended, so it is watched again", asset.name, mute.sensor)
+                self.store.keep_logbook(asset.logbook)
+        asset.use_logbook(asset.logbook, wall)
 
     def _save(self, asset: Asset, now: float, wall: float) -> None:
         asset.recorder.flush(sync=True)
+        # A fault that was named while its alarm stood lasts for as long as the alarm did.
+        for verdict in asset.logbook.verdicts if asset.recorder.ended else ():
+            if verdict.kind == "fault" and verdict.case in asset.recorder.ended and not verdict.withdrawn:
+                verdict.end = asset.recorder.ended[verdict.case]
+                self.store.keep_logbook(asset.logbook)
+        asset.recorder.ended.clear()
         asset.save_at = math.inf if self.store.write(asset.save(now, wall)) else now + RETRY_SAVE_SECONDS

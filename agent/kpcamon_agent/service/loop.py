@@ -19,7 +19,7 @@ from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.endpoint import Endpoint
 from kpcamon_agent.service.fleet import Fleet
 from kpcamon_agent.service.publisher import Publisher
-from kpcamon_agent.service.requests import Desk
+from kpcamon_agent.service.requests import RequestQueue
 from kpcamon_agent.service.rhythm import Rhythm
 from kpcamon_agent.service.setup import Setup, load
 from kpcamon_agent.service.signals import Signals
@@ -54,9 +54,9 @@ class Agent:
         self._rhythm = _rhythm_of(setup)
         # The port is taken first, so that a second agent on this config stops before it touches any state.
         self._endpoint = Endpoint(setup.config.metrics, setup.metrics_tls, self._page, patient=True)
-        self._desk = Desk()
+        self._requests = RequestQueue()
         self._publisher = _publisher_of(setup)
-        self._desk.open(setup.state_folder)
+        self._requests.open(setup.state_folder)
         self._fleet = Fleet(setup, self._drops, time.monotonic(), time.time())
         self._endpoint.start()
 
@@ -167,7 +167,7 @@ class Agent:
         for topic, payload in outgoing:
             self._link.publish(topic, payload)
         outgoing.clear()
-        self._desk.serve(
+        self._requests.serve(
             self._fleet.store.folder, lambda ask: self._fleet.obey(ask, began, time.time()), began
         )
         if self._publisher:
@@ -237,6 +237,7 @@ class Agent:
             "mqtt_publishing": self._publisher.working if self._publisher else None,
             "mqtt_session_resumed": self._link.session_resumed,
             "state_errors_total": dict(self._fleet.store.errors),
+            "unreadable_file": dict.fromkeys(self._fleet.store.unreadable_files(), 1),
             "config_last_reload_successful": self._reload_worked,
         }
         return metrics.page(list(self._reports()), health)

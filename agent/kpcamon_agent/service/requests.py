@@ -20,21 +20,36 @@ from kpcamon_agent.throttle import log
 
 REQUESTS = "requests"
 LOOK_SECONDS = 0.2
+POLL_SECONDS = 0.01  # for a reply
+LONGEST_SERVICE = 0.5  # seconds for which scoring waits while requests keep coming
 PATIENCE = 60.0
 
 
 class Request(msgspec.Struct):
-    action: Literal["accept", "undo", "write cases"]
+    action: Literal["accept", "accept new", "list new", "undo", "close", "mute", "unmute", "write cases"]
     asset: str = ""
     sensors: list[str] = []
+    user: str = ""
+    note: str = ""
+    confirmed: bool = False  # accept even a gross change
+    dry_run: bool = False
+    case: int = 0  # to close
+    verdict: Literal["normal", "fault"] = "fault"
+    name: str = ""  # of the fault
+    seconds: float = 0.0  # of a mute
+
+
+class NeedsConfirming(InputError):
+    """Nothing was done. The message says what would be."""
 
 
 class Reply(msgspec.Struct):
     done: bool
     text: str
+    needs_confirming: bool = False
 
 
-class Desk:
+class RequestQueue:
     """The agent's end."""
 
     def __init__(self) -> None:
@@ -60,22 +75,32 @@ class Desk:
             return
         self._look_at = now + LOOK_SECONDS
         self.open(folder)
+        # A command such as `accept --new` has its next request ready within moments.
+        leave_at = time.monotonic() + LONGEST_SERVICE
         with suppress(OSError):
-            for name in os.listdir(self._lock) if self._lock is not None else ():  # noqa: PTH208
-                path = folder / REQUESTS / name
-                if time.time() - path.lstat().st_mtime > 2 * PATIENCE:  # whoever asked is gone
-                    path.unlink()
-                elif path.suffix == ".request":
-                    content = path.read_bytes()
-                    path.unlink()
-                    _put(path.with_suffix(".reply"), _answer(content, obey))
+            while self._answer_all(folder, obey) and time.monotonic() < leave_at:
+                time.sleep(2 * POLL_SECONDS)
+
+    def _answer_all(self, folder: Path, obey: Callable[[Request], str]) -> bool:
+        """Whether there were any."""
+        answered = False
+        for name in os.listdir(self._lock) if self._lock is not None else ():  # noqa: PTH208
+            path = folder / REQUESTS / name
+            if time.time() - path.lstat().st_mtime > 2 * PATIENCE:  # whoever asked is gone
+                path.unlink()
+            elif path.suffix == ".request":
+                content = path.read_bytes()
+                path.unlink()
+                _put(path.with_suffix(".reply"), _answer(content, obey))
+                answered = True
+        return answered
 
 
 def _answer(content: bytes, obey: Callable[[Request], str]) -> Reply:
     try:
         return Reply(True, obey(msgspec.json.decode(content, type=Request)))
     except InputError as error:
-        return Reply(False, str(error))
+        return Reply(False, str(error), isinstance(error, NeedsConfirming))
     except Exception as error:
         log.error("a request failed: %r", error)
         return Reply(False, f"the agent could not do it ({error!r}); restart it if it was upgraded")
@@ -116,11 +141,13 @@ def ask(folder: Path, request: Request, patience: float = PATIENCE) -> str:
         while not answer.exists():
             if time.monotonic() > deadline:
                 raise InputError(f"{folder}: the agent did not answer in {patience:g} s; see its log")
-            time.sleep(0.02)
+            time.sleep(POLL_SECONDS)
         reply = msgspec.json.decode(answer.read_bytes(), type=Reply)
     finally:
         for each in path, answer, path.with_suffix(".partial"):
             each.unlink(missing_ok=True)
+    if reply.needs_confirming:
+        raise NeedsConfirming(reply.text)
     if not reply.done:
         raise InputError(reply.text)
     return reply.text

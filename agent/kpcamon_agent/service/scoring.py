@@ -98,7 +98,7 @@ def _score_together(jobs: list[Job], now: float, wall: float) -> None:
         if alarmed[stream] or asset.alarms.standing:
             if asset.alarms.follow(alarm_steps[stream], scores, stream, now, wall):
                 asset.save_soon()
-            asset.recorder.follow(rows[stream], scores.blame[:, stream], asset.alarms.known)
+            asset.recorder.follow(rows[stream], scores.blame[:, stream], asset.alarms.causes)
         else:
             asset.recorder.add(rows[stream])
 

@@ -3,24 +3,26 @@
 An alarm then costs one small write however large the fleet is, and a damaged file costs one asset.
 """
 
+import copy
 import hashlib
 import os
 import re
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kpcamon_agent.atomic import replacing
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.formats.logbook import Logbook, decode_logbook
+from kpcamon_agent.formats.logbook import Logbook, decode_logbook, encode_logbook
 from kpcamon_agent.formats.state import SavedAsset, decode_state, encode_state
 from kpcamon_agent.throttle import Throttle
 
 KEPT_SECONDS = 30 * 86_400  # for the file of an asset that is not named in the config and has had no data
 MODELS = "models"
 LOGBOOKS = "logbooks"
+SET_ASIDE = ".unreadable"
 
 
 def config_key(config_path: Path) -> str:
@@ -72,11 +74,13 @@ def own_model_path(folder: Path, logbook: Logbook, configured_id: str) -> Path |
 
 
 class Store:
-    """Never raises: monitoring goes on without its state."""
+    """Only `changing_logbook` raises: monitoring goes on without its state."""
 
     def __init__(self) -> None:
         self.folder = Path()
         self.errors = {"read": 0, "write": 0}
+        self._unreadable: frozenset[Path] = frozenset()  # replaced whole, since the scraper reads it
+        self._unwritten: dict[str, Logbook] = {}  # by asset
         self._throttle = Throttle()
 
     def open(self, folder: Path) -> None:
@@ -85,14 +89,79 @@ class Store:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             for partial in folder.glob(".*.partial"):  # left by a kill during a write
                 partial.unlink()
+            self._unreadable |= frozenset(folder.glob(f"*{SET_ASIDE}"))
         except OSError as error:
             self._cannot_write(error)
 
+    def copy_from(self, folder: Path) -> None:
+        """The state has moved from there. What people have said comes along."""
+        for name in MODELS, LOGBOOKS:
+            try:
+                if (folder / name).is_dir():
+                    shutil.copytree(folder / name, self.folder / name, dirs_exist_ok=True)
+            except OSError as error:
+                self.trouble("write", f"{folder / name}: cannot copy it to {self.folder} ({error})")
+
+    def unreadable_files(self) -> list[str]:
+        """A state file that was set aside counts until a person deletes it."""
+        return sorted(
+            str(path) for path in self._unreadable if path.suffix != SET_ASIDE or os.path.lexists(path)
+        )
+
+    def note_unreadable(self, path: Path, line: str) -> None:
+        self._unreadable |= {path}
+        self.trouble("read", line, path.suffix)
+
+    def note_readable(self, path: Path) -> None:
+        """It has been mended, or is no longer needed."""
+        self._unreadable -= {path}
+
+    def logbook(self, name: str) -> Logbook:
+        """It is empty if it cannot be read."""
+        try:
+            return self._latest_logbook(name)
+        except InputError as error:
+            self.note_unreadable(logbook_path(self.folder, name), str(error))
+            return Logbook(asset=name)
+
+    @contextmanager
+    def changing_logbook(self, name: str) -> Iterator[Logbook]:
+        """Yield a copy, and write it if the block ends well. InputError if it cannot be read or written."""
+        logbook = copy.deepcopy(self._latest_logbook(name))
+        yield logbook
+        if not self._write_logbook(logbook):
+            path = logbook_path(self.folder, name)
+            raise InputError(f"{path} cannot be written, so nothing has changed: make room on the disk")
+
+    def keep_logbook(self, logbook: Logbook) -> None:
+        """For a change that no person waits for. If it cannot be written, each save tries again."""
+        if logbook_path(self.folder, logbook.asset) not in self._unreadable:
+            self._unwritten[logbook.asset] = logbook
+            self._write_logbook(logbook)
+
+    def _latest_logbook(self, name: str) -> Logbook:
+        return self._unwritten.get(name) or read_logbook(self.folder, name)
+
+    def _write_logbook(self, logbook: Logbook) -> bool:
+        path = logbook_path(self.folder, logbook.asset)
+        written = self._write(path, encode_logbook(logbook))
+        if written:
+            self._unwritten.pop(logbook.asset, None)
+            self.note_readable(path)
+        return written
+
     def write(self, saved: SavedAsset) -> bool:
+        """The logbook goes first, since it may hold what only an older state file had."""
+        if saved.name in self._unwritten and not self._write_logbook(self._unwritten[saved.name]):
+            return False
+        return self._write(self._path(saved.name), encode_state(saved))
+
+    def _write(self, path: Path, content: bytes) -> bool:
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with replacing(self._path(saved.name)) as stream:
-                stream.write(encode_state(saved))
+            path.parent.mkdir(exist_ok=True)
+            with replacing(path) as stream:
+                stream.write(content)
         except OSError as error:
             self._cannot_write(error)
             return False
@@ -102,14 +171,21 @@ class Store:
         return self._read(self._path(name))
 
     def others(self, names: set[str]) -> Iterator[SavedAsset]:
-        """What is saved of any asset but these. Those long silent are forgotten."""
-        with suppress(OSError):
-            for path in sorted(set(self.folder.glob("*.state")) - {self._path(name) for name in names}):
-                if time.time() - path.stat().st_mtime > KEPT_SECONDS:
+        """What is saved of any asset but these. The state of one that is healthy and long silent goes."""
+        for path in sorted(set(self.folder.glob("*.state")) - {self._path(name) for name in names}):
+            if not (saved := self._read(path)):
+                continue
+            has_baselines = saved.earlier_baselines and saved.earlier_baselines.model_ids
+            with suppress(OSError):
+                long_silent = time.time() - path.stat().st_mtime > KEPT_SECONDS
+                if long_silent and not (saved.alarm or saved.warning or has_baselines):
                     path.unlink()
-                    shutil.rmtree(self.folder / MODELS / path.stem, ignore_errors=True)
-                elif saved := self._read(path):
-                    yield saved
+                    continue
+            yield saved
+
+    def lost_keys(self) -> set[str]:
+        """The `asset_key` of each asset that has had a state which could not be read."""
+        return {path.stem for path in self._unreadable if path.suffix in (".state", SET_ASIDE)}
 
     def unusable(self, name: str, why: object) -> None:
         self._unusable(self._path(name), why)
@@ -131,7 +207,15 @@ class Store:
         return state_path(self.folder, name)
 
     def _unusable(self, path: Path, why: object) -> None:
-        self.trouble("read", f"{path}: cannot use the saved state ({why}); its asset starts afresh", "state")
+        """Set the file aside, where the next save does not overwrite it and the next start still sees it."""
+        kept = path
+        with suppress(OSError):
+            kept = path.replace(path.with_suffix(SET_ASIDE))
+        self.note_unreadable(
+            kept,
+            f"{path}: cannot use the saved state ({why}), so its asset's drift and warning start afresh; "
+            f"look at the machine, and then delete {kept.name}",
+        )
 
     def _cannot_write(self, error: OSError) -> None:
         self.trouble(

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shutil
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pathlib import Path
 from kpcamon_agent.atomic import replacing
 from kpcamon_agent.config.schema import Limits
 from kpcamon_agent.formats.cases import MAGIC, CaseContent, CaseSteps, Record, decode_case
+from kpcamon_agent.formats.logbook import Logbook
 from kpcamon_agent.formats.records import encode_records
 from kpcamon_agent.service.store import Store, asset_key
 from kpcamon_agent.throttle import log
@@ -67,7 +69,10 @@ class Book:
         self._files: dict[CaseFile, None] = {}  # oldest first
         self._open: set[CaseFile] = set()
         self._unclaimed: dict[str, CaseFile] = {}
+        self._waiting: defaultdict[str, set[int]] = defaultdict(set)  # by key: cases with no verdict
+        self._holders: Counter[str] = Counter()  # by key: the number of cases
         self._total = self._number = 0
+        self.evictions = 0
 
     def open(self) -> None:
         """Take stock of the store's folder."""
@@ -77,6 +82,7 @@ class Book:
                 partial.unlink()
             self._files = dict.fromkeys(case_files(self._store.folder))
         self._unclaimed = {file.key: file for file in self._files if file.path.suffix == ".open"}
+        self._holders = Counter(file.key for file in self._files)
         self._total = sum(file.size for file in self._files)
         self._number = max((file.number for file in self._files), default=0)
 
@@ -87,7 +93,19 @@ class Book:
     @property
     def share(self) -> int:
         """The bytes that one open case may take."""
-        return min(LARGEST_CASE, self._limits.max_case_bytes // max(len(self._open), 1))
+        assets = max(len(self._holders), len(self._open), 1)
+        return min(LARGEST_CASE, self._limits.max_case_bytes // assets)
+
+    def note_verdicts(self, logbook: Logbook) -> None:
+        """The number of a case that has had a verdict is not used again, even once the case is gone."""
+        key = asset_key(logbook.asset)
+        kept = {file.number for file in [*self._files, *self._open] if file.key == key}
+        self._waiting[key] = kept - logbook.judged_cases()
+        self._number = max([self._number, *(verdict.case or 0 for verdict in logbook.verdicts)])
+
+    def waiting(self, key: str) -> int:
+        """How many of an asset's cases have no verdict."""
+        return len(self._waiting[key])
 
     def resume(self, asset: str) -> tuple[CaseFile, CaseContent] | None:
         """The case that was being written when the agent last stopped."""
@@ -101,15 +119,20 @@ class Book:
         self._open.add(file)
         return file, content
 
-    def latest_of(self, asset: str) -> list[CaseFile]:
-        key = asset_key(asset)
-        return [file for file in reversed(self._files) if file.key == key]
+    def names_in_open_cases(self, keys: set[str]) -> list[str]:
+        """The names of the assets with these keys, where they have a case that is yet to be resumed."""
+        contents = [self.read(file) for key, file in self._unclaimed.items() if key in keys]
+        return [content.case.asset for content in contents if content]
+
+    def find(self, key: str, number: int) -> CaseFile | None:
+        return next((file for file in self._files if file.key == key and file.number == number), None)
 
     def begin(self, asset: str) -> CaseFile:
         self._number += 1
         key = asset_key(asset)
         file = CaseFile(self._number, key, self._store.folder / "cases" / f"{self._number:06}-{key}.open")
         self._open.add(file)
+        self._waiting[key].add(file.number)
         return file
 
     def read(self, file: CaseFile) -> CaseContent | None:
@@ -140,7 +163,9 @@ class Book:
         except OSError as error:
             self._cannot_write(error)
             return False
-        self._files[file] = None
+        if file not in self._files:
+            self._files[file] = None
+            self._holders[file.key] += 1
         self._resize(file, file.size + len(data))
         return True
 
@@ -172,12 +197,17 @@ class Book:
 
     def close(self, file: CaseFile) -> None:
         self._open.discard(file)
+        if file not in self._files:  # the disk never had room for it
+            self._waiting[file.key].discard(file.number)
         with suppress(OSError):
             file.path = file.path.replace(file.path.with_suffix(".case"))
 
     def remove(self, file: CaseFile) -> None:
         self._open.discard(file)
-        self._files.pop(file, None)
+        del self._files[file]
+        self._holders -= Counter([file.key])
+        self._waiting[file.key].discard(file.number)
+        self.evictions += 1
         if self._unclaimed.get(file.key) is file:
             del self._unclaimed[file.key]
         self._resize(file, 0)
@@ -185,16 +215,22 @@ class Book:
             file.path.unlink()
 
     def _make_room(self, size: int, file: CaseFile | None = None) -> bool:
-        def fits() -> bool:
+        """Evict closed cases, so that `file` can grow by this size. Whether that was enough."""
+        while True:
             count = len(self._files) + (file is not None and file not in self._files)
-            return count <= self._limits.max_cases and self._total + size <= self._limits.max_case_bytes
-
-        while not fits():
-            closed = (each for each in self._files if each not in self._open and each is not file)
-            if not (oldest := next(closed, None)):
+            too_many = count > self._limits.max_cases
+            if not too_many and self._total + size <= self._limits.max_case_bytes:
+                return True
+            closed = [each for each in self._files if each not in self._open and each is not file]
+            if not closed:
                 return False
-            self.remove(oldest)
-        return True
+            # The asset that holds the most loses its oldest, so one that flaps evicts only its own.
+            held: Counter[str] = Counter()
+            for each in self._files:
+                held[each.key] += 1 if too_many else each.size
+            if file:
+                held[file.key] += 1 if too_many else size
+            self.remove(max(closed, key=lambda each: held[each.key]))
 
     def _resize(self, file: CaseFile, size: int) -> None:
         self._total, file.size = self._total + size - file.size, size

@@ -14,26 +14,37 @@ from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.formats.cases import (
     ALARM,
-    READINGS,
     SEVERITY,
     TIME,
-    Accepted,
     Case,
     CaseLayout,
     CaseSensor,
     Record,
     steps_of,
 )
+from kpcamon_agent.formats.logbook import Logbook
+from kpcamon_agent.service.alarms import Causes
 from kpcamon_agent.service.cases.book import Book, CaseFile
 from kpcamon_agent.service.cases.recent import FEWEST_ROWS, Recent, rows_for
+from kpcamon_agent.service.history.archive import Archive
+from kpcamon_agent.service.history.writer import HistoryWriter
+from kpcamon_agent.service.sisters import Sister
+from kpcamon_agent.service.store import asset_key
 from kpcamon_agent.throttle import log
 
 STEPS_AFTER = 60
 
 
 class Recorder:
-    def __init__(self, name: str, model: Model, book: Book, assets: int) -> None:
-        self.name, self._model, self._book, self._assets = name, model, book, assets
+    def __init__(self, name: str, model: Model, book: Book, archive: Archive, assets: int) -> None:
+        self.name = name
+        self._key = asset_key(name)
+        self._model = model
+        self._book = book
+        self._assets = assets
+        self.history = HistoryWriter(name, model, archive)
+        self.sister: Sister | None = None  # it is shown every step
+        self.ended: dict[int, float] = {}  # the end of each case that has ended since the last save
         self.case: Case | None = None
         self._file: CaseFile | None = None
         self._recent = Recent(len(model.columns), rows_for(len(model.columns), assets))
@@ -63,12 +74,16 @@ class Recorder:
 
     def use(self, model: Model) -> None:
         self.flush()
+        self.history.use(model)
         if model.columns != self._model.columns:
             self._recent = Recent(len(model.columns), rows_for(len(model.columns), self._assets))
         self._model = model
 
     def add(self, rows: Floats) -> None:
         """Steps that neither begin nor end an alarm."""
+        self.history.add(rows)
+        if self.sister:
+            self.sister.add(rows)
         if self.case and self.case.end is not None and len(rows) >= self._steps_left:
             last, rows = rows[: self._steps_left], rows[self._steps_left :]
             self._keep(last)
@@ -76,43 +91,56 @@ class Recorder:
         self._steps_left -= len(rows)
         self._keep(rows)
 
-    def follow(self, rows: Floats, blame: Floats, known: set[str]) -> None:
-        """Steps in or after an alarm, with their blame (T, C) and the sensors now known to be wrong."""
+    def follow(self, rows: Floats, blame: Floats, alarms: list[Causes]) -> None:
+        """Steps in or after an alarm, with their blame (T, C) and the causes of each alarm among them."""
         edges = (np.flatnonzero(rows[1:, ALARM] != rows[:-1, ALARM]) + 1).tolist() if len(rows) > 1 else []
+        causes = iter(alarms)
         for start, stop in pairwise([0, *edges, len(rows)]):
             part = rows[start:stop]
-            if part[0, ALARM] and not self._in_alarm:
-                self._begin(Case(asset=self.name, start=float(part[0, TIME])))
-                log.info("%s: case %d opened", self.name, self._file.number if self._file else 0)
-            elif not part[0, ALARM]:
+            if part[0, ALARM]:
+                self._note_alarm(part, blame[start:stop], next(causes))
+            else:
                 self.end(float(part[0, TIME]))
-            if (case := self.case) and part[0, ALARM]:
-                if np.fmax.reduce(part[:, SEVERITY]) > case.severity:
-                    step = start + int(np.nanargmax(part[:, SEVERITY]))
-                    case.severity = float(rows[step, SEVERITY])
-                    worst = self._model.columns[blame[step].argmax()][0]
-                    case.sensors = [worst, *(name for name in case.sensors if name != worst)]
-                if stop >= len(rows) or stop == edges[-1]:  # `known` is about the latest alarm
-                    case.sensors = case.sensors + sorted(known.difference(case.sensors))
             self.add(part)
 
-    def end(self, time: float | None = None, accepted: Accepted | None = None) -> None:
+    def _note_alarm(self, rows: Floats, blame: Floats, causes: Causes) -> None:
+        case = self.case if self.case and self._in_alarm else self._begin(float(rows[0, TIME]))
+        if np.fmax.reduce(rows[:, SEVERITY]) > case.severity:
+            step = int(np.nanargmax(rows[:, SEVERITY]))
+            case.severity = float(rows[step, SEVERITY])
+            if case.severity > 1:  # else the alarm was taken over, and the blame is that of a healthy step
+                worst = self._model.columns[blame[step].argmax()][0]
+                case.sensors = [worst, *(name for name in case.sensors if name != worst)]
+        case.sensors = case.sensors + sorted(causes.sensors.difference(case.sensors))
+        case.broken_limits = list(dict.fromkeys([*case.broken_limits, *causes.broken_limits]))
+
+    def end(self, time: float | None = None) -> None:
         """The alarm is over: at this time, or else with the latest step."""
-        if self.case and self._in_alarm:
-            if time is None:
-                time = float(self.rows()[-1:, TIME].max(initial=self.case.start))
-            self.case.end, self.case.accepted, self._steps_left = time, accepted, STEPS_AFTER
+        if self.case and self._file and self._in_alarm:
+            self.case.end = self._latest_time(self.case) if time is None else time
+            self._steps_left = STEPS_AFTER
+            self.ended[self._file.number] = self.case.end
             self.flush()
 
-    def note_undone(self, model_id: str) -> None:
-        self.flush()
-        for file in self._book.latest_of(self.name):
-            content = None if file is self._file else self._book.read(file)
-            case = self.case if file is self._file else content.case if content else None
-            if case and case.accepted and case.accepted.model_id == model_id:
-                case.accepted = replace(case.accepted, undone=True)
-                self._book.append(file, [case], sync=True)
-                return
+    def span_of(self, number: int) -> tuple[float, float] | None:
+        """When one of this asset's cases began, and when it ended or else its latest step."""
+        if self.case and self._file and self._file.number == number:
+            case = self.case
+        elif (file := self._book.find(self._key, number)) and (content := self._book.read(file)):
+            case = content.case
+        else:
+            return None
+        return case.start, self._latest_time(case) if case.end is None else case.end
+
+    def _latest_time(self, case: Case) -> float:
+        return float(self.rows()[-1:, TIME].max(initial=case.start))
+
+    def note_verdicts(self, logbook: Logbook) -> None:
+        self._book.note_verdicts(logbook)
+
+    @property
+    def cases_waiting(self) -> int:
+        return self._book.waiting(self._key)
 
     def finish(self) -> None:
         self.flush()
@@ -122,6 +150,7 @@ class Recorder:
 
     def set_aside(self) -> None:
         """The asset has left the config. Its case goes on if it comes back."""
+        self.history.flush()
         self.flush()
         if self._file:
             self._book.set_aside(self._file)
@@ -136,12 +165,6 @@ class Recorder:
             rows = np.concatenate([written, rows])
         return rows[np.flatnonzero(np.diff(rows[:, TIME]) <= 0).max(initial=-1) + 1 :]
 
-    def scored_steps(self, since: float = -np.inf) -> tuple[Floats, Floats]:
-        """Times and readings."""
-        rows = self.rows()
-        rows = rows[~np.isnan(rows[:, SEVERITY]) & (rows[:, TIME] >= since)]
-        return rows[:, TIME], rows[:, READINGS : READINGS + len(self._model.columns)]
-
     def flush(self, sync: bool = False, more: Floats | None = None) -> None:
         case, file, model = self.case, self._file, self._model
         if not case or not file or (not self._unwritten and more is None and case == self._on_disk[0]):
@@ -150,7 +173,8 @@ class Recorder:
         case.left_out += self._unwritten - len(rows)
         self._unwritten = len(rows)
         rows = rows if more is None else np.concatenate([rows, more])
-        if file.size + rows.nbytes > self._book.share:
+        room = self._book.share * 15 // 16  # the rest is for the records that describe the steps
+        if file.size + rows.nbytes > room:
             case.left_out += self._book.shorten(file)
         if (excess := len(rows) - max(self._book.share // 4 // (8 * rows.shape[1]), 1)) > 0:
             rows, case.left_out = rows[excess:], case.left_out + excess
@@ -163,11 +187,14 @@ class Recorder:
         if not self._failing:
             self._unwritten, self._on_disk = 0, (replace(case), model.id)
 
-    def _begin(self, case: Case) -> None:
+    def _begin(self, start: float) -> Case:
         self.finish()
-        self.case, self._file = case, self._book.begin(self.name)
+        self.case = Case(asset=self.name, start=start)
+        self._file = self._book.begin(self.name)
+        log.info("%s: case %d opened", self.name, self._file.number)
         self._unwritten = min(max(self._unwritten, FEWEST_ROWS), self._recent.count)
         self.flush()
+        return self.case
 
     def _keep(self, rows: Floats) -> None:
         file, direct = self._file, False

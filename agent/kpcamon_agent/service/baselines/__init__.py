@@ -1,1 +1,0 @@
-"""Baselines of an asset's own, which a person has accepted."""
