@@ -7,9 +7,8 @@ from kpcamon.commands.cli import main
 from kpcamon.demo.machine import START, simulate
 from kpcamon.evaluation import replay as replaying
 from kpcamon.evaluation.compare.misses import dropped_alarms
-from kpcamon.evaluation.compare.rollout import Rollout
+from kpcamon.evaluation.compare.rollout import describe_rollout
 from kpcamon.evaluation.compare.sides import score_both
-from kpcamon.evaluation.compare.spans import Spans
 from kpcamon.training.settings import Settings
 from kpcamon_agent.core.alarm import AlarmRule
 
@@ -50,36 +49,35 @@ def compare(models, current, new, history, **layout):
 
 def words(models, current, new, history=FAULTY):
     sides = compare(models, current, new, history)
-    return " ".join(str(Rollout(sides, dropped_alarms(sides, Settings()))).split())
+    return " ".join(describe_rollout(sides, dropped_alarms(sides, Settings())).split())
 
 
 @pytest.mark.parametrize("new", ["no power", "slow", "off"])
 def test_each_side_is_what_replay_gives(models, new, monkeypatch):
     history = FAULTY.filter(~ROW.is_between(700, 760)).with_columns(unit=(ROW >= 1040).cast(pl.Int8))
     monkeypatch.setattr(replaying, "_CELLS", 1)  # many small parts, with alarms across their edges
-    _, *sides = compare(models, "current", new, history, run="unit")
+    rows, *sides = compare(models, "current", new, history, run="unit")
     for side in sides:
         steps = kpcamon.replay(side.model, history, run="unit")
-        places = side.place(steps["run"].cast(int).to_numpy(), steps["time"].dt.epoch("s").to_numpy())
-        assert side.in_alarm.holds(places).tolist() == (steps["alarm"] > 0).to_list()
-        assert side.scored.holds(places).tolist() == (steps["state"] == "scoring").to_list()
-        assert (side.steps, side.steps_scored) == (len(steps), (steps["state"] == "scoring").sum())
-        assert side.alarms
+        newest = np.searchsorted(rows.times, steps["time"].dt.epoch("s").to_numpy())
+        assert side.alarm[newest].tolist() == (steps["alarm"] > 0).to_list()
+        assert side.scored[newest].tolist() == (steps["state"] == "scoring").to_list()
+        assert side.alarm.any()
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_spans_are_sets_of_places(seed):
-    rng, places = np.random.default_rng(seed), np.arange(120.0)
-    given = [
-        rng.integers(100, size=(count, 1)) + [0, 1] * rng.integers(15, size=(count, 1))
-        for count in rng.integers(9, size=2)
-    ]
-    a, b = (((places >= each[:, :1]) & (places < each[:, 1:])).any(axis=0) for each in given)
-    first, second = map(Spans, given)
-    latest = a & (a[::-1].cumsum()[::-1] <= 7)
-    for spans, mask in (first, a), (first & second, a & b), (first - second, a & ~b), (first.last(7), latest):
-        assert spans.holds(places).tolist() == mask.tolist()
-        assert (spans.total, spans.within(20, 70)) == (mask.sum(), mask[20:70].sum())
+def test_an_overhaul_that_the_model_knows_hides_no_fault():
+    history = simulate(4000, seed=3).with_columns(
+        pl.col(POWER) + 2 * (ROW >= 3000), pl.col(SHAKE) + 1.5 * ROW.is_between(1500, 1599)
+    )
+    times = history["time"]
+    log = pl.DataFrame(
+        {"time": times[[1500, 3000]], "end": times[[1610, 3001]], "kind": ["ignore", "overhaul"]}
+    )
+    model = kpcamon.train(history, events=log)
+    assert kpcamon.replay(model, history)["alarm"].mean() > 0.6
+    alarm = score_both(model, model, [history], Settings()).new.alarm
+    assert alarm[1520:1600].all()
+    assert alarm.mean() < 0.1
 
 
 def test_a_sound_retraining_raises_no_caution(models):

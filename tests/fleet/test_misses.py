@@ -8,7 +8,7 @@ import pytest
 import kpcamon
 from kpcamon.commands.cli import main
 from kpcamon.demo.machine import START, simulate
-from kpcamon.evaluation.compare import planting
+from kpcamon.evaluation.compare import misses
 from kpcamon.evaluation.compare.sides import score_both
 from kpcamon.training.settings import Settings
 
@@ -72,7 +72,7 @@ def test_shifts_are_planted_on_the_baseline_that_a_wandering_sensor_has_reached(
     history = wandering(later(seed), 0.6 * allowed)
     assert kpcamon.replay(model, history)["alarm"].mean() < 0.02
     sides = score_both(model, model, [history], Settings())
-    assert planting.Testbed(sides.new, planting.quiet_stretch(sides)).finds(PRESSURE, 0.5)
+    assert misses.Testbed(sides, sides.new).finds(PRESSURE, 0.5)
 
 
 def test_labels_say_which_alarms_were_faults(current, status):

@@ -15,6 +15,7 @@ COMMANDS = {
     "backtest": ("kpcamon.commands.backtest", "show whether it would have warned of past failures"),
     "replay": ("kpcamon.commands.replay", "score a history as the agent would"),
     "rebaseline": ("kpcamon.commands.rebaseline", "take a short stretch as the new normal"),
+    "retrain": ("kpcamon.commands.retrain", "train again from what a gateway saw and was told"),
     "inspect": ("kpcamon.commands.inspect", "show what a model learned"),
     "report": ("kpcamon.commands.report", "show alarms and the model in one HTML file"),
     "fleet": ("kpcamon.commands.fleet", "train a model for each asset in a manifest"),

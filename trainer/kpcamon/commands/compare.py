@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from kpcamon.evaluation.compare.misses import dropped_alarms
-    from kpcamon.evaluation.compare.rollout import Rollout
+    from kpcamon.evaluation.compare.rollout import describe_rollout
     from kpcamon.evaluation.compare.sides import score_both
     from kpcamon.training.trained import load
 
@@ -35,5 +35,5 @@ def run(args: argparse.Namespace) -> int:
     with progress() as say:
         sides = score_both(load(args.current), load(args.new), args.files, settings, say)
         dropped = dropped_alarms(sides, settings)
-    print(Rollout(sides, dropped))
+    print(describe_rollout(sides, dropped))
     return int(any(each.missed for each in dropped))

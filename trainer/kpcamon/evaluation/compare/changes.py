@@ -44,9 +44,10 @@ def shift_table(current: TrainedModel, new: TrainedModel) -> list[str]:
         for each in every
         if each in most_changed
     ]
-    rest = len(every) - len(rows)
     lines = aligned([("Sensor", "Current", "New", ""), *rows]) if rows else []
-    return lines + [f"and {rest:,} that changed less"] * bool(rest)
+    if len(every) > len(rows):
+        lines.append(f"and {len(every) - len(rows):,} that changed less")
+    return lines
 
 
 def _sensitivity(ratio: float) -> str:
@@ -57,25 +58,42 @@ def _sensitivity(ratio: float) -> str:
 
 def cautions(sides: Sides) -> list[str]:
     """Signs that the new model has learned wear as normal, or has lost sight of something."""
-    current, new, moves = sides.current, sides.new, sides.moves()
-    both = shifts(current.model, new.model)
+    current, new = sides.current.model, sides.new.model
     lines = []
-    if duller := [f"{each.column} ({each.ratio:,.1f} times)" for each in both if each.ratio >= NOTABLE_RATIO]:
-        lines.append(f"The new model needs a larger shift to raise the alarm on {listed(duller, 4)}.")
-    # One sensor that has moved drags along what is expected of the others, so only the worst is named.
-    worst = max(both, key=lambda each: abs(moves.get(each.column, 0)) / each.current, default=None)
-    if worst and abs(move := moves.get(worst.column, 0)) > worst.current:
+    duller = [each for each in shifts(current, new) if each.ratio >= NOTABLE_RATIO]
+    if duller:
+        names = [f"{each.column} ({each.ratio:,.1f} times)" for each in duller]
+        lines.append(f"The new model needs a larger shift to raise the alarm on {listed(names, 4)}.")
+    if move := largest_move(sides):
+        column, size = move
         lines += [
-            f"The new model expects {worst.column} to read {abs(move):.3g} {'more' if move > 0 else 'less'}, "
+            f"The new model expects {column} to read {abs(size):.3g} {'more' if size > 0 else 'less'}, "
             "a shift that the current one takes for a fault.",
             "Unless the machine was changed or mended, the new model has learned wear as normal.",
         ]
-    watched = set(_watched(new.model))
-    if dropped := [name for name in _watched(current.model) if name not in watched]:
+    if dropped := no_longer_watched(current, new):
         lines.append(f"The new model no longer watches {listed(dropped)}.")
-    if added := _only(new.model, current.model):
+    if added := _only(new, current):
         lines.append(f"The new model also needs {listed(added)}: check that the agent receives that.")
     return lines
+
+
+def largest_move(sides: Sides) -> tuple[str, float] | None:
+    """The column whose expected value has moved furthest, if by more than the current model allows.
+
+    One sensor that has moved drags along what is expected of the others, so only the worst is named.
+    """
+    moves = sides.moves()
+    both = shifts(sides.current.model, sides.new.model)
+    worst = max(both, key=lambda each: abs(moves.get(each.column, 0)) / each.current, default=None)
+    if worst and abs(moves.get(worst.column, 0)) > worst.current:
+        return worst.column, moves[worst.column]
+    return None
+
+
+def no_longer_watched(current: TrainedModel, new: TrainedModel) -> list[str]:
+    watched = set(_watched(new))
+    return [name for name in _watched(current) if name not in watched]
 
 
 def _watched(model: TrainedModel) -> list[str]:

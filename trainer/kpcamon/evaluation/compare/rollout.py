@@ -1,175 +1,152 @@
-"""A comparison of two models in words: what a rollout would change."""
+"""A comparison of two models in words: what `kpcamon compare` prints."""
 
-import heapq
 import statistics
 
 from kpcamon.evaluation.compare.changes import cautions, changes, shift_table
-from kpcamon.evaluation.compare.misses import DroppedAlarm
-from kpcamon.evaluation.compare.sides import AlarmGroup, Side, Sides
-from kpcamon.evaluation.compare.spans import Axis
-from kpcamon.evaluation.episodes import GAP
+from kpcamon.evaluation.compare.misses import DroppedAlarm, describe_dropped
+from kpcamon.evaluation.compare.sides import Rows, Side, Sides, known_steps
 from kpcamon.text.tables import aligned
 from kpcamon.text.wording import count, listed
+from kpcamon_agent.core.arrays import Bools
+from kpcamon_agent.core.scores import OFF, STALE, WARMING_UP
 
 EPISODES_SHOWN = 10
 # Less than this share of the history is the odd step at the edge of a gap or an alarm.
 _NOTABLE_SHARE = 0.01
-_UNSCORED = {
-    ("stale", GAP): "short of sensors",
-    ("off",): "taken as switched off",
-    ("warming_up",): "warming up",
-}
+_UNSCORED = {STALE: "short of sensors", OFF: "taken as switched off", WARMING_UP: "warming up"}
 
 
-def describe_dropped(axis: Axis, dropped: list[DroppedAlarm]) -> list[str]:
-    """A sentence on the faults that are missed, and one on the alarms that are taken for false."""
-    missed, false = (
-        [f"{each.words} from {axis.place_words(each.start)}" for each in dropped if each.missed == wanted]
-        for wanted in (True, False)
-    )
-    lines = []
-    if missed:
-        lines.append(
-            f"The new model misses {count(len(missed), 'fault')} that the current one finds: "
-            f"{listed(missed, 3)}."
-        )
-    if false:
-        lines.append(
-            f"The new model takes as normal {listed(false, 3)}, and still finds a planted shift of that size."
-        )
+def describe_rollout(sides: Sides, dropped: list[DroppedAlarm]) -> str:
+    rows, current, new = sides
+    episodes = rows.stretches(current.alarm | new.alarm)
+    lost = [each for each in episodes if not new.alarm[each].any()]
+    gained = [each for each in episodes if not current.alarm[each].any()]
+    shared = [each for each in episodes if current.alarm[each].any() and new.alarm[each].any()]
+    sections = {
+        "In short": [
+            *describe_dropped(sides, dropped),
+            *_blindness(sides),
+            *_alarms(sides, lost, gained, shared),
+            *cautions(sides),
+        ],
+        "On this history": [*_totals(sides), *_remarks(sides)],
+        "Episodes that only the current model raises": _episodes(sides, lost),
+        "Episodes that only the new model raises": _episodes(sides, gained),
+        "Episodes that both raise": _episodes(sides, shared),
+        "The models": changes(current.model, new.model),
+        "Smallest lasting shift that raises the alarm": shift_table(current.model, new.model),
+    }
+    runs = f" in {len(rows.run_names):,} runs" if len(rows.run_names) > 1 else ""
+    lines = [f"Current model {current.model.id} and new model {new.model.id}, on {len(rows):,} rows{runs}"]
+    for title, section in sections.items():
+        if section:
+            lines += ["", title, *(f"  {line}" for line in section)]
+    return "\n".join(lines)
+
+
+def _share(rows: Rows, holds: Bools) -> str:
+    length = rows.length(holds)
+    return f"{rows.length_words(length)} ({length / rows.lengths.sum():.1%})"
+
+
+def _roles(sides: Sides) -> list[tuple[str, Side, Side]]:
+    """Each side with its name and the other side."""
+    return [("current", sides.current, sides.new), ("new", sides.new, sides.current)]
+
+
+def _blindness(sides: Sides) -> list[str]:
+    lines = [
+        f"The {name} model cannot score any of this history, so its silence means nothing."
+        for name, side, _ in _roles(sides)
+        if not side.scored.any()
+    ]
+    blind = sides.current.scored & ~sides.new.scored
+    if blind.mean() > _NOTABLE_SHARE:
+        lines.append(f"The new model is blind for {_share(sides.rows, blind)} that the current one scores.")
     return lines
 
 
-class Rollout:
-    """Its text is what `kpcamon compare` prints."""
+def _alarms(sides: Sides, lost: list[slice], gained: list[slice], shared: list[slice]) -> list[str]:
+    rows, current, new = sides
+    lines = ["The two files are the same model."] if current.model.id == new.model.id else []
+    if not (lost or gained or shared):
+        return [*lines, "Neither model raises an alarm. Add a known fault, to see that both find it."]
+    if lost:
+        lines.append(f"The current model raises {count(len(lost), 'episode')} that the new one does not.")
+    if gained:
+        lines.append(
+            f"The new model raises {count(len(gained), 'episode')} that the current one does not. "
+            "Check that none is a false alarm."
+        )
+    if delays := [_delay(sides, each) for each in shared]:
+        later = _later(rows, statistics.median(delays))
+        if min(delays) != max(delays):
+            later += f" (the median; from {_later(rows, min(delays))} to {_later(rows, max(delays))})"
+        lines.append(f"Both raise {count(len(delays), 'episode')}, the new model {later}.")
+    before, after = _share(rows, current.alarm), _share(rows, new.alarm)
+    change = f"stays at {before}" if before == after else f"goes from {before} to {after}"
+    return [*lines, f"Time in alarm {change}."]
 
-    def __init__(self, sides: Sides, dropped: list[DroppedAlarm]) -> None:
-        self._sides, self._dropped = sides, dropped
-        self._axis, self._current, self._new = sides
-        self._roles = ("current", self._current, self._new), ("new", self._new, self._current)
-        self._recorded = self._axis.runs - (self._current.spans(GAP) & self._new.spans(GAP))
-        groups = sides.groups()
-        self._lost = [group for group in groups if not group.new]
-        self._gained = [group for group in groups if not group.current]
-        self._shared = [group for group in groups if group.current and group.new]
 
-    def __str__(self) -> str:
-        axis, current, new = self._sides
-        sections = {
-            "In short": [
-                *describe_dropped(axis, self._dropped),
-                *self._blindness(),
-                *self._verdict(),
-                *cautions(self._sides),
-            ],
-            "On this history": [*self._totals(), *self._coverage()],
-            "Episodes that only the current model raises": self._episodes(self._lost),
-            "Episodes that only the new model raises": self._episodes(self._gained),
-            "Episodes that both raise": self._episodes(self._shared),
-            "The models": changes(current.model, new.model),
-            "Smallest lasting shift that raises the alarm": shift_table(current.model, new.model),
+def _delay(sides: Sides, episode: slice) -> float:
+    times = sides.rows.times[episode]
+    return float(times[sides.new.alarm[episode].argmax()] - times[sides.current.alarm[episode].argmax()])
+
+
+def _later(rows: Rows, delay: float) -> str:
+    if not delay:
+        return "at the same time"
+    return f"{rows.length_words(abs(delay))} {'later' if delay > 0 else 'earlier'}"
+
+
+def _totals(sides: Sides) -> list[str]:
+    def figures(side: Side) -> dict[str, str]:
+        names = side.model.core.column_names
+        blamed = [f"{names[column]} {share:.0%}" for column, share in side.blame()[:3] if share >= 0.01]
+        return {
+            "Time in alarm": _share(sides.rows, side.alarm),
+            "Alarms raised": f"{len(sides.rows.stretches(side.alarm)):,}",
+            "Most to blame": listed(blamed),
+            "Time scored": _share(sides.rows, side.scored),
+            "Not in the history": listed(side.history.absent, 3),
         }
-        runs = f" in {len(axis.run_names):,} runs" * (len(axis.run_names) > 1)
-        lines = [
-            f"Current model {current.model.id} and new model {new.model.id}, on {axis.rows:,} rows{runs}"
-        ]
-        for title, section in sections.items():
-            if section:
-                lines += ["", title, *(f"  {line}" for line in section)]
-        return "\n".join(lines)
 
-    def _share(self, length: float) -> str:
-        return f"{self._axis.span_words(length)} ({length / (self._recorded.total or 1):.1%})"
+    before, after = figures(sides.current), figures(sides.new)
+    rows = [(key, before[key] or "-", after[key] or "-") for key in before if before[key] or after[key]]
+    return aligned([("", "Current", "New"), *rows])
 
-    def _notable(self, length: float) -> bool:
-        return length > _NOTABLE_SHARE * self._recorded.total
 
-    def _later(self, delay: float) -> str:
-        words = f"{self._axis.span_words(abs(delay))} {'later' if delay > 0 else 'earlier'}"
-        return words if delay else "at the same time"
-
-    def _blindness(self) -> list[str]:
-        lines = [
-            f"The {name} model cannot score any of this history, so its silence means nothing."
-            for name, side, _ in self._roles
-            if not side.steps_scored
-        ]
-        if self._notable(blind := (self._current.scored - self._new.scored).total):
-            lines.append(f"The new model is blind for {self._share(blind)} that the current one scores.")
-        return lines
-
-    def _verdict(self) -> list[str]:
-        lines = ["The two files are the same model."] * (self._current.model.id == self._new.model.id)
-        if not (self._lost or self._gained or self._shared):
-            return [*lines, "Neither model raises an alarm. Add a known fault, to see that both find it."]
-        if self._lost:
+def _remarks(sides: Sides) -> list[str]:
+    lines = []
+    for name, side, other in _roles(sides):
+        for state, why in _UNSCORED.items():
+            if (alone := (side.state == state) & other.scored).sum() > 1:
+                lines.append(f"Only the {name} model cannot score {_share(sides.rows, alone)}: {why}.")
+        if sides.rows.timed and any(step.time > sides.rows.times.min() for step in known_steps(side.model)):
             lines.append(
-                f"The current model raises {count(len(self._lost), 'episode')} that the new one does not."
+                f"For the {name} model, the rows from before an overhaul or a step that it knows of "
+                "were moved to today's level."
             )
-        if self._gained:
-            lines.append(
-                f"The new model raises {count(len(self._gained), 'episode')} that the current one does not. "
-                "Check that none is a false alarm."
-            )
-        if delays := list(map(_delay, self._shared)):
-            spread = f" (the median; from {self._later(min(delays))} to {self._later(max(delays))})"
-            lines.append(
-                f"Both raise {count(len(delays), 'episode')}, the new model "
-                f"{self._later(statistics.median(delays))}{spread * (len(set(delays)) > 1)}."
-            )
-        before, after = (self._share(side.in_alarm.total) for _, side, _ in self._roles)
-        change = f"stays at {before}" if before == after else f"goes from {before} to {after}"
-        lines.append(f"Time in alarm {change}.")
-        for name, side, other in self._roles:
-            if self._notable(alone := (side.in_alarm - other.in_alarm).total):
-                lines.append(f"For {self._share(alone)} only the {name} model is in alarm.")
-        return lines
+    return lines
 
-    def _totals(self) -> list[str]:
-        def column(side: Side) -> dict[str, str]:
-            blamed = [f"{name} {share:.0%}" for name, share in side.blame(side.alarms)[:3] if share >= 0.01]
-            return {
-                "Time in alarm": self._share(side.in_alarm.total),
-                "Alarms raised": f"{len(side.alarms):,}",
-                "Most to blame": listed(blamed),
-                "Time scored": self._share(side.scored.total),
-                "Steps not scored": f"{side.steps - side.steps_scored:,} of {side.steps:,}",
-                "Not in the history": listed(side.history.absent, 3),
-            }
 
-        before, after = column(self._current), column(self._new)
-        rows = [(key, before[key] or "-", after[key] or "-") for key in before if before[key] or after[key]]
-        return aligned([("", "Current", "New"), *rows])
-
-    def _coverage(self) -> list[str]:
-        return [
-            f"Only the {name} model cannot score {self._share(length)}: {why}."
-            for name, side, other in self._roles[::-1]
-            for kinds, why in _UNSCORED.items()
-            if (length := (side.spans(*kinds) & other.scored).total) > self._axis.step
+def _episodes(sides: Sides, episodes: list[slice]) -> list[str]:
+    """The longest few, in the history's order. Of a shared one, the current model's figure is first."""
+    rows = sides.rows
+    longest = sorted(episodes, key=lambda each: each.start - each.stop)[:EPISODES_SHOWN]
+    table = [["From (UTC)" if rows.timed else "From", "In alarm", "Most to blame", ""]]
+    for episode in sorted(longest, key=lambda each: each.start):
+        raising = [side for side in (sides.current, sides.new) if side.alarm[episode].any()]
+        lengths = [rows.length_words(rows.length(side.alarm, episode)) for side in raising]
+        blamed = [
+            side.model.core.column_names[each] for side in raising for each, _ in side.blame(episode)[:1]
         ]
-
-    def _episodes(self, groups: list[AlarmGroup]) -> list[str]:
-        """The longest few, in the history's order. Of a shared one, the current model's figure is first."""
-        if not groups:
-            return []
-        axis, both = self._axis, groups is self._shared
-        longest = heapq.nlargest(EPISODES_SHOWN, groups, lambda group: group.end - group.start)
-        rows = [
-            ["From (UTC)" if axis.timed else "From", "In alarm", "Most to blame", "The new model is" * both]
-        ]
-        for group in sorted(longest, key=lambda each: each.start):
-            raised = [pair for pair in ((self._current, group.current), (self._new, group.new)) if pair[1]]
-            lengths = [axis.span_words(side.in_alarm.within(group.start, group.end)) for side, _ in raised]
-            blamed = [name for side, alarms in raised for name, _ in side.blame(alarms)[:1]]
-            delay = self._later(_delay(group)) if both else ""
-            rows.append([axis.place_words(group.start), _change(lengths), _change(blamed), delay])
-        rest = len(groups) - len(longest)
-        return aligned(rows) + [f"and {count(rest, 'shorter one')}"] * bool(rest)
-
-
-def _delay(group: AlarmGroup) -> float:
-    return group.new[0].start - group.current[0].start
+        delay = f"the new model {_later(rows, _delay(sides, episode))}" if len(raising) == 2 else ""
+        table.append([rows.row_words(episode.start), _change(lengths), _change(blamed), delay])
+    lines = aligned(table) if episodes else []
+    if len(episodes) > len(longest):
+        lines.append(f"and {count(len(episodes) - len(longest), 'shorter one')}")
+    return lines
 
 
 def _change(words: list[str]) -> str:

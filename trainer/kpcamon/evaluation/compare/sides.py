@@ -1,154 +1,174 @@
-"""Two models on one history. Their steps may differ, so each is reduced to its episodes on a shared axis."""
+"""Two models on one history. Their steps may differ, so what each says is spread over the history's rows."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kpcamon.evaluation.compare.spans import Axis, Spans
-from kpcamon.evaluation.episodes import ALARM, GAP, UNSCORED, Episode, find_episodes
 from kpcamon.evaluation.replay import open_for, scored
 from kpcamon.history.layout import Layout
 from kpcamon.history.reader import Chunk, History
+from kpcamon.text.wording import count, duration, moment
 from kpcamon.training.trained import TrainedModel
-from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.scores import SCORING, Scores
+from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.scores import SCORING
 from kpcamon_agent.errors import InputError
 
-SAMPLE_ROWS = 1000
+LATEST_ROWS = 1000  # that stand for the machine as it now is
 _FEWEST_ROWS = 30  # for a median that noise does not move
 
 
+class Rows:
+    """The rows of all runs, one run after another. Without times, lengths are counted in rows."""
+
+    def __init__(self, history: History, longest_gap: float) -> None:
+        self.timed = history.timed
+        self.run_names = [run.name for run in history.runs]
+        sizes = [len(run.times) for run in history.runs]
+        self.firsts = np.cumsum([0, *sizes])
+        self.run = np.repeat(np.arange(len(sizes)), sizes)
+        self.times = np.concatenate(
+            [run.times if self.timed else np.arange(len(run.times)) for run in history.runs]
+        )
+        self.longest_gap = longest_gap if self.timed else 5
+        gaps = np.append(np.diff(self.times), np.inf)
+        follows = (gaps > 0) & (gaps <= self.longest_gap)
+        usual = np.median(gaps[follows]) if follows.any() else 1.0
+        self.lengths: Floats = np.where(follows, gaps, usual)
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def between(self, run: int, start: float, end: float) -> slice:
+        """A run's rows from one time to another, both included."""
+        first, last = self.firsts[run : run + 2]
+        times = self.times[first:last]
+        return slice(first + np.searchsorted(times, start), first + np.searchsorted(times, end, side="right"))
+
+    def stretches(self, holds: Bools) -> list[slice]:
+        """Where something holds. Stretches that are no further apart than the longest gap are one."""
+        rows = np.flatnonzero(holds)
+        if not len(rows):
+            return []
+        far = (np.diff(rows) > 1) & (np.diff(self.times[rows]) > self.longest_gap)
+        breaks = np.flatnonzero(far | (np.diff(self.run[rows]) != 0))
+        starts, lasts = rows[np.append(0, breaks + 1)], rows[np.append(breaks, -1)]
+        return [slice(start, last + 1) for start, last in zip(starts.tolist(), lasts.tolist(), strict=True)]
+
+    def length(self, holds: Bools, within: slice = slice(None)) -> float:
+        return float(self.lengths[within][holds[within]].sum())
+
+    def length_words(self, length: float) -> str:
+        return duration(length) if self.timed else count(length, "row")
+
+    def row_words(self, row: int) -> str:
+        words = moment(self.times[row]) if self.timed else f"row {self.times[row] + 1}"
+        return f"{words} in {self.run_names[self.run[row]]}" if len(self.run_names) > 1 else words
+
+
 class Side:
-    """What one model made of the history. The times of its `episodes` are places on the axis."""
+    """What one model made of each row."""
 
     def __init__(
-        self, model: TrainedModel, history: History, axis: Axis, progress: Callable[[str], None]
+        self, model: TrainedModel, history: History, rows: Rows, progress: Callable[[str], None]
     ) -> None:
-        self.model, self.history, self.axis = model, history, axis
-        self.steps = self.steps_scored = 0
-        self._samples: list[Floats] = []  # at SAMPLE_ROWS of the rows: each reading less its expected value
-        self._alarmed: list[Floats] = []  # at each step in alarm: its place, the blamed column, and the same
-        self._labelled: dict[str, list[Floats]] = {}
-        self.episodes = list(map(self._placed, find_episodes(model.core, self._noted(progress))))
-        self.alarms = [episode for episode in self.episodes if episode.kind == ALARM]
-        self.scored = axis.runs - self.spans(*UNSCORED)
-        self.in_alarm = (self.spans(ALARM) & axis.runs) - self.spans(GAP)
+        self.model = model
+        self.history = _levelled(history, model)
+        self.state = np.empty(len(rows), dtype=np.int8)
+        self.alarm = np.empty(len(rows), dtype=bool)
+        self.blamed: Ints = np.empty(len(rows), dtype=np.int64)  # the column
+        self.shift = np.empty(len(rows))  # that column's reading less its expected value
+        self.labels = np.full(len(rows), "", dtype=object)
+        latest = min(len(rows), LATEST_ROWS)
+        self.latest_residuals = np.empty((latest, len(model.core.columns)))  # NaN where not measured
+        self._score(rows, progress)
+        self.scored: Bools = self.state == SCORING
 
-    def place(self, run: int, times: Any) -> Any:
-        return self.axis.place(run, times, self.model.core.grid.period)
-
-    def spans(self, *kinds: str) -> Spans:
-        return Spans([(each.start, each.end) for each in self.episodes if each.kind in kinds])
-
-    def blame(self, alarms: Iterable[Episode]) -> list[tuple[str, float]]:
-        """Sensors with their shares of the time that these alarms lasted, largest first."""
-        lengths: Any = Counter()
-        for turn in (turn for alarm in alarms for turn in alarm.turns):
-            lengths[turn.sensor] += turn.end - turn.start
-        return [(name, length / lengths.total()) for name, length in lengths.most_common()]
-
-    @property
-    def labelled(self) -> dict[str, Spans]:
-        """By label, where the history says that there was a fault."""
-        return {label: Spans(np.concatenate(spans)) for label, spans in self._labelled.items()}
-
-    def sampled(self) -> dict[str, Floats]:
-        """By column: its reading less the expected one, at the same rows for any model. NaN if not known."""
-        return dict(zip(self.model.core.column_names, np.concatenate(self._samples).T, strict=True))
-
-    def shift(self, column: int, start: float, end: float) -> float:
-        """How far a column typically read from its expected value while an alarm blamed it."""
-        _, blamed, excess = self._in_alarm[:, slice(*np.searchsorted(self._in_alarm[0], [start, end]))]
-        known = excess[(blamed == column) & np.isfinite(excess)]
-        return float(np.median(known)) if len(known) else 0.0
-
-    @cached_property
-    def _in_alarm(self) -> Floats:
-        return np.concatenate(self._alarmed, axis=1)
-
-    def _placed(self, episode: Episode) -> Episode:
-        def moved(span: Any) -> Any:
-            start, end = self.place(episode.run, np.array([span.start, span.end])).tolist()
-            return span._replace(start=start, end=end)
-
-        placed: Episode = moved(episode)
-        return placed._replace(turns=tuple(map(moved, episode.turns)))
-
-    def _noted(self, progress: Callable[[str], None]) -> Iterator[tuple[Chunk, Scores]]:
-        core, runs, done = self.model.core, self.history.runs, 0
-        firsts = np.cumsum([0, *(len(run.times) for run in runs)])
-        sample = _sample(self.axis.rows)
-        sensor_of = np.repeat(np.arange(len(core.sensors)), [len(sensor.columns) for sensor in core.sensors])
+    def _score(self, rows: Rows, progress: Callable[[str], None]) -> None:
+        core = self.model.core
+        widths = [len(sensor.columns) for sensor in core.sensors]
+        latest_from = len(rows) - len(self.latest_residuals)
+        done = 0
         for chunk, scores in scored(core, self.history):
-            places, scoring = self.place(chunk.run, chunk.times), scores.state[:, 0] == SCORING
-            measured = scoring[:, None] & ~scores.estimated[:, 0][:, sensor_of]
-            excess = np.where(measured, scores.value[:, 0], np.nan) - scores.expected[:, 0]
             # A step's time is that of its newest row.
-            ends = firsts[chunk.run] + np.searchsorted(runs[chunk.run].times, chunk.times, side="right")
-            rows = sample[slice(*np.searchsorted(sample, [done, ends[-1]]))]
-            self._samples.append(excess[np.searchsorted(ends, rows, side="right")])
-            alarmed = np.flatnonzero(scores.alarm[:, 0] & scoring)
-            blamed = scores.blame[alarmed, 0].argmax(axis=1)
-            self._alarmed.append(np.stack([places[alarmed], blamed, excess[alarmed, blamed]]))
+            run_times = self.history.runs[chunk.run].times
+            ends = rows.firsts[chunk.run] + np.searchsorted(run_times, chunk.times, side="right")
+            own = np.arange(done, ends[-1])
+            step = np.searchsorted(ends, own, side="right")
+            measured = scores.window[:, 0, None] & ~scores.estimated[:, 0].repeat(widths, axis=1)
+            residuals = np.where(measured, scores.value[:, 0], np.nan) - scores.expected[:, 0]
+            self.state[own] = scores.state[step, 0]
+            self.alarm[own] = scores.alarm[step, 0]
+            self.blamed[own] = scores.blame[:, 0].argmax(axis=1)[step]
+            self.shift[own] = residuals[step, self.blamed[own]]
+            latest = own >= latest_from
+            self.latest_residuals[own[latest] - latest_from] = residuals[step[latest]]
             if chunk.labels is not None:
-                self._note_labels(places, chunk.labels)
-            self.steps += len(places)
-            self.steps_scored += int(scoring.sum())
+                self.labels[own] = chunk.labels[step]
             done = int(ends[-1])
-            progress(f"Scored {done:,} of {self.axis.rows:,} rows with model {self.model.id}")
-            yield chunk, scores
+            progress(f"Scored {done:,} of {len(rows):,} rows with model {self.model.id}")
 
-    def _note_labels(self, places: Floats, labels: np.ndarray) -> None:
-        for label in set(labels):
-            if (name := label.strip().lower()) not in ("", "normal"):
-                reach = places[labels == label, None] + [0, max(self.axis.slack, self.axis.step)]
-                self._labelled.setdefault(name, []).append(Spans(reach).pairs)
-
-
-def _sample(rows: int) -> Floats:
-    return np.linspace(0, rows - 1, min(rows, SAMPLE_ROWS)).round()
+    def blame(self, within: slice = slice(None)) -> list[tuple[int, float]]:
+        """Columns with their shares of the rows in alarm, largest first."""
+        blamed = self.blamed[within][self.alarm[within] & self.scored[within]]
+        columns, counts = np.unique(blamed, return_counts=True)
+        return [(int(columns[each]), counts[each] / len(blamed)) for each in np.argsort(-counts)]
 
 
-class AlarmGroup(NamedTuple):
-    """Alarms of either model that overlap or nearly touch."""
+class KnownStep(NamedTuple):
+    time: float
+    moved: dict[str, float]  # by column: the level after less the level before
+    machine: str = ""
 
-    start: float
-    end: float
-    current: list[Episode]
-    new: list[Episode]
+
+def known_steps(model: TrainedModel) -> list[KnownStep]:
+    """The harmless steps that a model has taken in. It describes the machine as it was after all of them."""
+    summary = model.summary
+    steps = [KnownStep(each.time, each.moved, each.machine) for each in summary.overhauls if each.moved]
+    steps += [KnownStep(each.start, each.moved) for each in model.core.changes if each.kind == "offset"]
+    return steps
+
+
+def _levelled(history: History, model: TrainedModel) -> History:
+    """The history with the rows from before each known step moved to today's level."""
+    steps, names = known_steps(model), model.core.column_names
+    if not (steps and history.timed):
+        return history
+
+    def chunks(rows: int = 65536) -> Iterator[Chunk]:
+        for chunk in history.chunks(rows):
+            for step in steps:
+                if step.machine in ("", history.runs[chunk.run].name):
+                    chunk.values[chunk.times < step.time] += [step.moved.get(name, 0.0) for name in names]
+            yield chunk
+
+    levelled = copy.copy(history)
+    levelled.chunks = chunks  # type: ignore[method-assign]
+    return levelled
 
 
 class Sides(NamedTuple):
-    axis: Axis
+    rows: Rows
     current: Side
     new: Side
 
-    def groups(self) -> list[AlarmGroup]:
-        both = [(alarm, False) for alarm in self.current.alarms] + [
-            (alarm, True) for alarm in self.new.alarms
-        ]
-        groups: list[AlarmGroup] = []
-        for alarm, is_new in sorted(both, key=lambda each: each[0].start):
-            if not groups or alarm.start - groups[-1].end > self.axis.slack:
-                groups.append(AlarmGroup(alarm.start, alarm.end, [], []))
-            group = groups[-1] = groups[-1]._replace(end=max(groups[-1].end, alarm.end))
-            (group.new if is_new else group.current).append(alarm)
-        return groups
-
     def moves(self) -> dict[str, float]:
-        """By column: how much higher a reading the new model expects than the current one.
+        """By column: how much higher a reading the new model expects than the current one, of late.
 
         Rows that both take for a fault are left out, since there each is guessing.
         """
-        places = np.concatenate([self.new.place(i, run.times) for i, run in enumerate(self.new.history.runs)])
-        normal = ~(self.current.in_alarm & self.new.in_alarm).holds(places[_sample(len(places)).astype(int)])
-        before, after = self.current.sampled(), self.new.sampled()
-        gaps = {column: (before[column] - after[column])[normal] for column in before if column in after}
-        known = {column: gap[~np.isnan(gap)] for column, gap in gaps.items()}
-        return {column: float(np.median(gap)) for column, gap in known.items() if len(gap) >= _FEWEST_ROWS}
+        before, after = (
+            dict(zip(side.model.core.column_names, side.latest_residuals.T, strict=True))
+            for side in (self.current, self.new)
+        )
+        sound = ~(self.current.alarm & self.new.alarm)[-LATEST_ROWS:]
+        moves = {}
+        for column in before.keys() & after.keys():
+            gaps = (before[column] - after[column])[sound]
+            if np.isfinite(gaps).sum() >= _FEWEST_ROWS:
+                moves[column] = float(np.nanmedian(gaps))
+        return moves
 
 
 def score_both(
@@ -165,10 +185,10 @@ def score_both(
         except InputError as error:
             raise InputError(f"with the {role} model: {error}") from None
 
-    cores, history = (current.core, new.core), opened(current, "current")
-    periods, longest_gaps = [core.grid.period for core in cores], [core.patience for core in cores]
-    axis = Axis(history, periods, longest_gaps)
-    before, history = Side(current, history, axis, progress), opened(new, "new")
-    if [len(run.times) for run in history.runs] != [len(run.times) for run in before.history.runs]:
+    history = opened(current, "current")
+    rows = Rows(history, max(current.core.patience, new.core.patience))
+    before = Side(current, history, rows, progress)
+    history = opened(new, "new")
+    if [len(run.times) for run in history.runs] != np.diff(rows.firsts).tolist():
         raise InputError("the history changed while it was being read: compare on a copy of it")
-    return Sides(axis, before, Side(new, history, axis, progress))
+    return Sides(rows, before, Side(new, history, rows, progress))
