@@ -74,7 +74,7 @@ def _fitted(
 
     from kpcamon.history.events import read_events
     from kpcamon.history.reader import open_history
-    from kpcamon.training.previous import open_again
+    from kpcamon.training.previous import carried_over, open_again
     from kpcamon.training.trainer import fit_model
     from kpcamon_agent.formats.model_writer import serialise
 
@@ -89,7 +89,7 @@ def _fitted(
     # The products here are small, so more threads only spin, and would tie the bits to the machine.
     with threadpool_limits(1, "blas"):
         model = fit_model(history, settings, name_of(sources), progress, events=log, previous=before)
-    return TrainedModel(serialise(model))
+    return TrainedModel(serialise(carried_over(before, model) if before else model))
 
 
 def _tuned(model: TrainedModel, given: dict[str, Any]) -> TrainedModel:

@@ -1,42 +1,107 @@
 """Training again: what is kept from the model that went before."""
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from kpcamon.history.names import NoSuchColumn, key
+from kpcamon.history.export import Bundle, Export, read_export
+from kpcamon.history.layout import Layout
+from kpcamon.history.names import NoSuchColumn, key, suggestion
 from kpcamon.history.reader import History, open_history
 from kpcamon.text.wording import listed
 from kpcamon.training.settings import Settings, settings_from
 from kpcamon_agent.core.model import Model
-
-_COLUMN_NAMES = "time", "run", "tag", "value", "quality", "label", "target"
+from kpcamon_agent.errors import InputError
+from kpcamon_agent.formats.export import HISTORY_FILE, LOG_FILE, MODEL_FILE
 
 
 def open_again(previous: Model, sources: Sequence[Any], given: Mapping[str, Any]) -> tuple[History, Settings]:
-    """The history, and the previous model's settings under those that were `given`.
-
-    The new files may be laid out otherwise than the old, so a kept setting that names a column which
-    they lack, such as `time`, is forgotten.
-    """
-    kept = kept_settings(previous)
-    while True:
-        settings = settings_from(None, given, kept)
-        try:
-            history = open_history(sources, settings)
-            break
-        except NoSuchColumn as error:
-            name = error.option.removeprefix("--")
-            if name in given or name not in _COLUMN_NAMES or not kept.pop(name, None):
-                raise
-    known = {key(sensor.name) for sensor in previous.sensors}
-    if further := [sensor.name for sensor in history.sensors if key(sensor.name) not in known]:
-        history = open_history(sources, replace(settings, ignore=[*settings.ignore, *further]))
+    """The history with the previous model's sensors, and its settings under those that were `given`."""
+    export, kept = read_again(previous, sources, given)
+    history = open_history([export], replace(settings_from(None, given, kept), rename={}))
     found = {key(sensor.name) for sensor in history.sensors}
     if gone := [sensor.name for sensor in previous.sensors if key(sensor.name) not in found]:
         history.quality.notes.append(f"No longer watched, though the previous model had them: {listed(gone)}")
     return history, settings_from(None, given, kept | _of_sensors(previous, gone))
+
+
+def read_again(
+    previous: Model, sources: Sequence[Any], given: Mapping[str, Any]
+) -> tuple[Export, dict[str, Any]]:
+    """The files' tags under the names of the previous model's sensors, and the settings that still apply."""
+    kept = kept_settings(previous)
+    from_gateway = [read_export([each], Layout()) for each in sources if _is_from_gateway(each)]
+    export = _read([*(each for each in sources if not _is_from_gateway(each)), *from_gateway], given, kept)
+    if from_gateway:
+        kept.pop("encoding", None)  # or it would apply to the gateway's log
+    if from_gateway and previous.summary.get("machines", 1) == 1:
+        export.runs = [Bundle(export.series)]  # a historian may have the same days as the gateway
+        kept.pop("run", None)
+    for role in "target", "label":
+        if key(kept.get(role) or "") not in export.titles:
+            kept.pop(role, None)
+
+    settings = settings_from(None, given, kept)
+    names = [sensor.name for sensor in previous.sensors]
+    tags = {key(tag) for tag in export.tags}
+    renamed = {tag: sensor for tag, sensor in settings.rename.items() if key(tag) in tags}
+    wanted = {key(name) for name in (*names, settings.target, settings.label) if name}
+    if not renamed and tags.isdisjoint(map(key, names)):
+        nearest = suggestion(names[:20], export.tags)
+        raise InputError(
+            f"{export}: it has none of the previous model's sensors ({listed(names, 4)}); {nearest}"
+        )
+    own = {tag: tag for tag in export.tags if settings.only or key(tag) in wanted} | renamed
+    if renamed or len(own) < len(tags):
+        export = export.part(export.name, own)
+    present = {key(tag) for tag in export.tags}
+    return export, kept | _of_sensors(previous, [name for name in names if key(name) not in present])
+
+
+def _is_from_gateway(source: Any) -> bool:
+    """Its layout is kpcamon's own, whatever that of the first history was."""
+    if not isinstance(source, str | os.PathLike) or Path(source).name != HISTORY_FILE:
+        return False
+    return all(Path(source).with_name(name).is_file() for name in (LOG_FILE, MODEL_FILE))
+
+
+def _read(sources: list[Any], given: Mapping[str, Any], kept: dict[str, Any]) -> Export:
+    """A kept setting that names a column which the files lack, such as `time`, is taken out of `kept`."""
+    while True:
+        try:
+            return read_export(sources, settings_from(None, given, kept))
+        except NoSuchColumn as error:
+            if not kept.pop(error.option.removeprefix("--"), None):
+                raise
+
+
+def carried_over(previous: Model, model: Model) -> Model:
+    """The new model, with what the previous one knew and the new history could not show.
+
+    A gateway's history has steps in place of raw readings, so it does not show how those come.
+    """
+    before = {key(sensor.name): sensor for sensor in previous.sensors}
+    sensors = []
+    for sensor in model.sensors:
+        old = before.get(key(sensor.name), sensor)
+        missing = tuple(dict.fromkeys((*sensor.missing, *old.missing)))
+        sensors.append(
+            replace(sensor, unit=sensor.unit or old.unit, wrap=sensor.wrap or old.wrap, missing=missing)
+        )
+    grid = replace(model.grid, regular=model.grid.regular and previous.grid.regular)
+    model = replace(model, sensors=tuple(sensors), grid=grid)
+    if model.column_names != previous.column_names or model.grid.period != previous.grid.period:
+        return model
+    if previous.predictor and not model.predictor:
+        summary = model.summary | {"prediction": previous.summary.get("prediction")}
+        model = replace(model, predictor=previous.predictor, summary=summary)
+    if previous.modes and not model.modes:
+        summary = model.summary | {"modes": previous.summary.get("modes")}
+        model = replace(model, modes=previous.modes, summary=summary)
+    return model
 
 
 def kept_settings(model: Model) -> dict[str, Any]:
@@ -56,7 +121,8 @@ def kept_settings(model: Model) -> dict[str, Any]:
         "missing": list(dict.fromkeys(code for sensor in model.sensors for code in sensor.missing)),
     }
     kept: dict[str, Any] = shown | model.summary.get("settings", {}) | _of_sensors(model, gone=[])
-    kept.pop("ignore", None)  # the model's own sensors say which columns count
+    for name in "only", "ignore", "shared":  # the model's own sensors and roles say as much
+        kept.pop(name, None)
     return kept
 
 

@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from kpcamon.evaluation.compare.changes import NOTABLE_RATIO, largest_move, no_longer_watched, shifts
 from kpcamon.evaluation.compare.misses import describe_dropped, dropped_alarms
 from kpcamon.evaluation.compare.sides import Sides, known_steps, score_both
 from kpcamon.text.wording import listed, moment
+from kpcamon.training.previous import read_again
 from kpcamon.training.settings import Settings
 from kpcamon.training.trained import TrainedModel
 
@@ -21,11 +24,15 @@ class Review(NamedTuple):
 
 def review(current: TrainedModel, new: TrainedModel, sources: Sequence[Any], settings: Settings) -> Review:
     """A model that was trained from the current one has its settings, so it must also see as much."""
+    trained_from_it = new.summary.previous == current.id
+    if trained_from_it:
+        sources = [read_again(current.core, sources, settings.changed())[0]]
+        settings = replace(settings, rename={})
     sides = score_both(current, new, sources, settings)
     dropped = dropped_alarms(sides, settings)
     lines = describe_dropped(sides, dropped)
     losses = []
-    if new.summary.previous == current.id:
+    if trained_from_it:
         losses = list(_losses(current, new, settings))
         lines = [*losses, *lines, *_what_changed(sides)]
     return Review("\n".join(lines), bool(losses) or any(each.missed for each in dropped))
@@ -71,6 +78,8 @@ def _what_changed(sides: Sides) -> Iterator[str]:
         name for name in new.core.mode_names if name not in (*current.core.mode_names, "normal", "unknown")
     ]:
         yield f"It can now name these faults: {listed(modes)}."
+    if lost := [name for name in current.core.mode_names if name not in new.core.mode_names]:
+        yield f"It can no longer name {listed(lost)}: give the older history that has those faults."
     before, after = (sides.rows.length(side.alarm) / sides.rows.lengths.sum() for side in sides[1:])
     yield f"On this history, time in alarm goes from {before:.1%} to {after:.1%}."
 
@@ -82,4 +91,5 @@ def _changed_ranges(current: TrainedModel, new: TrainedModel) -> Iterator[str]:
         if old is None or len(sensor.columns) > 1:
             continue
         if max(abs(sensor.low - old.low), abs(sensor.high - old.high)) > NOTABLE_RANGE * (old.high - old.low):
-            yield f"{sensor.name} from {sensor.low:.4g} to {sensor.high:.4g} (was {old.low:.4g} to {old.high:.4g})"
+            was = f"{old.low:.4g} to {old.high:.4g}"
+            yield f"{sensor.name} from {sensor.low:.4g} to {sensor.high:.4g} (was {was})"
