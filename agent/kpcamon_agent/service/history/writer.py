@@ -49,7 +49,8 @@ class HistoryWriter:
         self._model = model
 
     def _start_on(self, model: Model) -> None:
-        self._model, self._path = model, None
+        self._model: Model = model
+        self._path = None
         self._width = READINGS + len(model.columns)
         self._low = self._high = model.detector.behaviour.mean
 
