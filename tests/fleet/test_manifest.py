@@ -56,7 +56,10 @@ def test_a_nested_setting_merges_key_by_key(tmp_path):
         ("assets:\n- {name: a, files: x, off_when: x}", "line 2: .*not a condition"),
         ("assets:\n- {name: a, files: x}\n- {name: A, files: y}", "share its model file with 'a'"),
         ("files: all.csv\nassets:\n- name: a", "every asset one history"),
-        ("settings: {width: 2}\nassets:\n- {name: a, files: x, sigma: 1}", "asset 'a', with the shared"),
+        (
+            "settings: {width: 2}\nassets:\n- {name: a, files: x, sigma: 1}",
+            "asset 'a' clashes with the shared",
+        ),
     ],
 )
 def test_mistakes_are_named(tmp_path, text, message):

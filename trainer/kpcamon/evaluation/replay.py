@@ -32,7 +32,9 @@ _NOTICE_SETS = [
 def open_for(model: Model, sources: Sequence[Any], layout: Layout) -> History:
     """The history with the model's sensors and time unit. Rows with no times are one step apart."""
     unit = layout.time_unit or model.summary.get("quality", {}).get("time_unit")
-    history = open_history(sources, replace(layout, period=model.grid.period, time_unit=unit), model.sensors)
+    rename = layout.rename or model.summary.get("settings", {}).get("rename", {})  # a site's tags
+    layout = replace(layout, period=model.grid.period, time_unit=unit, rename=rename)
+    history = open_history(sources, layout, model.sensors)
     if len(history.absent) > most_lost(len(model.sensors)):
         raise InputError(
             f"{name_of(sources)} lacks too many of the model's sensors ({listed(history.absent)}): "

@@ -57,6 +57,22 @@ class ModelFolder:
         """Keep a model where no agent reads it, for the user to look at."""
         _write(self.held(name), model)
 
+    def is_edited(self, name: str) -> bool:
+        """Whether the folder has this file, and not as `write_unless_edited` left it."""
+        path = self.folder / name
+        copy = self.folder / RECORDS / name
+        return path.exists() and not (copy.is_file() and copy.read_bytes() == path.read_bytes())
+
+    def write_unless_edited(self, name: str, text: str) -> Path:
+        """Where the text went: under that name or, if the user has edited that file, beside it."""
+        path = self.folder / name
+        if self.is_edited(name):
+            path = path.with_suffix(f".new{path.suffix}")
+        else:
+            _write(self.folder / RECORDS / name, text.encode())
+        _write(path, text.encode())
+        return path
+
     def orphans(self, names: list[str]) -> list[str]:
         """Model files of no asset."""
         present = {path.name for path in self.folder.glob("*.onnx")}

@@ -1,8 +1,8 @@
 """A fleet's run: each asset is skipped, trained, held back or failed, whatever happens to the others."""
 
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -31,8 +31,6 @@ def train_fleet(
     progress: Callable[[str], None] = lambda _: None,
 ) -> dict[str, AssetResult]:
     """By asset, in the manifest's order. Each model is saved as it comes, so Ctrl-C loses no finished one."""
-    interrupted = AssetResult("interrupted")
-    outcomes = {asset.name: interrupted for asset in assets}
     with ExitStack() as stack:
         trainer: Cluster | Processes
         if scheduler is None:
@@ -43,25 +41,31 @@ def train_fleet(
             trainer = stack.enter_context(Cluster(scheduler))
             slots = trainer.slots
         threads = ThreadPoolExecutor(jobs or slots)
-        futures = {}
-        try:
+        futures: dict[str, Future[AssetResult]] = {}
+        with suppress(KeyboardInterrupt):
             for asset in assets:
-                future = threads.submit(_attend, asset, store, trainer.train, force, asset.name in accepted)
-                futures[future] = asset.name
-            progress(f"Done 0 of {len(assets):,} assets")
-            for done, future in enumerate(as_completed(futures), 1):
-                outcomes[futures[future]] = future.result()
-                progress(f"Done {done:,} of {len(assets):,} assets")
-        except KeyboardInterrupt:
-            pass
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+                arguments = asset, store, trainer.train, force, asset.name in accepted
+                futures[asset.name] = threads.submit(_attend, *arguments)
+            _await(list(futures.values()), progress)
+        threads.shutdown(wait=False, cancel_futures=True)
+        unfinished = {name for name, future in futures.items() if not future.done()}
     # Closing the trainer has failed the jobs in hand, but one may have been saving its model just then.
     threads.shutdown()
-    for future, name in futures.items():
-        if outcomes[name] is interrupted and not future.cancelled() and future.result().result != "failed":
-            outcomes[name] = future.result()
-    return outcomes
+    results = {asset.name: AssetResult("interrupted") for asset in assets}
+    for name, future in futures.items():
+        if not future.cancelled() and not (name in unfinished and future.result().result == "failed"):
+            results[name] = future.result()
+    return results
+
+
+def _await(futures: list[Future[AssetResult]], progress: Callable[[str], None]) -> None:
+    pending = set(futures)
+    while pending:
+        progress(f"Done {len(futures) - len(pending):,} of {len(futures):,} assets")
+        # Polars installs a handler of SIGINT under which Ctrl-C does not end a wait that has no timeout.
+        while not (done := wait(pending, timeout=0.2, return_when=FIRST_COMPLETED).done):
+            pass
+        pending -= done
 
 
 def _attend(
@@ -91,6 +95,6 @@ def _attend(
 
 def _job(asset: FleetAsset) -> TrainingJob:
     """Files are hashed before training, so one that changes meanwhile differs at the next run."""
-    history = [File.at(path) for path in asset.files()]
+    history = [] if asset.share else [File.at(path) for path in asset.files()]
     setting_files = {key: File.at(path) for key, path in asset.setting_files().items()}
-    return TrainingJob(asset.settings, history, setting_files)
+    return TrainingJob(asset.settings, history, setting_files, asset.share)

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from kpcamon.api import train
 from kpcamon.evaluation.compare.review import review
+from kpcamon.fleet.borrowing import borrow
 from kpcamon.fleet.jobs import Answer, TrainingJob
-from kpcamon.training.settings import Settings
 from kpcamon.training.trained import TrainedModel
 from kpcamon_agent.errors import InputError
 
@@ -24,7 +24,7 @@ def serve() -> None:
     jobs: queue.SimpleQueue[TrainingJob] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
     while True:
-        pickle.dump(_answer(jobs.get()), answers)
+        pickle.dump(answer_to(jobs.get()), answers)
         answers.flush()
 
 
@@ -38,9 +38,9 @@ def _listen(jobs: queue.SimpleQueue[TrainingJob]) -> None:
         os._exit(0)
 
 
-def _answer(job: TrainingJob) -> Answer:
+def answer_to(job: TrainingJob) -> Answer:
     try:
-        return run_job(job)
+        return _trained(job)
     except InputError as error:
         return Answer(str(error))
     except MemoryError:
@@ -50,21 +50,30 @@ def _answer(job: TrainingJob) -> Answer:
         return Answer(f"a fault in kpcamon, which is worth reporting: {error!r}")
 
 
-def run_job(job: TrainingJob) -> Answer:
+def _trained(job: TrainingJob) -> Answer:
     settings = replace(job.settings, **{name: file.path for name, file in job.setting_files.items()})
-    sources = [file.path for file in job.history]
-    model = train(sources, settings)
-    if job.current is None or job.current == model.content:
-        return Answer("", model.content)
-    return _compared(job.current, model, sources, settings)
-
-
-def _compared(current: bytes, new: TrainedModel, sources: list[Any], settings: Settings) -> Answer:
+    sources: list[Any] = [job.share.part] if job.share else [file.path for file in job.history]
+    remarks = []
+    model = None
+    if job.share and job.share.lenders and not settings.previous:
+        try:
+            model, words = borrow(job.share.part, job.share.lenders, settings)
+            remarks.append(words)
+        except InputError as error:
+            remarks.append(f"It could not borrow from its sisters: {error}.")
     try:
-        reviewed = review(TrainedModel(current, "its file"), new, sources, settings)
+        model = model or train(sources, settings)
     except InputError as error:
-        return Answer(f"It was not compared with the earlier model: {error}.", new.content)
-    return Answer(reviewed.words, new.content, misses=reviewed.hold_back)
+        return Answer(" ".join([*remarks, str(error)]))
+
+    hold_back = False
+    if job.current and job.current != model.content:
+        try:
+            words, hold_back = review(TrainedModel(job.current, "its file"), model, sources, settings)
+            remarks.append(words)
+        except InputError as error:
+            remarks.append(f"It was not compared with the earlier model: {error}.")
+    return Answer(" ".join(remarks).strip(), model.content, hold_back)
 
 
 if __name__ == "__main__":

@@ -96,24 +96,31 @@ class Export:
     def part(self, name: str, own: Mapping[str, str], shared: Mapping[str, str] = {}) -> "Export":
         """One machine's tags under their new names, copied so that the part is small when it is pickled.
 
-        It has the rows in which one of its `own` tags has a cell, and the `shared` tags over the same span.
+        It runs from the first number among its `own` tags to the last, since a historian writes `No Data`
+        for the time before a machine was installed. Within that it has the rows in which one of them has a
+        cell, and the `shared` tags over the same span.
         """
         sensors = set(own.values())
-        runs, spans = [], []
-        for run in self._renamed({**shared, **own}):
-            filled = {}
-            for one in run:
-                cells = [column for sensor, column in one.columns.items() if sensor in sensors]
-                if cells:
-                    filled[one] = np.any([column.filled(one.select()) for column in cells], axis=0)
-                    read = np.any([np.isfinite(column.numbers[one.select()]) for column in cells], axis=0)
-                    spans += [*one.times[read][:1], *one.times[read][-1:]]
-            times = np.concatenate([np.empty(0), *(one.times[rows] for one, rows in filled.items())])
+        renamed = self._renamed({**shared, **own})
+        filled, ends = {}, []
+        for one in (one for run in renamed for one in run):
+            if cells := [column for sensor, column in one.columns.items() if sensor in sensors]:
+                filled[one] = np.any([column.filled(one.select()) for column in cells], axis=0)
+                read = np.any([np.isfinite(column.numbers[one.select()]) for column in cells], axis=0)
+                ends += [*one.times[read][:1], *one.times[read][-1:]]
+        span = (float(min(ends)), float(max(ends))) if ends else None
+        first, last = span or (-np.inf, np.inf)
+        for one in filled:
+            filled[one] &= (one.times >= first) & (one.times <= last)
+        runs = []
+        for run in renamed:
+            times = np.concatenate([np.empty(0), *(one.times[filled[one]] for one in run if one in filled)])
             if len(times):
-                kept = {one: (one.times >= times.min()) & (one.times <= times.max()) for one in run} | filled
+                kept = {one: (one.times >= times.min()) & (one.times <= times.max()) for one in run}
+                kept |= {one: filled[one] for one in run if one in filled}
                 runs.append(Bundle([one.copied(name, rows) for one, rows in kept.items() if rows.any()]))
         titles = self.titles | {names.key(sensor): sensor for sensor in (*own.values(), *shared.values())}
-        return Export(name, runs, titles, [], (float(min(spans)), float(max(spans))) if spans else None)
+        return Export(name, runs, titles, [], span)
 
     def _renamed(self, new_names: Mapping[str, str]) -> list[list[Series]]:
         """Each run's series with just these tags. A series or a run that has none of them is left out."""

@@ -35,8 +35,10 @@ def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Senso
     """Read paths, data frames or exports. Sensors are discovered, unless a model's are given."""
     roles = [name for name in (layout.target, layout.label) if name]
     export = read_export(sources, layout)
-    if set(map(names.key, layout.rename)) & set(map(names.key, export.tags)):
-        export = export.part(export.name, layout.rename, {name: name for name in roles})
+    # A tag that keeps its name, such as a site's ambient, is in a machine's own files too.
+    renamed = {tag: sensor for tag, sensor in layout.rename.items() if tag != sensor}
+    if set(map(names.key, renamed)) & set(map(names.key, export.tags)):
+        export = export.part(export.name, renamed, {name: name for name in roles} | layout.rename)
     export = export.chosen(layout)
     series = export.series
     several_files = len({one.table.name for one in series}) > 1

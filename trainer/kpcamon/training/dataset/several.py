@@ -93,7 +93,7 @@ def _related(values: Floats, sensors: list[str]) -> Floats:
 def _unrelated(groups: dict[str, list[int]], related: Floats) -> bool:
     grouped = np.concatenate(list(groups.values()))
     apart = 0
-    for own in groups.values():
+    for own in map(np.array, groups.values()):
         inside = related[np.ix_(own, own)].max(axis=1).mean()
         outside = related[np.ix_(own, np.setdiff1d(grouped, own))].max(axis=1).mean()
         if inside > _TIED and outside < _APART * inside:

@@ -1,0 +1,96 @@
+"""A model for a machine with too little history: its sisters' behaviour, at its own baseline."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
+
+from kpcamon.evaluation.replay import open_for
+from kpcamon.fleet.jobs import Lender
+from kpcamon.history.events import IGNORE, NORMAL, Event, read_events
+from kpcamon.history.export import Export
+from kpcamon.history.reader import History, open_history
+from kpcamon.history.stepping import stepped
+from kpcamon.text.wording import listed
+from kpcamon.training.dataset.gather import time_range
+from kpcamon.training.settings import Settings
+from kpcamon.training.trained import TrainedModel
+from kpcamon.training.trainer import fit_model
+from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.model import Model
+from kpcamon_agent.core.monitor import Monitor
+from kpcamon_agent.core.scores import SCORING
+from kpcamon_agent.errors import InputError
+from kpcamon_agent.fitting.rebaseline import TooFewSteps, rebaseline
+from kpcamon_agent.formats.model_writer import serialise
+
+_MOST_IN_ALARM = 0.1  # of its own history, at its own baseline
+_MOST_WIDENED = 3.0  # times the sisters' limits
+
+
+class Borrowed(NamedTuple):
+    model: TrainedModel
+    words: str
+
+
+def borrow(own: Export, lenders: list[Lender], settings: Settings) -> Borrowed:
+    """Raises InputError if the machine has the sisters' sensors but does not behave as they do."""
+    with threadpool_limits(1, "blas"):
+        pooled = _pooled(lenders, settings)
+        words = f"Borrows from {listed([str(lender.part) for lender in lenders], 3)}"
+        try:
+            times, values = _healthy_steps(pooled.core, own, settings)
+            roles = zip(pooled.core.columns, pooled.core.detector.behaviour.watched, strict=True)
+            watched = [sensor for (sensor, _), is_watched in roles if is_watched]
+            model = rebaseline(pooled.core, times, values, watched)
+        except TooFewSteps:
+            return Borrowed(pooled, f"{words}, with no baseline of its own: `accept` it once it has run.")
+        _require_fit(model, times, values)
+    return Borrowed(TrainedModel(serialise(model)), f"{words}, with a baseline of its own.")
+
+
+def _pooled(lenders: list[Lender], settings: Settings) -> TrainedModel:
+    """Under the borrower's settings, but for what each sister's own settings and log say of its health."""
+    history = open_history([lender.part for lender in lenders], settings)
+    events = []
+    for lender in lenders:
+        runs = tuple(number for number, run in enumerate(history.runs) if run.name == str(lender.part))
+        said = _events(history, replace(lender.settings, events=lender.log.path if lender.log else None))
+        events += [event._replace(runs=runs) for event in said]
+    model = fit_model(
+        history, replace(settings, exclude=[]), "its sisters", lambda _: None, events=sorted(events)
+    )
+    return TrainedModel(serialise(model))
+
+
+def _events(history: History, settings: Settings) -> list[Event]:
+    excluded = [time_range(text, settings.timezone) for text in settings.exclude]
+    logged = read_events(settings.events, history, settings, settings.asset)
+    return logged + [Event(start, IGNORE, end, ()) for start, end in excluded]
+
+
+def _healthy_steps(model: Model, own: Export, settings: Settings) -> tuple[Floats, Floats]:
+    """Those since its last logged failure, overhaul or change, that are not to be ignored."""
+    if own.span is None:
+        raise TooFewSteps
+    history = open_for(model, [own], settings)
+    chunks = list(stepped(history, model.grid, 65_536))
+    times = np.concatenate([chunk.times for chunk in chunks])
+    values = np.concatenate([chunk.values for chunk in chunks])
+    healthy = np.ones(len(times), dtype=bool)
+    for event in _events(history, settings):
+        if event.kind == IGNORE:
+            healthy &= (times < event.time) | (times >= event.end)
+        elif event.kind != NORMAL:
+            healthy &= times >= event.end
+    return times[healthy], values[healthy]
+
+
+def _require_fit(model: Model, times: Floats, values: Floats) -> None:
+    monitor = Monitor(model)
+    scores = monitor.advance(np.array([monitor.open()]), times[:, None], values[:, None])
+    in_alarm = scores.alarm[scores.state == SCORING].mean()
+    widened = model.changes[-1].widened
+    if in_alarm > _MOST_IN_ALARM or max(widened.values(), default=1.0) > _MOST_WIDENED:
+        raise InputError("it does not behave as they do")

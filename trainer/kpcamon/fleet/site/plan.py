@@ -1,0 +1,99 @@
+"""A site's run: read the export once, give each machine its part, and write the files that go with it."""
+
+import shlex
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kpcamon.fleet.jobs import File, Lender, Share
+from kpcamon.fleet.manifest import FleetAsset, Site
+from kpcamon.fleet.site import files, sisters
+from kpcamon.fleet.site.machines import Machine, Sorting, sort_tags
+from kpcamon.fleet.site.settings import check_sensors, settings_of
+from kpcamon.fleet.store import ModelFolder
+from kpcamon.history.export import read_export
+from kpcamon.text.wording import count, listed, name_of
+from kpcamon.training.dataset.roles import is_named_as_input
+from kpcamon.training.tags import ASSET
+
+_TAGS_SHOWN = 200
+
+
+class Plan(NamedTuple):
+    sorting: Sorting
+    assets: list[FleetAsset]  # each with its share of the export
+
+
+def plan_site(site: Site, progress: Callable[[str], None]) -> Plan:
+    """Whatever is wrong with the site as a whole is raised here, before any training."""
+    paths = site.files()
+    where = name_of(paths)
+    progress(f"Reading {where}")
+    origin = [File.at(path) for path in paths]
+    # These settings name sensors, and there are none until the tags have been sorted.
+    layout = replace(site.settings, only=[], ignore=[], target=None, label=None, phase=None, waveforms={})
+    export = read_export(paths, layout)
+
+    sorting = sort_tags(export.tags, site, where)
+    machines = sorting.machines
+    check_sensors(site.settings, machines, where)
+    progress(f"Sorting {count(len(export.tags), 'tag')} into {count(len(machines), 'machine')}")
+    assets, parts, lengths = {}, {}, {}
+    for machine in machines:
+        name = machine.asset.name
+        files.agent_entry(site, machine, list(machine.renaming.values()))
+        assets[name] = machine.asset._replace(settings=settings_of(machine, site.settings))
+        parts[name] = export.part(name, machine.sensors, shared={tag: tag for tag in machine.shared})
+        first, last = parts[name].span or (0.0, 0.0)
+        lengths[name] = last - first
+
+    planned = []
+    for machine in machines:
+        lending = [assets[each.asset.name] for each in sisters.lenders(machine, machines, lengths)]
+        lenders = [Lender(parts[each.name], each.settings, _log_of(each)) for each in lending]
+        name = machine.asset.name
+        planned.append(assets[name]._replace(share=Share(parts[name], origin, lenders)))
+    return Plan(sorting, planned)
+
+
+def _log_of(asset: FleetAsset) -> File | None:
+    path = asset.setting_files().get("events")
+    return File.at(path) if path else None
+
+
+def findings(sorting: Sorting) -> list[str]:
+    """What the sorting showed, a line for each thing."""
+    lines = []
+    for family in sisters.families(sorting.machines):
+        members = ", ".join(machine.asset.name for machine in family)
+        lines.append(f"Sisters, with the same {count(len(family[0].kind), 'sensor')}: {members}")
+    if shared := _shared(sorting.machines):
+        lines.append(f"Shared, as inputs: {listed(shared, _TAGS_SHOWN)}")
+    if sorting.unlisted:
+        lines.append(f"In the export, and not in the manifest: {listed(sorting.unlisted, _TAGS_SHOWN)}")
+    if sorting.unmatched:
+        lines.append(f"Tags that fit no machine, and are not used: {listed(sorting.unmatched, _TAGS_SHOWN)}")
+        example = next(filter(is_named_as_input, sorting.unmatched), "TAG")
+        lines.append(f"  To make one an input to every machine, add --shared {shlex.quote(example)}")
+    return lines
+
+
+def _shared(machines: list[Machine]) -> list[str]:
+    return list(dict.fromkeys(tag for machine in machines for tag in machine.shared))
+
+
+def write_agent(site: Site, machines: list[Machine], store: ModelFolder) -> list[str]:
+    """Write agent.yaml, and say what it reads and what to do with it."""
+    text = files.agent_text(site, machines, store)
+    if text is None:
+        return []
+    path = store.write_unless_edited("agent.yaml", text)
+    if path.name != "agent.yaml":
+        return [f"Your edited agent.yaml was left as it is. {path} has what this run would have written."]
+    lines = [f"{path} reads the topic {site.agent.topic} at {site.agent.url}."]
+    for tag in _shared(machines) if ASSET in site.agent.topic else ():
+        source = files.shared_source(site, tag)
+        lines.append(f"  It expects {tag} as {source['tag']} on {source['topic']} (see --shared-topic).")
+    lines.append(f"To see whether the tags arrive: kpcamon-agent probe --config {shlex.quote(str(path))}")
+    return lines
