@@ -75,6 +75,17 @@ def test_accepted_changes_outlive_each_model(first, history):
     assert change.moved == accepted.core.changes[0].moved
 
 
+def test_the_log_is_kept_until_another_is_given(history):
+    def log(first, last):
+        return pl.DataFrame(
+            {"time": history["time"][[first]], "end": history["time"][[last]], "kind": "ignore"}
+        )
+
+    again = kpcamon.train(history, previous=kpcamon.train(history, events=log(100, 150)))
+    assert again.summary.excluded == 50
+    assert kpcamon.train(history, previous=again, events=log(300, 320)).summary.excluded == 20
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_model_of_an_older_format_is_trained_again(version):
     folder = OLD / f"model-format-{version}"

@@ -74,22 +74,24 @@ def _fitted(
 
     from kpcamon.history.events import read_events
     from kpcamon.history.reader import open_history
-    from kpcamon.training.previous import carried_over, open_again
+    from kpcamon.training.previous import carried_over, open_again, with_log
     from kpcamon.training.trainer import fit_model
     from kpcamon_agent.formats.model_writer import serialise
 
     progress("Reading the history")
     before = previous.core if previous else None
     if before:
-        history, settings = open_again(before, sources, given)
+        history, settings, log = open_again(before, sources, given, events)
     else:
         settings = settings_from(None, given)
         history = open_history(sources, settings)
-    log = read_events(settings.events if events is None else events, history, settings, settings.asset)
+        log = read_events(settings.events if events is None else events, history, settings, settings.asset)
     # The products here are small, so more threads only spin, and would tie the bits to the machine.
     with threadpool_limits(1, "blas"):
         model = fit_model(history, settings, name_of(sources), progress, events=log, previous=before)
-    return TrainedModel(serialise(carried_over(before, model) if before else model))
+    if before:
+        model = carried_over(before, model)
+    return TrainedModel(serialise(with_log(model, log)))
 
 
 def _tuned(model: TrainedModel, given: dict[str, Any]) -> TrainedModel:

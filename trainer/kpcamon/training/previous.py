@@ -1,12 +1,14 @@
 """Training again: what is kept from the model that went before."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from kpcamon.history.events import Event, read_events
 from kpcamon.history.export import Bundle, Export, read_export
 from kpcamon.history.layout import Layout
 from kpcamon.history.names import NoSuchColumn, key, suggestion
@@ -17,21 +19,48 @@ from kpcamon_agent.core.model import Model
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats.export import HISTORY_FILE, LOG_FILE, MODEL_FILE
 
+MOST_EVENTS = 1000  # the latest rows of the log, which a model keeps
 
-def open_again(previous: Model, sources: Sequence[Any], given: Mapping[str, Any]) -> tuple[History, Settings]:
-    """The history with the previous model's sensors, and its settings under those that were `given`."""
-    export, kept = read_again(previous, sources, given)
+
+class Reading(NamedTuple):
+    export: Export  # with the tags under the names of the previous model's sensors
+    kept: dict[str, Any]  # the previous model's settings that still apply
+    gateway_start: float | None  # of a gateway's history, if one is among the files
+
+
+def open_again(
+    previous: Model, sources: Sequence[Any], given: Mapping[str, Any], events: Any
+) -> tuple[History, Settings, list[Event]]:
+    """The history with the previous model's sensors, its settings under those `given`, and the log.
+
+    A new log replaces the previous model's, but a gateway's replaces it only for the time that it saw.
+    """
+    export, kept, gateway_start = read_again(previous, sources, given)
     history = open_history([export], replace(settings_from(None, given, kept), rename={}))
     found = {key(sensor.name) for sensor in history.sensors}
     if gone := [sensor.name for sensor in previous.sensors if key(sensor.name) not in found]:
         history.quality.notes.append(f"No longer watched, though the previous model had them: {listed(gone)}")
-    return history, settings_from(None, given, kept | _of_sensors(previous, gone))
+    settings = settings_from(None, given, kept | _of_sensors(previous, gone))
+
+    source = settings.events if events is None else events
+    log = read_events(source, history, settings, settings.asset)
+    kept_until = math.inf if source is None else gateway_start or -math.inf
+    every_run = tuple(range(len(history.runs)))
+    stored = previous.summary.get("log", []) if history.timed else []
+    earlier = [Event(runs=every_run, **row) for row in stored if row["time"] < kept_until]
+    return history, settings, sorted({*earlier, *log})
 
 
-def read_again(
-    previous: Model, sources: Sequence[Any], given: Mapping[str, Any]
-) -> tuple[Export, dict[str, Any]]:
-    """The files' tags under the names of the previous model's sensors, and the settings that still apply."""
+def with_log(model: Model, log: list[Event]) -> Model:
+    """A model of one machine keeps its log for the next training. Notes stay out, as models get shared."""
+    rows = [
+        {"time": each.time, "kind": each.kind, "end": each.end, "sensor": each.sensor, "name": each.name}
+        for each in log[-MOST_EVENTS:]
+    ]
+    return replace(model, summary=model.summary | {"log": rows}) if model.summary["machines"] == 1 else model
+
+
+def read_again(previous: Model, sources: Sequence[Any], given: Mapping[str, Any]) -> Reading:
     kept = kept_settings(previous)
     from_gateway = [read_export([each], Layout()) for each in sources if _is_from_gateway(each)]
     export = _read([*(each for each in sources if not _is_from_gateway(each)), *from_gateway], given, kept)
@@ -58,7 +87,9 @@ def read_again(
     if renamed or len(own) < len(tags):
         export = export.part(export.name, own)
     present = {key(tag) for tag in export.tags}
-    return export, kept | _of_sensors(previous, [name for name in names if key(name) not in present])
+    absent = [name for name in names if key(name) not in present]
+    gateway_start = min((each.runs[0].span[0] for each in from_gateway), default=None)
+    return Reading(export, kept | _of_sensors(previous, absent), gateway_start)
 
 
 def _is_from_gateway(source: Any) -> bool:

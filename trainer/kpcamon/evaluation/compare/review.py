@@ -26,7 +26,7 @@ def review(current: TrainedModel, new: TrainedModel, sources: Sequence[Any], set
     """A model that was trained from the current one has its settings, so it must also see as much."""
     trained_from_it = new.summary.previous == current.id
     if trained_from_it:
-        sources = [read_again(current.core, sources, settings.changed())[0]]
+        sources = [read_again(current.core, sources, settings.changed()).export]
         settings = replace(settings, rename={})
     sides = score_both(current, new, sources, settings)
     dropped = dropped_alarms(sides, settings)
