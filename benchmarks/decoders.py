@@ -12,7 +12,7 @@ from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.payloads.router import Router
 
 START = 1_767_225_600.0
-WITH_SHORTCUT = ("json", "bare", "sparkplug")
+WITH_SHORTCUT = ("json", "bare", "umh")
 
 
 def _refuse(reason: str, detail: str) -> None:

@@ -76,7 +76,7 @@ def test_a_sensor_named_quality_says_nothing_of_one_named_value():
 def test_columns_are_none_for_all_in_the_models_order():
     router = Wiretap(["a", "b"]).router
     assert router.route("t", b'{"b": 2}', False, T)[0][3] == (1,)
-    assert router.route("t", b'{"b": 2, "a": 1, "c": 3}', False, T) == [(0, "m", None, None, (1, 2))]
+    assert router.route("t", b'{"b": 2, "a": 1, "c": 3}', False, T) == [(0, "m", None, None, [1, 2])]
 
 
 def test_tasmota_with_local_time():
@@ -246,3 +246,24 @@ def test_a_scale_is_for_the_number_as_sent_and_turns_no_code_into_a_reading():
     flat, each = (Wiretap([sensor], topic=topic, sensors=scaled) for topic in ("t", "t/{sensor}"))
     for value, expected in [(1000, 1), ("2000 W", 2), (-9999, BAD), (32_000, BAD)]:
         assert flat.send({"p": value}) == each.send(str(value), "t/p") == [(None, {"p": expected})]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("0224", 54.8),
+        ("017D", 38.1),
+        ("0x017d", 38.1),
+        ("12E3", 483.5),
+        ("1234", 466),
+        ("FF38", -20),
+        ("GG", BAD),
+    ],
+)
+def test_hexadecimal_and_signed_registers(text, expected):
+    sensors = {"a": SensorSource(hex=True, signed=16, scale=0.1)}
+    flat, each = (Wiretap(["a", "b"], topic=topic, sensors=sensors) for topic in ("t", "t/{sensor}"))
+    for _ in range(2):
+        assert flat.send({"a": text, "b": 10})[0][1] == {"a": pytest.approx(expected), "b": 10}
+        assert each.send(text, "t/a")[0][1] == {"a": pytest.approx(expected)}
+        assert each.send("10", "t/b")[0][1] == {"b": 10}

@@ -5,10 +5,11 @@ import subprocess
 import pytest
 
 from benchmarks.publishers import PUBLISHERS
-from kpcamon_agent.config.schema import AssetConfig, Config
+from kpcamon_agent.config.presets import Extractor
+from kpcamon_agent.config.schema import AssetConfig, Config, SensorSource
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.formats.model import load_model
-from kpcamon_agent.tools.findings import ProbeReport
+from kpcamon_agent.tools.probe_report import ProbeReport
 from kpcamon_agent.tools.survey import TrafficSurvey
 from tests.payloads.wiretap import NOW, T
 from tests.support.agent import COMMAND, Agent
@@ -21,8 +22,8 @@ SENSORS = [
 ]
 
 
-def probed(*payloads, on="t", retained=False, sensors=SENSORS, **asset):
-    survey = TrafficSurvey(Config(assets=[AssetConfig(**{"name": "m", "topic": "t"} | asset)]), [sensors])
+def probed(*payloads, on="t", retained=False, model=SENSORS, **asset):
+    survey = TrafficSurvey(Config(assets=[AssetConfig(**{"name": "m", "topic": "t"} | asset)]), [model])
     for payload in payloads:
         survey.hear(
             on, payload if isinstance(payload, bytes) else json.dumps(payload).encode(), retained, NOW
@@ -48,10 +49,10 @@ def test_each_sensor_has_its_topic_value_and_age():
     assert probed({"time": T, "oil": 61.4, "flow": 1, "mode": "Run"}).splitlines() == [
         "",
         "m",
-        "  sensor  topic  value  age",
-        "  oil     t      61.4   11.0 s  ok",
-        "  flow    t      1      11.0 s  ok",
-        "  mode    t      'Run'  11.0 s  ok",
+        "  sensor  topic  value  trained on  age",
+        "  oil     t      61.4   60 to 70    11.0 s  ok",
+        "  flow    t      1      1 to 2      11.0 s  ok",
+        "  mode    t      'Run'  2 states    11.0 s  ok",
         "",
         "Messages: 1. Sensors with no usable value: 0. With a suspect one: 0.",
     ]
@@ -60,7 +61,15 @@ def test_each_sensor_has_its_topic_value_and_age():
 @pytest.mark.parametrize(
     ("payload", "line"),
     [
-        ({"oil": 75}, "oil .* ok"),
+        ({"oil": 70.5}, "oil .* ok"),
+        ({"oil": 74}, "oil .* CHECK: outside the training range"),
+        ({"flow": 0}, "flow .* CHECK: far outside .* a machine that is off"),
+        ({"oil": "0041"}, "oil .* CHECK: '0041' looks hexadecimal, which would be 65: set `hex: true`"),
+        ({"oil": "0065"}, "oil .* ok"),
+        ({"oil": "003D"}, "oil .* UNUSABLE: '003D' looks hexadecimal, which would be 61"),
+        ({"oil": "bad"}, "oil .* UNUSABLE: not a number"),
+        ({"oil": 65, "success": False}, "oil .* UNUSABLE: the publisher marks it as bad: 'success' is False"),
+        ({"flow": {"ack": True, "q": 1, "val": 1.5}}, r"flow .* is it 'flow.val' \(now 1.5\)"),
         ({"oil": 149}, r"oil .* far outside the training range 60 to 70: .*\(°F to °C\)"),
         ({"flow": 1500}, "flow .* a wrong unit. It would fit with scale 0.001"),
         ({"oil": 1.5, "flow": 65}, "oil .* swapped with 'flow'"),
@@ -71,7 +80,8 @@ def test_each_sensor_has_its_topic_value_and_age():
         ({"oil": 65, "time": NOW + 3600}, "oil .* dated 60 min ahead of this clock: set `timezone`"),
         ({"Oil": 65}, "oil .* MISSING: nothing is named 'oil'; is it 'Oil'"),
         ({"Plant": {"Lube": {"oil": 65}}}, "oil .* is it 'Plant.Lube.oil'"),
-        ({"TT104": 65, "flow": 1}, "oil .* unused names: 'TT104'$"),
+        ({"TT104": 65, "PT7": 3, "flow": 1}, r"oil .* would fit its range: 'TT104' \(now 65\)\. Set"),
+        ({"TT104": 5, "flow": 1}, "oil .* unused names: 'TT104'$"),
     ],
 )
 def test_findings(payload, line):
@@ -90,12 +100,42 @@ def test_a_format_that_was_not_set_is_recognised(name):
     assert f"MISSING: the messages look like `format: {name}`" in probed(payload)
 
 
+def test_the_field_that_fits_is_suggested_and_the_suggestion_works():
+    heard = {"on": "p/oil", "topic": "p/{sensor}"}
+    payload = {"val": 65.2, "ack": True, "q": 0}
+    assert re.search("is it 'oil.val' .*`format: {value: val}`", probed(payload, **heard))
+    assert "is it" not in probed({"q": 0}, **heard).splitlines()[3]
+    for remedy in ({"format": Extractor(value=("val",))}, {"sensors": {"oil": SensorSource(tag="oil.val")}}):
+        assert re.search("oil .* 65.2 .* ok", probed(payload, **heard, **remedy))
+
+
+def test_hexadecimal_is_pointed_out_though_the_latest_value_reads_as_a_fitting_decimal():
+    report = probed({"oil": "028A"}, {"oil": "0650"}, sensors={"oil": SensorSource(scale=0.1)})
+    assert re.search("oil .* CHECK: '028A' looks hexadecimal, which would be 65:", report)
+
+
+def test_a_wrapped_register_is_pointed_out():
+    report = probed(
+        {"air": 65530}, model=[Sensor("air", low=0, high=30)], sensors={"air": SensorSource(scale=0.1)}
+    )
+    assert "With `signed: 16` it is -0.6" in report
+
+
+def test_the_quality_that_was_refused_is_shown():
+    layout = {"format": Extractor(quality=("rc",), good=("0",)), "sensors": {"oil": SensorSource(scale=2)}}
+    assert re.search("oil .* UNUSABLE: .*'rc' is 7", probed({"oil": 32, "rc": 7}, **layout))
+    assert re.search(
+        "oil .* CHECK: an earlier .*'rc' is 7", probed({"oil": 32, "rc": 7}, {"oil": 32}, **layout)
+    )
+    assert "no message for m had the `quality` key 'rc'" in probed({"oil": 32, "RC": 7}, **layout)
+
+
 def test_a_near_miss_among_topics():
     assert "is it 'Flow'" in probed(1.5, on="p/Flow", topic="p/{sensor}")
 
 
 def test_with_no_model_every_name_is_listed():
-    assert re.search(r"a\.b +t +2 ", probed({"a": {"b": 2}}, sensors=None))
+    assert re.search(r"a\.b +t +2 ", probed({"a": {"b": 2}}, model=None))
 
 
 def test_a_broker_that_is_not_there_is_one_line(tmp_path):
@@ -123,5 +163,5 @@ def test_probe_runs_beside_the_service(tmp_path, broker, pump):
         assert agent.logged().count("connected to") == 1
     assert probe.returncode == 1
     assert re.search("power_kw +plant/pump +9000 .* far outside the training range", report), report
-    assert "is it 'Speed_RPM'?" in report
+    assert "is it 'Speed_RPM' (now 1400)?" in report
     assert "no message on plant/bloewr; the broker has 'plant/blower'" in report

@@ -11,6 +11,7 @@ FormatName = Literal[
     "json", "nested", "umh", "kepware", "neuron", "opcua", "telegraf", "influx", "senml", "sparkplug"
 ]
 Keys = tuple[str, ...]  # alternatives, of which the first one present counts; dots lead into objects
+THE_RECORD = "."  # among `values`: a record that has none of the other keys holds its values itself
 
 
 class Extractor(Struct, frozen=True):
@@ -33,6 +34,10 @@ class Extractor(Struct, frozen=True):
     scope: Keys = ()  # in a record: a name that, with a dot, qualifies the names of its values
     keep_alive: Keys = ()  # marks a record with no values as protocol
     hold: DurationOrForever | None = None  # `forever` for a publisher that sends changes only
+
+    def __post_init__(self) -> None:
+        if not self.quality and self.good != Extractor().good:
+            raise ValueError("`good` has no effect without a `quality`: name its key, or remove `good`")
 
 
 PRESETS: dict[str, Extractor] = {
@@ -57,7 +62,7 @@ PRESETS: dict[str, Extractor] = {
     ),
     "opcua": Extractor(
         records=("Messages",),
-        values=("Payload",),
+        values=("Payload", THE_RECORD),  # the JSON-Minimal layout has no headers (OPC 10000-14, A.3.2)
         value=("Value", "Body"),
         time=("SourceTimestamp", "ServerTimestamp", "Timestamp"),
         quality=(),

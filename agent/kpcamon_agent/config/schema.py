@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections import Counter
+from datetime import UTC
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import unquote, urlsplit
@@ -146,6 +147,8 @@ class SensorSource(Struct):
     topic: str | None = None
     tag: str | None = None  # what the publisher calls it: a key, a metric's name, the {sensor} of a topic
     path: str | None = None  # where it is in a JSON payload, such as ENERGY.Power or phases[0]
+    hex: bool = False  # its text is hexadecimal
+    signed: Literal[8, 16, 32] | None = None  # the bits of a signed register that is sent as unsigned
     scale: float = 1.0
     offset: float = 0.0
     map: dict[str, str] = {}
@@ -156,6 +159,10 @@ class SensorSource(Struct):
             Pattern(self.topic)
         if self.scale == 0:
             raise ValueError("a scale of 0 would erase the signal")
+
+    @property
+    def changes_numbers(self) -> bool:
+        return self.hex or self.signed is not None or self.scale != 1 or self.offset != 0
 
 
 class AssetConfig(Struct):
@@ -190,7 +197,10 @@ class AssetConfig(Struct):
                 raise ValueError("Sparkplug B names the machine in the topic: remove where and asset_from")
         elif self.rebirth:
             raise ValueError("rebirth is for Sparkplug B alone")
-        zone(self.timezone)
+        if zone(self.timezone) is not UTC and self.extractor is None:
+            raise ValueError(
+                f"timezone has no effect on {self.format}, whose times are all in UTC: remove it"
+            )
         self._check_naming()
 
     def _check_naming(self) -> None:

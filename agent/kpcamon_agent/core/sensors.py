@@ -1,6 +1,7 @@
 """What a sensor is, and how one reading becomes numbers, alike in a file and on the wire."""
 
 import math
+import sys
 import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
@@ -120,6 +121,22 @@ class Sensor(Part, frozen=True):
     @cached_property
     def numeric_codes(self) -> tuple[float, ...]:
         return tuple(code for code in self.missing if not isinstance(code, str))
+
+    @property
+    def plain_range(self) -> tuple[float, float]:
+        """The numbers around the training range that stand for themselves: no code, and not wrapped."""
+        low, high = -LARGEST, LARGEST
+        for code in self.numeric_codes:
+            margin = 2 * CODE_TOLERANCE * abs(code) + sys.float_info.min
+            if code <= (self.low + self.high) / 2:
+                low = max(low, code + margin)
+            else:
+                high = min(high, code - margin)
+        if self.wrap and self.wrap.shift < 0:
+            high = min(high, self.wrap.edge)
+        elif self.wrap:
+            low = max(low, self.wrap.edge)
+        return low, high
 
     def _encode_burst(self, waveform: Waveform, burst: object) -> Sequence[float]:
         try:

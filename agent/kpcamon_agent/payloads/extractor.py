@@ -1,24 +1,26 @@
 """JSON and bare values → frames, as an `Extractor` describes."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from datetime import tzinfo
 from itertools import islice
 from typing import Any
 
-from kpcamon_agent.config.presets import Extractor
+from kpcamon_agent.config.presets import THE_RECORD, Extractor
 from kpcamon_agent.core.diagnosis.waveform import MIN_SAMPLES
-from kpcamon_agent.core.sensors import BAD, to_state
-from kpcamon_agent.payloads.frames import BARE, MAX_LABEL, MAX_RECORDS, Frame, Unusable, check_count
-from kpcamon_agent.payloads.json_text import PLAIN, columns, getter, parse_json
-from kpcamon_agent.payloads.quality import (
-    GOOD_CODES,
-    STATUS_KEYS,
-    STATUS_TYPES,
-    VARIANT_TYPE_KEYS,
-    by_point_quality,
-    is_good_status,
+from kpcamon_agent.core.sensors import BAD
+from kpcamon_agent.payloads.frames import (
+    BARE,
+    MAX_LABEL,
+    MAX_RECORDS,
+    Frame,
+    Refused,
+    Unusable,
+    check_count,
+    excerpt,
 )
+from kpcamon_agent.payloads.json_text import PLAIN, columns, getter, parse_json
+from kpcamon_agent.payloads.quality import ALL, Qualities, without_flags
 from kpcamon_agent.times import read_time
 
 # These bound the search for every name. A search for a model's sensors goes only where they lead.
@@ -26,51 +28,74 @@ MAX_DEPTH = 32
 MAX_FIELDS = 20_000
 
 _CONTAINERS = (dict, list)
-ByTime = dict[Any, dict[str, Any]]  # fields by their item's time as written; under None, those with none
 _MANY_ITEMS = 6
+_STATUS_KEYS = frozenset({"Code", "Symbol"})
 # As collectd publishes. An epoch has nine digits or more, which no time of day or ratio has.
 _TIME_AND_VALUES = re.compile(r"(\d{9,19}(?:\.\d*)?):(.+)")
 
+Object = dict[str, Any]
 
-def _parents(names: Iterable[str]) -> set[str]:
-    """The objects and lists that lie on the way to these names: a and a.b for a.b[0]."""
-    return {name[: mark.start()] for name in names for mark in re.finditer(r"[.\[]", name)}
+
+def _parents(name: str) -> list[str]:
+    """The objects and lists that lie on the way to a name: a and a.b for a.b[0]."""
+    return [name[: mark.start()] for mark in re.finditer(r"[.\[]", name[: 2 * MAX_LABEL])]
+
+
+class _Found:
+    """The fields of one record, and what its qualities say of them."""
+
+    __slots__ = ("by_time", "refusals", "untimed", "vouched_for")
+
+    def __init__(self) -> None:
+        self.untimed: Object = {}
+        self.by_time: dict[Any, Object] = {None: self.untimed}  # by their item's time, as it is written
+        self.refusals: dict[str, Refused] = {}  # by the name of a field or an object, or ALL
+        self.vouched_for: set[str] = set()  # the items that have a quality of their own
+
+    def refuse(self, name: str, refusal: Refused | None) -> None:
+        if refusal:
+            self.refusals[name] = refusal
+
+    def apply_refusals(self) -> None:
+        """An item's own quality outranks one further out, unless that one plainly says bad."""
+        for fields in self.by_time.values():
+            for name in fields:
+                for owner in (ALL, name, *_parents(name)):
+                    refusal = self.refusals.get(owner)
+                    if refusal and (refusal.is_plain or name not in self.vouched_for):
+                        fields[name] = refusal
 
 
 class JsonDecoder:
     def __init__(self, layout: Extractor, local: tzinfo, names: Collection[str], everything: bool) -> None:
         """`names` are the fields that are wanted; with `everything`, all the others are as well."""
-        self.layout, self.local, self.everything = layout, local, everything
-        self.opened = _parents(names)
+        self.layout = layout
+        self.local = local
+        self._names = names
+        self._everything = everything
+        self._opened = {parent for name in names for parent in _parents(name)}
+        self._qualities = Qualities(layout, names)
         # Where values stand beside the time, a sensor that is called "ts" or "quality" stays a sensor.
         self.time_keys = tuple(key for key in layout.time if layout.values or key not in names)
-        self.judged_keys = () if any(key in names for key in layout.quality) else layout.value
-        self.good = {to_state(word) for word in layout.good}
-        if "192" in self.good:
-            self.good.update(map(str, GOOD_CODES))
+        self._quality_is_a_sensor = any(key in names for key in layout.quality)
         self.item_keys = frozenset(key.split(".")[0] for key in (*layout.value, *layout.status))
         if layout.status:  # OPC UA leaves a null value out
             self.item_keys |= set(layout.time)
         # If only changes are sent, silence means "as before", so a null has to end the hold.
-        self.null = BAD if layout.hold else None
-        self.records, self.values, self.name = (
-            getter(layout.records),
-            getter(layout.values),
-            getter(layout.name),
-        )
-        self.value, self.time, self.errors = (
-            getter(layout.value),
-            getter(self.time_keys),
-            getter(layout.errors),
-        )
-        self.quality, self.status = getter(layout.quality), getter(layout.status)
-        self.machine, self.scope = getter(layout.machine), getter(layout.scope)
-        self.publisher = [getter((key,)) for key in layout.publisher]
-        self.variant = getter(VARIANT_TYPE_KEYS if layout.status else ())
+        self._null = BAD if layout.hold else None
+        self._records = getter(layout.records)
+        self._values = getter(tuple(key for key in layout.values if key != THE_RECORD))
+        self._name = getter(layout.name)
+        self._value = getter(layout.value)
+        self._time = getter(self.time_keys)
+        self._errors = getter(layout.errors)
+        self._machine = getter(layout.machine)
+        self._scope = getter(layout.scope)
+        self._publisher = [getter((key,)) for key in layout.publisher]
 
     def __call__(self, payload: bytes, now: float) -> list[Frame]:
         document = parse_json(payload)
-        records = list(islice(self._records(document), MAX_RECORDS + 1))
+        records = list(islice(self._records_of(document), MAX_RECORDS + 1))
         check_count(len(records))
         if records or type(document) is dict or self.layout.values:
             return [frame for record, root in records for frame in self._frames(record, root, now)]
@@ -80,164 +105,192 @@ class JsonDecoder:
             return [Frame(read_time(timed[1], self.local, now), fields)]
         return [Frame(None, {BARE: document})]
 
-    def _records(self, document: Any) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    def _records_of(self, document: Any) -> Iterator[tuple[Object, Object]]:
         """Each record with the payload around it. A list may hold records, or whole payloads in a batch."""
-        for root in document if type(document) is list else (document,):
+        for root in _as_list(document):
             if type(root) is dict:
-                found = self.records(root)
-                for record in found if type(found) is list else (root if found is None else found,):
+                found = self._records(root)
+                for record in _as_list(root if found is None else found):
                     if type(record) is dict:
                         yield record, root
 
-    def _frames(self, record: dict[str, Any], root: dict[str, Any], now: float) -> list[Frame]:
-        by_time = self._fields_by_time(record)
-        raw = self.time(record)
-        time = read_time(self.time(root) if raw is None else raw, self.local, now)
-        machine, name = self.machine(record), self.scope(record)
-        scope = f"{name[:MAX_LABEL]}." if type(name) is str else ""
-        source = None if machine is None else f"{scope}{machine}"[:MAX_LABEL]
-        if publisher := self._publisher(record, root):
-            source = f"{publisher} {source}" if source else publisher
-        about = (record, root), source, scope, publisher
+    def _frames(self, record: Object, root: Object, now: float) -> list[Frame]:
+        found = self._read_record(record)
+        if root is not record:
+            found.refuse(ALL, self._qualities.by_flags(root))
+        if found.refusals:
+            found.apply_refusals()
+        written = self._time(record)
+        time = read_time(self._time(root) if written is None else written, self.local, now)
+        origin = self._origin(record, root)
         frames = []
-        for raw, fields in by_time.items():
+        for written, fields in found.by_time.items():
             if fields:
                 # An item that was never read has a time of zero, or of the year 1601.
-                own = read_time(raw, self.local, now) if raw else None
-                frames.append(Frame(own if own and (own > 0 or time is None) else time, fields, *about))
+                own = read_time(written, self.local, now) if written else None
+                frames.append(Frame(own if own and (own > 0 or time is None) else time, fields, *origin))
         # A record with no values still shows that its source is alive.
-        return frames or [Frame(time, {}, *about, self._is_keep_alive(record))]
+        return frames or [Frame(time, {}, *origin, self._is_keep_alive(record))]
 
-    def _publisher(self, record: dict[str, Any], root: dict[str, Any]) -> str | None:
-        parts = [part for get in self.publisher if (part := get(record) or get(root)) and type(part) in PLAIN]
-        return " ".join(str(part)[:MAX_LABEL] for part in parts) or None
+    def _origin(self, record: Object, root: Object) -> tuple[tuple[Object, ...], str | None, str, str | None]:
+        """A frame's labels, source, scope and publisher."""
+        name = self._scope(record)
+        scope = f"{name[:MAX_LABEL]}." if type(name) is str else ""
+        machine = self._machine(record)
+        source = None if machine is None else f"{scope}{machine}"[:MAX_LABEL]
+        parts = [get(record) or get(root) for get in self._publisher]
+        publisher = " ".join([str(part)[:MAX_LABEL] for part in parts if part and type(part) in PLAIN])
+        if publisher:
+            source = f"{publisher} {source}" if source else publisher
+        return (record, root), source, scope, publisher or None
 
-    def _is_keep_alive(self, record: dict[str, Any]) -> bool:
+    def _is_keep_alive(self, record: Object) -> bool:
         """A record with values in a place or a shape that the layout does not read is not harmless."""
-        marked = any(key in record for key in self.layout.keep_alive)
-        return marked and not self.values(record) and self.value(record) is None
+        return self._has_header(record) and not self._values(record) and self._value(record) is None
 
-    def _fields_by_time(self, record: dict[str, Any]) -> ByTime:
-        by_time: ByTime = {None: {}}
-        if not self.layout.values:
-            if self.layout.name:
-                self._add_items([record], by_time)
-            else:
-                self._add_record(record, by_time)
-            return by_time
-        values = self.values(record)
-        if type(values) is dict:
-            self._add_object("", by_point_quality(values, record.get("tags")), by_time, 0)
-        elif type(values) is list:
-            check_count(len(values))
-            self._add_items(values, by_time)
-        if type(failed := self.errors(record)) in _CONTAINERS:
-            by_time[None].update((name, BAD) for name in failed if type(name) is str)
-        if not self._is_good(record):
-            return {raw: dict.fromkeys(fields, BAD) for raw, fields in by_time.items()}
-        return by_time
+    def _has_header(self, record: Object) -> bool:
+        return any(key in record for key in self.layout.keep_alive)
 
-    def _add_record(self, record: dict[str, Any], by_time: ByTime) -> None:
-        self._add_object("", record, by_time, 0)
-        fields = by_time[None]
-        if not self.item_keys.isdisjoint(record):  # one value, named by its topic
-            fields[BARE] = value = self._checked_value(record)
-            fields.update((key, value) for key in self.judged_keys if key in fields)
-        if self.everything:
-            for key in self.time_keys:
-                fields.pop(key, None)
-
-    def _add_items(self, items: list[Any], by_time: ByTime) -> None:
-        if self._add_alike(None, items, by_time):
-            return
-        for item in items:
-            if type(item) is dict and type(name := self.name(item)) in (str, int):
-                self._add_item(str(name), item, by_time)
-
-    def _add_alike(self, names: list[str] | None, items: list[Any], by_time: ByTime) -> bool:
-        """Take a list of good items of one shape in a few sweeps, at a third of the cost of one by one."""
-        table = columns(items) if len(items) >= _MANY_ITEMS else None
-        if not table or self.errors(table) or self.status(table):
-            return False
-        if any(kind in STATUS_TYPES for kind in self.variant(table) or ()):
-            return False
-        names, values, times = names or self.name(table), self.value(table), self.time(table) or (None,)
-        if not (names and values) or set(map(type, names)) != {str} or not self.opened.isdisjoint(names):
-            return False
-        if not all(map(self._is_good_quality, set(self.quality(table) or ()))):
-            return False
-        if len(set(times)) == 1:
-            by_time.setdefault(times[0], {}).update(zip(names, values, strict=True))
+    def _read_record(self, record: Object) -> _Found:
+        found, qualities = _Found(), self._qualities
+        if self.layout.values:
+            values = self._values(record)
+            if values is None and self._is_its_own_values(record):
+                self._add_beside_time(record, found)
+                return found
+            if type(values) is dict:
+                self._add_object("", values, found, 0)
+            elif type(values) is list:
+                check_count(len(values))
+                self._add_items(values, found)
+            if type(tags := record.get("tags")) is dict:  # where Telegraf may put a quality
+                found.refuse(ALL, qualities.by_flags(tags))
+            found.refuse(ALL, qualities.by_flags(record) or qualities.by_keys(record))
+        elif self.layout.name:
+            self._add_items([record], found)
         else:
-            for name, value, raw in zip(names, values, times, strict=True):
-                by_time.setdefault(raw, {})[name] = value
-        return True
+            self._add_beside_time(record, found)
+            if qualities.declared or self.layout.status:
+                found.refuse(ALL, qualities.by_keys(record))
+            if not self.item_keys.isdisjoint(record):
+                self._add_lone_value(record, found)
+        if type(failed := self._errors(record)) in _CONTAINERS:
+            refusal = Refused("the publisher lists it among its errors")
+            found.untimed.update((name, refusal) for name in failed if type(name) is str)
+        return found
 
-    def _add_item(self, name: str, item: dict[str, Any], by_time: ByTime) -> None:
-        raw = self.time(item)
-        if type(raw) in _CONTAINERS:
-            raw = None
-        fields = by_time.get(raw)
-        if fields is None:
-            fields = by_time[raw] = {}
-        value = fields[name] = self._checked_value(item)
-        if name in self.opened:
-            parts: ByTime = {None: {}}
-            self._add_object(f"{name}.", item, parts, 1)
-            self._add_nested(name, value, parts, 1)
-            for own, part in parts.items():
-                checked = dict.fromkeys(part, BAD) if value == BAD else part
-                by_time.setdefault(raw if own is None else own, {}).update(checked)
+    def _is_its_own_values(self, record: Object) -> bool:
+        """A header with no values is a keep-alive or metadata, unless a sensor stands in it."""
+        if THE_RECORD not in self.layout.values:
+            return False
+        return not self._has_header(record) or any(key in self._names for key in record)
 
-    def _add_object(self, prefix: str, values: dict[str, Any], by_time: ByTime, depth: int) -> None:
-        fields = by_time[None]
-        names = [prefix + key for key in values] if prefix else list(values)
-        if PLAIN.issuperset(map(type, values.values())):
-            fields.update(zip(names, values.values(), strict=True) if prefix else values)
+    def _add_beside_time(self, record: Object, found: _Found) -> None:
+        self._add_object("", record, found, 0)
+        if self._everything:
+            declared = self.layout.quality if self._qualities.declared else ()
+            for key in (*self.time_keys, *declared):
+                found.untimed.pop(key, None)
+
+    def _add_lone_value(self, record: Object, found: _Found) -> None:
+        """The record is one item, which its topic names."""
+        value = found.untimed[BARE] = self._value_of(record)
+        if not self._quality_is_a_sensor:
+            found.untimed.update((key, value) for key in self.layout.value if key in found.untimed)
+
+    def _add_object(self, prefix: str, members: Object, found: _Found, depth: int) -> None:
+        if flags := self._qualities.flags(members, prefix):
+            members = without_flags(members, flags)
+            for owner, refusal in flags.values():
+                found.refuse(prefix[:-1] if owner == ALL else prefix + owner, refusal)
+        names = [prefix + key for key in members] if prefix else list(members)
+        if PLAIN.issuperset(map(type, members.values())):
+            found.untimed.update(zip(names, members.values(), strict=True) if prefix else members)
             return
-        if self._add_alike(names, list(values.values()), by_time):
+        if self._add_alike(names, list(members.values()), found):
             return
-        for name, value in zip(names, values.values(), strict=True):
+        for name, value in zip(names, members.values(), strict=True):
             if type(value) is dict and not self.item_keys.isdisjoint(value):
-                self._add_item(name, value, by_time)
-            elif type(value) is dict and self.layout.status and value and STATUS_KEYS.issuperset(value):
-                fields[name] = BAD  # a status in place of the value, without the variant around it
+                self._add_item(name, value, found)
+            elif type(value) is dict and self.layout.status and value and _STATUS_KEYS.issuperset(value):
+                found.untimed[name] = Refused(f"the publisher sends a status in its place: {excerpt(value)}")
             else:
-                fields[name] = self.null if value is None else value
+                found.untimed[name] = self._null if value is None else value
                 if type(value) in _CONTAINERS:
-                    self._add_nested(name, value, by_time, depth + 1)
+                    self._add_nested(name, value, found, depth + 1)
 
-    def _add_nested(self, name: str, value: Any, by_time: ByTime, depth: int) -> None:
-        if name not in self.opened:
-            if not self.everything or len(name) > MAX_LABEL:
-                return
-            if type(value) is list and len(value) >= MIN_SAMPLES:  # a waveform is one value
+    def _add_nested(self, name: str, value: Any, found: _Found, depth: int) -> None:
+        if name not in self._opened:
+            is_waveform = type(value) is list and len(value) >= MIN_SAMPLES
+            if not self._everything or len(name) > MAX_LABEL or is_waveform:
                 return
         if depth > MAX_DEPTH:
             raise Unusable("too_deep", f"JSON nested more than {MAX_DEPTH} levels deep")
-        if len(by_time[None]) > MAX_FIELDS:
+        if len(found.untimed) > MAX_FIELDS:
             raise Unusable("too_large", f"more than {MAX_FIELDS:,} fields in one record")
         if type(value) is dict:
-            self._add_object(f"{name}.", value, by_time, depth)
+            self._add_object(f"{name}.", value, found, depth)
+            if self._qualities.declared:
+                found.refuse(name, self._qualities.by_keys(value))
         elif type(value) is list:
-            self._add_object(name, {f"[{i}]": x for i, x in enumerate(value[:MAX_FIELDS])}, by_time, depth)
+            self._add_object(name, {f"[{i}]": x for i, x in enumerate(value[:MAX_FIELDS])}, found, depth)
 
-    def _checked_value(self, item: dict[str, Any]) -> Any:
-        if not self._is_good(item) or (self.layout.errors and self.errors(item)):
-            return BAD
-        value = self.value(item)
-        if type(value) is dict and not self.item_keys.isdisjoint(value):  # an OPC UA variant, with its type
-            return self._checked_value(value)
-        return self.null if value is None else value
+    def _add_items(self, items: list[Any], found: _Found) -> None:
+        if self._add_alike(None, items, found):
+            return
+        for item in items:
+            if type(item) is dict and type(name := self._name(item)) in (str, int):
+                self._add_item(str(name), item, found)
 
-    def _is_good(self, item: dict[str, Any]) -> bool:
-        if self.layout.status and (
-            self.variant(item) in STATUS_TYPES or not is_good_status(self.status(item))
-        ):
+    def _add_alike(self, names: list[str] | None, items: list[Any], found: _Found) -> bool:
+        """Take good items of one shape in a few sweeps, which is far quicker. False for any other list."""
+        table = columns(items) if len(items) >= _MANY_ITEMS else None
+        if not table:
             return False
-        quality = self.quality(item)
-        return quality is None or self._is_good_quality(quality)
+        names, values = names or self._name(table), self._value(table)
+        if not (names and values) or set(map(type, names)) != {str} or not self._opened.isdisjoint(names):
+            return False
+        own = {*self.layout.name, *self.layout.value, *self.time_keys}
+        others = {key: column for key, column in table.items() if key not in own}
+        for said in set(zip(*others.values(), strict=True)):
+            if self._qualities.of_item(dict(zip(others, said, strict=True))):
+                return False
+        if self._qualities.quality(table):
+            found.vouched_for.update(names)
+        times = self._time(table) or (None,)
+        if len(set(times)) == 1:
+            found.by_time.setdefault(times[0], {}).update(zip(names, values, strict=True))
+        else:
+            for name, value, written in zip(names, values, times, strict=True):
+                found.by_time.setdefault(written, {})[name] = value
+        return True
 
-    def _is_good_quality(self, quality: object) -> bool:
-        word = "true" if quality is True else to_state(quality)
-        return word in self.good or word.startswith("good")
+    def _add_item(self, name: str, item: Object, found: _Found) -> None:
+        written = self._time(item)
+        if type(written) in _CONTAINERS:
+            written = None
+        value = found.by_time.setdefault(written, {})[name] = self._value_of(item)
+        if self._qualities.quality(item) is not None:
+            found.vouched_for.add(name)
+        if name in self._opened:  # a path leads into the item, whose time and quality hold for its parts
+            parts = _Found()
+            self._add_object(f"{name}.", item, parts, 1)
+            self._add_nested(name, value, parts, 1)
+            parts.apply_refusals()
+            for own, fields in parts.by_time.items():
+                checked = dict.fromkeys(fields, value) if value == BAD else fields
+                found.by_time.setdefault(written if own is None else own, {}).update(checked)
+                if name in found.vouched_for:
+                    found.vouched_for.update(fields)
+
+    def _value_of(self, item: Object) -> Any:
+        if refusal := self._qualities.of_item(item):
+            return refusal
+        value = self._value(item)
+        if type(value) is dict and not self.item_keys.isdisjoint(value):  # an OPC UA variant, with its type
+            return self._value_of(value)
+        return self._null if value is None else value
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if type(value) is list else [value]

@@ -1,47 +1,58 @@
 """One entry of `assets`: which field is which sensor, and how its values become a model's columns."""
 
 import math
-import sys
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from kpcamon_agent.config.schema import AssetConfig, SensorSource
 from kpcamon_agent.config.yamlfile import near_miss
-from kpcamon_agent.core.sensors import BAD, CODE_TOLERANCE, LARGEST, Sensor, to_number, to_state
+from kpcamon_agent.core.sensors import BAD, LARGEST, Sensor, to_number, to_state
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.payloads.frames import BARE
+from kpcamon_agent.payloads.frames import BARE, Refused, excerpt
 from kpcamon_agent.payloads.json_text import PLAIN
 
+HEXADECIMAL = re.compile(r"(?:0[xX])?[0-9A-Fa-f]{1,16}")
 _AS_NAMED = SensorSource()
 
 
 def _typed(text: str) -> float | str:
     with suppress(ValueError):
         return float(text)
-    return BAD if text.lower() == "bad" else text
+    return Refused("the `map` in the config makes it bad") if text.lower() == "bad" else text
 
 
 class Correction:
-    """A sensor's map of words, then its scale and offset."""
+    """What the config does to a sensor's value, in this order: map, hex, signed, scale and offset."""
 
     def __init__(self, source: SensorSource, sensor: Sensor | None) -> None:
+        self._source = source
+        self.changes_numbers = source.changes_numbers
+        self.words = {_word(word): _typed(value) for word, value in source.map.items()}
         # The scale is for the number as it is sent, so a unit beside it converts nothing, and a code for no
         # reading must not be scaled into a reading.
         self._as_sent = Sensor("", missing=sensor.missing if sensor else ())
-        self.words = {_word(word): _typed(value) for word, value in source.map.items()}
-        self.scale, self.offset = source.scale, source.offset
-        self.scales = (self.scale, self.offset) != (1, 0)
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, list):
-            return [self._scaled(to_number(sample)) for sample in value] if self.scales else value
+            return [self._number(sample) for sample in value] if self.changes_numbers else value
         if self.words and type(value) in PLAIN and value != BAD:
             value = self.words.get(_word(value), value)
-        return self._scaled(self._as_sent.number(value)) if self.scales else value
+        return self._number(value) if self.changes_numbers and value != BAD else value
 
-    def _scaled(self, number: float) -> float:
-        return BAD if number == BAD else to_number(number * self.scale + self.offset)
+    def _number(self, value: Any) -> float:
+        source = self._source
+        if source.hex and type(value) is str and value.strip():
+            if not HEXADECIMAL.fullmatch(value.strip()):
+                return Refused(f"{excerpt(value)} is not hexadecimal")
+            value = int(value, 16)
+        number = self._as_sent.number(value)
+        if number == BAD:
+            return Refused(f"{excerpt(value)} is not a measurement")
+        if source.signed and 2 ** (source.signed - 1) <= number < 2**source.signed:
+            number -= 2**source.signed
+        return to_number(number * source.scale + source.offset)
 
 
 def _word(value: object) -> str:
@@ -53,26 +64,29 @@ def _word(value: object) -> str:
 
 class Feed:
     def __init__(self, entry: int, asset: AssetConfig, sensors: Sequence[Sensor] | None) -> None:
-        self.entry, self.asset = entry, asset
+        self.entry = entry
+        self.asset = asset
         self.title = asset.name or asset.topics[0]
         self.sensors = None if sensors is None else {sensor.name: sensor for sensor in sensors}
         self.corrections = {
             name: Correction(source, (self.sensors or {}).get(name))
             for name, source in asset.sensors.items()
-            if source.map or (source.scale, source.offset) != (1, 0)
+            if source.map or source.changes_numbers
         }
-        self.first_column: dict[str, int] = {}
-        self.width = 0
+        self.has_hex = any(source.hex for source in asset.sensors.values())
+        self._first_column: dict[str, int] = {}
+        self._width = 0
         for sensor in sensors or ():
-            self.first_column[sensor.name] = self.width
-            self.width += len(sensor.columns)
-        self.all_numbers = self.width == len(self.first_column)
-        self._in_order, self._names = tuple(range(self.width)), list(self.first_column)
-        self._plain = {
-            sensor.name: plain_range(sensor) for sensor in sensors or () if sensor.missing or sensor.wrap
-        }
+            self._first_column[sensor.name] = self._width
+            self._width += len(sensor.columns)
+        self._names = list(self._first_column)
+        self._checked = {each.name: each.plain_range for each in sensors or () if each.missing or each.wrap}
         if self.sensors is not None:
             self._check_against(self.sensors)
+
+    def sensor(self, name: str) -> Sensor:
+        assert self.sensors is not None
+        return self.sensors[name]
 
     def _fault(self, problem: str) -> InputError:
         return InputError(f"asset {self.title!r}: {problem}")
@@ -84,8 +98,10 @@ class Feed:
                 remedy = f"did you mean {close!r}?" if close else "`kpcamon inspect` lists those it has"
                 raise self._fault(f"the model has no sensor {name!r}; {remedy}")
         for name, correction in self.corrections.items():
-            if sensors[name].states and correction.scales:
-                raise self._fault(f"{name!r} is a text state, so it takes a map but no scale or offset")
+            if sensors[name].states and correction.changes_numbers:
+                raise self._fault(
+                    f"{name!r} is a text state, so it takes a map, but nothing that changes a number"
+                )
             for value in correction.words.values():
                 if isinstance(value, str) and not sensors[name].states and sensors[name].number(value) == BAD:
                     raise self._fault(f"{name!r} is a number: map to a number or `bad`, not to {value!r}")
@@ -135,48 +151,34 @@ class Feed:
 
     def encode(self, values: dict[str, Any]) -> tuple[tuple[int, ...] | None, list[float]]:
         """Readings by sensor → columns (None for all, in order) and their numbers."""
-        assert self.sensors is not None
-        if self.all_numbers:
-            names = list(values)
-            return self.columns(names), self.numbers(names, values.values())
+        names = list(values)
+        if len(names) == len(self._names) and names != self._names:  # a whole row is quicker in its order
+            names = self._names
+            values = {name: values[name] for name in names}
+        if self._width == len(self._names):  # every sensor is one number
+            columns = None if names == self._names else tuple(map(self._first_column.__getitem__, names))
+            return columns, self._numbers(names, values)
         numbers: list[float] = []
         spans: list[int] = []
         for name, value in values.items():
-            part = self.sensors[name].encode(value)
+            part = self.sensor(name).encode(value)
             numbers += part
-            spans += range(self.first_column[name], self.first_column[name] + len(part))
-        return None if tuple(spans) == self._in_order else tuple(spans), numbers
+            spans += range(self._first_column[name], self._first_column[name] + len(part))
+        return None if names == self._names else tuple(spans), numbers
 
-    def columns(self, names: list[str]) -> tuple[int, ...] | None:
-        """Where these sensors are, in a model of numbers alone."""
-        return None if names == self._names else tuple(map(self.first_column.__getitem__, names))
-
-    def numbers(self, names: list[str], values: Collection[Any]) -> list[float]:
+    def _numbers(self, names: list[str], values: dict[str, Any]) -> list[float]:
         """`Sensor.number` of each, in one sweep where all are ordinary numbers."""
-        assert self.sensors is not None
         try:
-            numbers = list(map(float, values))
+            numbers = list(map(float, values.values()))
         except (TypeError, ValueError, OverflowError):
             numbers = [math.nan]
         if not math.hypot(*numbers) <= LARGEST:
-            return [self.sensors[name].number(value) for name, value in zip(names, values, strict=True)]
-        for at, name in enumerate(names if self._plain else ()):
-            if (plain := self._plain.get(name)) and not plain[0] <= numbers[at] <= plain[1]:
-                numbers[at] = self.sensors[name].number(numbers[at])
+            return [self.sensor(name).number(value) for name, value in values.items()]
+        if self._checked:
+            for at, name in enumerate(names):
+                if (plain := self._checked.get(name)) and not plain[0] <= numbers[at] <= plain[1]:
+                    numbers[at] = self.sensor(name).number(numbers[at])
         return numbers
-
-
-def plain_range(sensor: Sensor) -> tuple[float, float]:
-    """The numbers around a sensor's training range that stand for themselves: no code, and not wrapped."""
-    middle, low, high = (sensor.low + sensor.high) / 2, -LARGEST, LARGEST
-    for code in sensor.numeric_codes:
-        margin = 2 * CODE_TOLERANCE * abs(code) + sys.float_info.min
-        low, high = (max(low, code + margin), high) if code <= middle else (low, min(high, code - margin))
-    if sensor.wrap and sensor.wrap.shift < 0:
-        high = min(high, sensor.wrap.edge)
-    elif sensor.wrap:
-        low = max(low, sensor.wrap.edge)
-    return low, high
 
 
 def says_something(values: dict[str, Any]) -> bool:

@@ -1,7 +1,9 @@
 """What every decoder gives, and the reasons for which a message gives nothing."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
+
+from kpcamon_agent.core.sensors import BAD
 
 REASONS = (
     "malformed",
@@ -37,6 +39,20 @@ class Unusable(Exception):
 
 class Loss(Unusable):
     """Data that was wanted is left out, so this is reported even if the rest of the message is used."""
+
+
+class Refused(float):
+    """BAD, with the reason that `probe` shows."""
+
+    __slots__ = ("is_plain", "why")
+    why: str
+    is_plain: bool  # the publisher says "bad" in so many words, and not merely something other than "good"
+
+    def __new__(cls, why: str, is_plain: bool = True) -> Self:
+        self = super().__new__(cls, BAD)
+        self.why = why
+        self.is_plain = is_plain
+        return self
 
 
 class Frame(NamedTuple):

@@ -1,12 +1,13 @@
 """InfluxDB line protocol → frames: `measurement,tag=value field=1.5,other=3i 1767225600000000000`."""
 
 import re
+from collections.abc import Collection
 from datetime import UTC
 from typing import Any
 
 from kpcamon_agent.core.sensors import BAD
 from kpcamon_agent.payloads.frames import MAX_LABEL, Frame, Unusable, check_count, excerpt
-from kpcamon_agent.payloads.quality import by_point_quality
+from kpcamon_agent.payloads.quality import judged_point
 from kpcamon_agent.times import read_time
 
 # Possessive throughout, so that no input makes a match backtrack.
@@ -22,17 +23,17 @@ _ESCAPE = re.compile(r'\\([ ,="\\])')
 _TRUTH = {"t": True, "true": True, "f": False, "false": False}
 
 
-def decode(payload: bytes, now: float) -> list[Frame]:
+def decode(sensors: Collection[str], payload: bytes, now: float) -> list[Frame]:
     """A line that cannot be read is passed over, unless all are like that."""
     check_count(payload.count(b"\n"))
     lines = (line.strip("\0 \t\r") for line in payload.decode("utf-8-sig", "replace").split("\n"))
     points = [_LINE.fullmatch(line) for line in lines if line and line[0] != "#"]
     if points and not any(points):
         raise Unusable("malformed", f"not Influx line protocol: {excerpt(payload)}")
-    return [_frame(point, now) for point in points if point]
+    return [_frame(point, sensors, now) for point in points if point]
 
 
-def _frame(point: re.Match[str], now: float) -> Frame:
+def _frame(point: re.Match[str], sensors: Collection[str], now: float) -> Frame:
     measurement, tag_set, field_set, time = point.groups()
     name = _unescape(measurement)[:MAX_LABEL]
     tags = {_unescape(key): _unescape(value) for key, value in _TAG.findall(tag_set)}
@@ -42,7 +43,7 @@ def _frame(point: re.Match[str], now: float) -> Frame:
     labels = {"name": name, "measurement": name, "tags": tags}
     return Frame(
         read_time(time, UTC, now),
-        by_point_quality(fields, tags),
+        judged_point(fields, tags, sensors),
         (labels,),
         (name + tag_set)[:MAX_LABEL],
         f"{name}.",

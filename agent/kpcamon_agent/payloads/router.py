@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kpcamon_agent.config.schema import Config
 from kpcamon_agent.config.topics import MAX_TOPIC, SPARKPLUG
-from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.core.sensors import BAD, Sensor
 from kpcamon_agent.payloads.directory import Directory, Match
 from kpcamon_agent.payloads.feed import Feed, says_something
 from kpcamon_agent.payloads.frames import REASONS, Frame, Loss, Sample, Unusable, excerpt
 from kpcamon_agent.payloads.roster import Machine, Roster, Sender
-from kpcamon_agent.payloads.shortcuts import WholeObject, shortcut_for
+from kpcamon_agent.payloads.shortcuts import Shortcut, shortcut_for
 from kpcamon_agent.payloads.subscription import Tap
 
 if TYPE_CHECKING:
     from kpcamon_agent.payloads.sparkplug.host import Delivery, Host
-    from kpcamon_agent.payloads.sparkplug.shortcut import DeviceData
 
 __all__ = ["REASONS", "Reading", "Router", "Sample"]
 
@@ -50,8 +49,8 @@ class Router:
         self.feeds = [Feed(i, *pair) for i, pair in enumerate(zip(config.assets, sensors, strict=True))]
         self._directory = Directory(self.feeds)
         self._roster = Roster(config)
-        self._shortcuts: dict[str, WholeObject | DeviceData | None] = {}
-        self._topics_per_machine = 2 * max(len(feed.first_column) for feed in self.feeds) + 8
+        self._shortcuts: dict[str, Shortcut | None] = {}
+        self._topics_per_machine = 2 * max(len(feed.sensors or ()) for feed in self.feeds) + 8
         self.filters = self._directory.filters()
         self.outgoing: list[tuple[str, bytes]] = []
         self._sparkplug: Host | None = None
@@ -106,8 +105,10 @@ class Router:
                 return samples
         try:
             readings = self.read(topic, payload, retained, now)
-            if readings and topic not in self._shortcuts:
-                self._learn_shortcut(topic, readings[-1].machine)
+            # A shortcut that missed is made anew now and then, since the publisher may have changed its keys.
+            is_due = shortcut.is_old(now) if shortcut else topic not in self._shortcuts
+            if readings and is_due:
+                self._learn_shortcut(topic, payload, readings[-1])
             return self._samples(readings)
         except Exception as error:  # a fault in one decoder must not blind every other asset
             self._drop("internal_error", f"{excerpt(topic)}: {excerpt(error)}")
@@ -239,18 +240,20 @@ class Router:
             reason, detail = "no_value", _NO_VALUE
         self._drop(reason, f"{excerpt(topic)}: {detail}")
 
-    def _learn_shortcut(self, topic: str, machine: Machine) -> None:
-        if machine.sender is None or machine.sender.topic != topic:  # a birth, or another's message
+    def _learn_shortcut(self, topic: str, payload: bytes, reading: Reading) -> None:
+        machine = reading.machine
+        if machine.sender is None or BAD in reading.values.values():
             return
         # A wildcard can bring new topics without end.
         if len(self._shortcuts) >= self._topics_per_machine * len(self._roster.machines):
             self._shortcuts.clear()
         matches = self._directory.matches(topic)
-        self._shortcuts[topic] = None
-        if self._sparkplug and topic.startswith(SPARKPLUG):
-            self._shortcuts[topic] = None if matches else self._sparkplug.shortcut(topic, machine)
-        elif len(matches) == 1:
-            self._shortcuts[topic] = shortcut_for(matches[0].subscription, matches[0].sensor, machine)
+        if len(matches) == 1 and not topic.startswith(SPARKPLUG):
+            self._shortcuts[topic] = shortcut_for(
+                matches[0].subscription, matches[0].sensor, machine, payload
+            )
+        else:
+            self._shortcuts[topic] = None
 
 
 def _in_time_order(readings: list[Reading]) -> list[Reading]:

@@ -1,7 +1,7 @@
-"""Quick ways through the commonest JSON messages, for a topic that has already given a value.
+"""Quick ways through the commonest JSON messages, for a topic that has already given good values.
 
 A shortcut gives exactly what the general path would, or None to leave the message to that path. It is the
-same parser, told the keys beforehand, and takes an eighth of the time or less: see `benchmarks/decoders.py`.
+same parser, told the keys beforehand. `benchmarks/decoders.py` measures what it saves on paced traffic.
 """
 
 from collections.abc import Callable
@@ -13,15 +13,18 @@ from msgspec import UNSET
 from msgspec.structs import astuple
 
 from kpcamon_agent.config.presets import PRESETS
-from kpcamon_agent.core.sensors import to_number
 from kpcamon_agent.payloads.extractor import JsonDecoder
-from kpcamon_agent.payloads.feed import plain_range
-from kpcamon_agent.payloads.frames import BARE, Sample
+from kpcamon_agent.payloads.feed import Feed
+from kpcamon_agent.payloads.frames import BARE, MAX_LABEL, Sample
+from kpcamon_agent.payloads.json_text import parse_json
+from kpcamon_agent.payloads.quality import flag_key
 from kpcamon_agent.payloads.roster import Machine
-from kpcamon_agent.payloads.subscription import Subscription, Tap
+from kpcamon_agent.payloads.subscription import Subscription
 from kpcamon_agent.times import read_time
 
 _Reading = str | int | float | bool | list[Any]
+_MOST_OTHER_KEYS = 1000
+_RELEARN_SECONDS = 600.0  # making a shortcut costs as much as dozens of messages
 
 
 @lru_cache(maxsize=256)
@@ -33,102 +36,141 @@ def _number(low: float, high: float) -> Any:
 
 @lru_cache(maxsize=64)
 def _typed_decoder(
-    keys: tuple[tuple[str, Any], ...], times: tuple[str, ...], only: bool
+    required: tuple[tuple[str, Any], ...], optional: tuple[str, ...]
 ) -> Callable[[bytes], Any]:
-    """Decode an object into a Struct of these keys and then the time keys, with no dict in between."""
-    fields: list[Any] = [(f"f{at}", kind) for at, (_, kind) in enumerate(keys)]
-    fields += [(f"t{at}", Any, UNSET) for at in range(len(times))]
-    rename = dict(zip((field[0] for field in fields), (*(key for key, _ in keys), *times), strict=True))
-    struct = msgspec.defstruct("Message", fields, rename=rename, forbid_unknown_fields=only, gc=False)
+    """Decodes an object that has no other keys into a Struct, with no dict in between."""
+    keys = [key for key, _ in required] + list(optional)
+    fields: list[Any] = [(f"f{at}", kind) for at, (_, kind) in enumerate(required)]
+    fields += [(f"f{at}", Any, UNSET) for at in range(len(required), len(keys))]
+    rename = {f"f{at}": key for at, key in enumerate(keys)}
+    struct = msgspec.defstruct("Message", fields, rename=rename, forbid_unknown_fields=True, gc=False)
     return msgspec.json.Decoder(struct).decode
 
 
-class WholeObject:
-    """A JSON object that holds every sensor of its topic."""
+class Shortcut:
+    def __init__(self, machine: Machine, columns: tuple[int, ...] | None) -> None:
+        assert machine.sender
+        self._machine = machine
+        self._sender = machine.sender
+        self._columns = columns
+        self._made = machine.sender.heard
 
-    __slots__ = ("_columns", "_count", "_decode", "_local", "_machine", "_plain", "_sender", "_special")
+    def is_old(self, now: float) -> bool:
+        return abs(now - self._made) > _RELEARN_SECONDS
+
+    def take(self, payload: bytes, now: float) -> list[Sample] | None:
+        raise NotImplementedError
+
+    def _sample(self, time: float | None, values: Any, now: float) -> list[Sample]:
+        machine = self._machine
+        machine.sender = self._sender
+        self._sender.heard = now
+        if time is not None:
+            machine.time = time
+        return [(machine.entry, machine.name, time, self._columns, values)]
+
+
+class BareNumber(Shortcut):
+    """A number on a sensor's own topic."""
+
+    def __init__(self, machine: Machine, feed: Feed, name: str) -> None:
+        super().__init__(machine, feed.encode({name: None})[0])
+        self._correct = feed.corrections.get(name)
+        self._low, self._high = feed.sensor(name).plain_range
+
+    def take(self, payload: bytes, now: float) -> list[Sample] | None:
+        try:
+            number = float(payload)
+            if self._correct:
+                number = float(self._correct(number))
+        except ValueError:
+            return None
+        return self._sample(None, (number,), now) if self._low <= number <= self._high else None
+
+
+class FlatObject(Shortcut):
+    """An object that has all the sensors of its topic, and the same flags as an example that was good."""
 
     def __init__(
-        self, machine: Machine, tap: Tap, table: dict[str, str], decoder: JsonDecoder, only: bool
+        self,
+        machine: Machine,
+        feed: Feed,
+        table: dict[str, str],
+        decoder: JsonDecoder,
+        example: dict[str, Any],
     ) -> None:
-        feed, sensors = tap.feed, tap.feed.sensors or {}
-        self._machine, self._local, self._count = machine, decoder.local, len(table)
-        assert machine.sender
-        self._sender = machine.sender
-        self._columns = feed.encode(dict.fromkeys(table.values()))[0]
-        special = [name in feed.corrections or len(sensors[name].columns) > 1 for name in table.values()]
-        self._special = tuple(
-            (at, feed.corrections.get(name), sensors[name].encode)
-            for at, name in reversed(list(enumerate(table.values())))
-            if special[at]
-        )
-        ranges = [plain_range(sensors[name]) for name in table.values()]
-        self._plain = ranges[0]
-        kinds = (_Reading if odd else _number(*plain) for odd, plain in zip(special, ranges, strict=True))
-        keys = tuple(zip(table, kinds, strict=True))
-        self._decode = _typed_decoder(keys, decoder.time_keys, only)
+        super().__init__(machine, feed.encode(dict.fromkeys(table.values()))[0])
+        self._local = decoder.local
+        self._special: list[tuple[int, Any, Any]] = []  # from the last sensor to the first
+        kinds = []
+        for at, (key, name) in enumerate(table.items()):
+            sensor = feed.sensor(name)
+            if name in feed.corrections or len(sensor.columns) > 1:
+                self._special.insert(0, (at, feed.corrections.get(name), sensor.encode))
+                kinds.append((key, _Reading))
+            else:
+                kinds.append((key, _number(*sensor.plain_range)))
+        times = [key for key in decoder.time_keys if key in example]
+        flags = [key for key in example if key not in table and flag_key(key)]
+        others = sorted(example.keys() - {*table, *times, *flags})
+        self._decode = _typed_decoder(tuple(kinds), (*times, *flags, *others))
+        self._sensors = slice(len(table))
+        self._times = slice(len(table), len(table) + len(times))
+        self._flags = slice(self._times.stop, self._times.stop + len(flags))
+        self._good_flags = repr(tuple(example[key] for key in flags)) if flags else None
 
     def take(self, payload: bytes, now: float) -> list[Sample] | None:
         try:
             row = astuple(self._decode(payload))
         except (msgspec.DecodeError, ValueError, RecursionError):
             return None
-        values: Any = row[: self._count]
+        if self._good_flags and repr(row[self._flags]) != self._good_flags:  # as text, since 0 == False
+            return None
+        values: Any = row[self._sensors]
         if self._special:
             values = list(values)
             for at, correct, encode in self._special:
                 values[at : at + 1] = encode(correct(values[at]) if correct else values[at])
             if values[0] != values[0]:  # perhaps nothing was said at all
                 return None
-        machine, time = self._machine, None
-        for raw in row[self._count :]:
-            if raw is not UNSET:
-                time = read_time(raw, self._local, now)
-                if time != time:
-                    return None
-                machine.time = machine.time if time is None else time
-                break
-        machine.sender, self._sender.heard = self._sender, now
-        return [(machine.entry, machine.name, time, self._columns, values)]
+        for written in row[self._times]:
+            if written is not UNSET:
+                time = read_time(written, self._local, now)
+                return self._sample(time, values, now) if time == time else None
+        return self._sample(None, values, now)
 
 
-class OneNumber(WholeObject):
-    """A sensor's own topic, with a bare number or an object of a value and a time."""
-
-    __slots__ = ()
-
-    def take(self, payload: bytes, now: float) -> list[Sample] | None:
-        if payload[:1] == b"{":
-            return WholeObject.take(self, payload, now)
-        try:
-            number = float(payload)
-        except ValueError:
-            return None
-        for _, correct, _ in self._special:
-            number = to_number(correct(number)) if correct else number
-        low, high = self._plain
-        if not low <= number <= high:
-            return None
-        machine = self._machine
-        machine.sender, self._sender.heard = self._sender, now
-        return [(machine.entry, machine.name, None, self._columns, (number,))]
-
-
-def shortcut_for(subscription: Subscription, level: str | None, machine: Machine) -> WholeObject | None:
-    """The shortcut for a topic that `subscription` alone reads, with `level` as its {sensor}."""
+def shortcut_for(
+    subscription: Subscription, level: str | None, machine: Machine, payload: bytes
+) -> Shortcut | None:
+    """For a topic that `subscription` alone reads, with `level` as its {sensor}. `payload` was all good."""
     tap, decoder = subscription.taps[0], subscription.decode
-    asset, sensors = tap.feed.asset, tap.feed.sensors
-    if len(subscription.taps) > 1 or asset.where or asset.asset_from or sensors is None:
+    feed = tap.feed
+    if len(subscription.taps) > 1 or feed.asset.where or feed.asset.asset_from or feed.sensors is None:
         return None
-    if not isinstance(decoder, JsonDecoder) or decoder.layout != PRESETS["json"]:
+    if not isinstance(decoder, JsonDecoder) or decoder.layout != PRESETS["json"] or feed.has_hex:
         return None
-    name = tap.table.get(BARE if level is None else level)
-    if name is not None:
-        if level is not None and subscription.has_names_from(f"{level}."):
+    if level is not None and subscription.has_names_from(f"{level}."):
+        return None
+    example = parse_json(payload)
+    own_sensor = tap.table.get(BARE if level is None else level)
+    if type(example) is not dict:
+        if own_sensor is None or len(feed.sensor(own_sensor).columns) > 1:
             return None
-        kind = OneNumber if len(sensors[name].columns) == 1 else WholeObject
-        return kind(machine, tap, {"value": name}, decoder, only=True)
-    plain_keys = all(key.isprintable() and '"' not in key and "\\" not in key for key in tap.table)
-    if level is None and tap.table and plain_keys and decoder.item_keys.isdisjoint(tap.table):
-        return WholeObject(machine, tap, tap.table, decoder, only=False)
-    return None
+        return BareNumber(machine, feed, own_sensor)
+    if own_sensor is None:
+        table = tap.table if level is None and decoder.item_keys.isdisjoint(tap.table) else {}
+    elif tap.table.keys().isdisjoint(example):
+        table = {"value": own_sensor}
+    else:
+        return None
+    fits = (
+        table
+        and len(example) <= len(table) + _MOST_OTHER_KEYS
+        and all(map(_is_plain_key, {*table, *example}))
+    )
+    return FlatObject(machine, feed, table, decoder, example) if fits else None
+
+
+def _is_plain_key(key: str) -> bool:
+    return len(key) <= MAX_LABEL and key.isprintable() and '"' not in key and "\\" not in key

@@ -6,6 +6,7 @@ import unicodedata
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from kpcamon_agent.config.topics import MAX_TOPIC, Pattern
@@ -19,6 +20,7 @@ from kpcamon_agent.payloads.json_text import Getter, getter
 from kpcamon_agent.times import zone
 
 Decoder = Callable[[bytes, float], list[Frame]]
+_JSON_WORDS = (b"null", b"true", b"false")
 
 
 def _label_getter(key: str) -> Getter:
@@ -86,6 +88,7 @@ class Subscription:
         self._names = sorted(self._known)
         self._everything = any(tap.takes_any for tap in taps)
         self.decode = self._decoder()
+        self._has_hex = any(tap.feed.has_hex for tap in taps)
         self.changes_only = any(math.inf in tap.feed.holds().values() for tap in taps)
         # A shared topic may carry hundreds of machines, so they are found by look-up.
         self._by_field: defaultdict[str, list[Tap]] = defaultdict(list)
@@ -104,8 +107,8 @@ class Subscription:
     def _decoder(self) -> Decoder:
         asset = self.taps[0].feed.asset
         if asset.extractor is None:  # Sparkplug's frames come from its session instead
-            return influx.decode if asset.format == "influx" else senml.decode
-        names = set(self._known)
+            return partial(influx.decode, self._known) if asset.format == "influx" else senml.decode
+        names = self._known
         if "{sensor}" in self.pattern.text:  # the topic gives a name's start, and the payload any end of it
             names |= {name[dot.end() :] for name in names for dot in re.finditer(r"\.", name)}
         return JsonDecoder(asset.extractor, zone(asset.timezone), names, self._everything)
@@ -128,6 +131,8 @@ class Subscription:
         return at < len(self._names) and self._names[at].startswith(start)
 
     def frames(self, payload: bytes, level: str | None, now: float) -> list[Frame]:
+        if self._has_hex and payload.strip().isalnum() and payload.strip() not in _JSON_WORDS:
+            payload = b'"%s"' % payload.strip()  # or 0224 and 12E3 would be read as decimal numbers
         try:
             frames = self.decode(payload, now)
         except RecursionError:

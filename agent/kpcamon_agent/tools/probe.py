@@ -6,8 +6,8 @@ from functools import cache
 
 from kpcamon_agent.config.schema import load_config
 from kpcamon_agent.formats.model import load_model
-from kpcamon_agent.tools.findings import ProbeReport
 from kpcamon_agent.tools.listening import add_listening_arguments, batches, connect, faults_of
+from kpcamon_agent.tools.probe_report import ProbeReport
 from kpcamon_agent.tools.survey import TrafficSurvey
 
 LOOK_AROUND_SECONDS = 2.0

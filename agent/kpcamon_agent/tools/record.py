@@ -6,16 +6,54 @@ import re
 import shlex
 import time
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from kpcamon_agent.config.schema import AssetConfig, load_config
+from kpcamon_agent.core.sensors import BAD
 from kpcamon_agent.formats.recordings import Recording, folder_name, last_time, recorded_holds
 from kpcamon_agent.payloads.router import Reading, Router
-from kpcamon_agent.tools.breaks import HeldTags
 from kpcamon_agent.tools.listening import DropExamples, add_listening_arguments, batches, connect, faults_of
 
 FLUSH_SECONDS = 1.0
-PATIENCE_SECONDS = 30.0  # with nothing recorded by then, say why
+EXPLAIN_SECONDS = 30.0  # with nothing recorded by then, say why
+
+
+class HeldTags:
+    """One asset's changes-only tags. A break in the stream ends their values, as in the running agent.
+
+    The tags of an earlier recording begin as unheard.
+    """
+
+    def __init__(self, earlier: Iterable[str] = (), newest: float = -math.inf) -> None:
+        self._tags = set(earlier)
+        self._newest = newest
+        self._unheard = set(self._tags)
+        self._ended: set[str] = set()
+
+    def interrupt(self) -> None:
+        self._unheard = self._tags - self._ended
+
+    def rows(
+        self, time: float, values: dict[str, Any], held: Iterable[str]
+    ) -> Iterator[tuple[float, dict[str, Any]]]:
+        """What to write for a reading, of whose tags those in `held` come only when they change."""
+        self._tags.update(held)
+        self._unheard -= values.keys()
+        if self._unheard and time > self._newest:
+            yield time, dict.fromkeys(sorted(self._unheard), BAD)
+            self._ended |= self._unheard
+            self._unheard = set()
+        if time <= self._newest and (restated := self._ended & values.keys()):
+            # Under its old time it would stand before the row that ended it.
+            self._newest += 1e-5
+            yield self._newest, {tag: value for tag, value in values.items() if tag in restated}
+            values = {tag: value for tag, value in values.items() if tag not in restated}
+            self._ended -= restated
+        self._ended -= values.keys()
+        self._newest = max(self._newest, time)
+        yield time, values
 
 
 def size(text: str) -> int:
@@ -48,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
     with connect(config, router.filters) as link:
         connects = link.connects
         print(f"Recording {config.mqtt.url} to {args.output}; Ctrl-C stops.", flush=True)
-        flush_at, explain_at = 0.0, time.monotonic() + PATIENCE_SECONDS
+        flush_at, explain_at = 0.0, time.monotonic() + EXPLAIN_SECONDS
         for messages in batches(link, args.duration, router.outgoing):
             if link.connects != connects:
                 connects = link.connects

@@ -8,11 +8,9 @@ from typing import NamedTuple
 
 from kpcamon_agent.payloads.directory import Directory
 from kpcamon_agent.payloads.frames import Frame, Loss, Unusable, excerpt
-from kpcamon_agent.payloads.roster import Machine
 from kpcamon_agent.payloads.sparkplug import wire
 from kpcamon_agent.payloads.sparkplug.device import OVERHEAD, Device, Memory, Metrics
 from kpcamon_agent.payloads.sparkplug.order import TICK, Message, Order, Turns
-from kpcamon_agent.payloads.sparkplug.shortcut import DeviceData
 
 REBIRTH_INTERVAL = 60.0
 MAX_WAITING_BYTES = 4 << 20  # of the messages that came early, for all nodes
@@ -62,18 +60,8 @@ class Host:
         node = self._nodes.get(_parts(home)[2])
         return node is not None and home in node.devices
 
-    def shortcut(self, topic: str, machine: Machine) -> DeviceData | None:
-        """For a topic that has just given this machine a value."""
-        matches = self._directory.sparkplug(topic)
-        if len(matches) != 1 or len(matches[0].subscription.taps) != 1:
-            return None
-        subscription, node = matches[0].subscription, self._nodes[_parts(topic)[2]]
-        feed = subscription.taps[0].feed
-        plain = feed.all_numbers and not feed.corrections
-        return DeviceData(subscription, machine, node.order, node.devices) if plain else None
-
     def receive(self, topic: str, payload: bytes, now: float) -> list[Delivery]:
-        """An delivery for each message whose turn has come: none if this one is early, or several."""
+        """A delivery for each message whose turn has come: none if this one is early, or several."""
         deliveries: list[Delivery] = []
         try:
             kind, home, command_topic = _parts(topic)

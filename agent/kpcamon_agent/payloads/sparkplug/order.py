@@ -46,13 +46,6 @@ class Order:
     def is_overdue(self, now: float) -> bool:
         return bool(self.early) and abs(now - next(iter(self.early.values())).arrival) >= REORDER_SECONDS
 
-    def is_next(self, seq: int) -> bool:
-        """Whether a message is in its turn, and none waits for it."""
-        return self._seq is not None and seq == (self._seq + 1) % 256 and not self.early
-
-    def advance(self, seq: int | None, stamp: int, arrival: float) -> None:
-        self._seq, self._stamp, self._arrival, self._died_at = seq, stamp, arrival, None
-
     def add(self, message: Message) -> Turns:
         """The messages whose turn has now come. Not for an NBIRTH or an NDEATH."""
         seq = message.seq
@@ -117,5 +110,8 @@ class Order:
         return turns
 
     def _take(self, message: Message, gap: bool) -> tuple[Message, bool]:
-        self.advance(message.seq, message.stamp, message.arrival)
+        self._seq = message.seq
+        self._stamp = message.stamp
+        self._arrival = message.arrival
+        self._died_at = None
         return message, gap
