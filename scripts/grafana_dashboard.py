@@ -10,6 +10,7 @@ from scripts.grafana_queries import (
     STATUSES,
     blamed,
     case_start,
+    cases_waiting,
     notices,
     or_else,
     status,
@@ -140,12 +141,15 @@ def fleet_table() -> Json:
         "Limit in": f"max by (instance, asset) (kpcamon_drift_time_to_limit_seconds{GATEWAY} > 0) {nothing}",
         "Rank of notice": f"{notices(GATEWAY, first_only=True)} {nothing}",
         "Watched": f"{watched(GATEWAY)} and {status(GATEWAY)}",
+        "Cases to close": f"{cases_waiting(GATEWAY)} {nothing}",
     }
     names = {f"Value #{chr(ord('A') + i)}": name for i, name in enumerate(columns)}
     names |= {"instance": "Gateway", "asset": "Asset", "sensor": "Most to blame", "notice": "Notice"}
     fields = {title: field for field, title in names.items()}
     shown = ["Asset", "Status", "Severity", "Most to blame", "Share of blame", "Case opened", "Limit in"]
-    order = {fields[title]: i for i, title in enumerate([*shown, "Notice", "Watched", "Gateway"])}
+    order = {
+        fields[title]: i for i, title in enumerate([*shown, "Notice", "Cases to close", "Watched", "Gateway"])
+    }
     link = "/d/kpcamon?var-asset=${__value.raw:percentencode}&${datasource:queryparam}&${__url_time_range}"
     made = panel("table", "What to look at first", (24, 9), columns, decimals=2, mappings=when_nan("-"))
     coloured = {"custom.cellOptions": {"type": "color-text"}}
@@ -156,6 +160,7 @@ def fleet_table() -> Json:
         override("byName", "Share of blame", {"unit": "percentunit", "decimals": 0}),
         override("byName", "Case opened", {"unit": "dateTimeFromNow"}),
         override("byName", "Limit in", {"unit": "s", "decimals": 0}),
+        override("byName", "Cases to close", {"decimals": 0}),
         override("byName", "Notice", {"custom.width": 340}),
         override("byName", "Watched", coloured | WATCHED),
     ]
@@ -168,13 +173,20 @@ def fleet_table() -> Json:
 
 
 def fleet() -> list[Json]:
+    def total(title: str, expr: str, color: str) -> Json:
+        return stat(title, f"{expr} or vector(0)", width=2, **from_one(color, "text"))
+
     counts = [
-        stat(text, f"count({status(GATEWAY)} == {code}) or vector(0)", width=2, **from_one(color, "text"))
+        total(text, f"count({status(GATEWAY)} == {code})", color)
         for code, (text, color) in enumerate(STATUSES)
     ]
-    cases = stat("Open cases", f"count({case_start(GATEWAY)}) or vector(0)", **from_one("red", "text"))
-    share = stat("Time watched", f"avg({watched(GATEWAY)} >= 0)", **WATCHED)
-    return [row("Fleet"), *reversed(counts), cases, share, fleet_table()]
+    totals = [
+        total("Open cases", f"count({case_start(GATEWAY)})", "red"),
+        total("Cases to close", f"sum({cases_waiting(GATEWAY)})", "yellow"),
+        total("Muted sensors", f"count(kpcamon_mute_end_timestamp_seconds{GATEWAY})", "yellow"),
+        stat("Time watched", f"avg({watched(GATEWAY)} >= 0)", width=2, **WATCHED),
+    ]
+    return [row("Fleet"), *reversed(counts), *totals, fleet_table()]
 
 
 def asset() -> list[Json]:
@@ -182,6 +194,10 @@ def asset() -> list[Json]:
         return f"({expr} and on (instance, asset) kpcamon_alarm == 1)"
 
     blame = f"kpcamon_contribution_ratio{ASSET}"
+    muted = f"kpcamon_mute_end_timestamp_seconds{ASSET}"
+    name_and_value = {
+        "options": {"textMode": "value_and_name", "reduceOptions": {"calcs": ["last"], "values": False}}
+    }
     prediction = or_else(f'label_replace(kpcamon_prediction{ASSET}, "is", "estimate", "", "")', "is", "none")
     for bound in ("low", "high"):
         prediction += f' or label_replace(kpcamon_prediction_{bound}{ASSET}, "is", "{bound}", "", "")'
@@ -198,7 +214,9 @@ def asset() -> list[Json]:
             mappings=when_nan("No estimate"),
         ),
         stat(
-            "Lost sensors", or_else(f"kpcamon_sensor_estimated{ASSET}", "sensor", "None estimated"), "sensor"
+            "Lost sensors",
+            or_else(f"(kpcamon_sensor_estimated{ASSET} unless {muted})", "sensor", "None"),
+            "sensor",
         ),
         stat("Notices", or_else(notices(ASSET), "notice", "None"), "notice", width=8),
         stat(
@@ -216,7 +234,23 @@ def asset() -> list[Json]:
             decimals=2,
             mappings=when_nan("-"),
         )
-        | {"options": {"textMode": "value_and_name", "reduceOptions": {"calcs": ["last"], "values": False}}},
+        | name_and_value,
+        stat(
+            "Broken fixed limits",
+            or_else(f"kpcamon_fixed_limit_broken{ASSET}", "limit", "None"),
+            "limit",
+            width=8,
+        ),
+        stat("Cases to close", cases_waiting(ASSET), width=8, **from_one("yellow", "text")),
+        stat(
+            "Muted until",
+            or_else(f"{muted} * 1000", "sensor", "None"),
+            "sensor",
+            width=8,
+            unit="dateTimeAsIso",
+            mappings=when_nan("-"),
+        )
+        | name_and_value,
         timeline("Status over time", 3, {"{{asset}}": status(ASSET)}, STATUSES),
         against_limit("T²", "t2", "How far the machine is from the middle of its healthy operating range."),
         against_limit("SPE", "spe", "How far the sensors are from the relations that they keep in health."),
@@ -256,6 +290,10 @@ def agents() -> list[Json]:
         "{{instance}} up": f"up{AGENTS}",
         "{{instance}} broker": f"kpcamon_mqtt_connected{AGENTS}",
         "{{instance}} config": f"kpcamon_config_last_reload_successful{AGENTS}",
+        "{{instance}} saved files": (
+            f"max by (instance) (kpcamon_unreadable_file{AGENTS} * 0) "
+            f"or max by (instance) (kpcamon_build_info{AGENTS})"
+        ),
     }
     dropped = f"rate(kpcamon_messages_dropped_total{AGENTS}[$__rate_interval])"
     traffic = {

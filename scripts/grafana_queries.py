@@ -18,12 +18,12 @@ STATUSES = [
 NOTICES = {  # the most pressing first
     "frozen": "Not watched: its readings have frozen",
     "running_while_off": "Not watched: it runs but counts as off",
-    "unlike_sisters": "New, and far from its sisters",
-    "taking_baseline": "New, and taking its baseline",
+    "retrain_due": "Needs a new model: it runs outside what this one knows",
+    "needs_baseline": "Needs a baseline of its own",
+    "appears_off": "It appears to have stopped",
     "feed_differs": "Its data differs from its history",
     "outside_experience": "Running outside its experience",
     "setting_changed": "A setting has changed",
-    "own_baseline": "It has just taken its own baseline",
 }
 BLIND = 'kind=~"running_while_off|frozen"'
 
@@ -80,6 +80,10 @@ def watched(of: str) -> str:
 
 def case_start(of: str) -> str:
     return f"max by (instance, asset) (kpcamon_case_start_timestamp_seconds{of}) * 1000"
+
+
+def cases_waiting(of: str) -> str:
+    return f"max by (instance, asset) (kpcamon_cases_waiting{of})"
 
 
 def blamed(of: str) -> str:

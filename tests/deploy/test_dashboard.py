@@ -11,7 +11,7 @@ from tests.support.needs import program
 ON, OFF = "1x59", "0x59"
 # Each asset's series over an hour, beyond those of a healthy one.
 PLANT = {
-    "sound": {},
+    "sound": {"cases_waiting": "2x59"},
     "bad": {"alarm": ON, "severity": "3x59", 'case_start_timestamp_seconds,case="2"': "600x59"},
     "worse": {"alarm": ON, "severity": "9x59", 'case_start_timestamp_seconds,case="3"': "900x59"},
     "moved": {"warning": ON, 'notice,kind="setting_changed",sensor="valve"': ON},
@@ -36,7 +36,7 @@ HEALTHY = {
 
 
 def test_every_notice_has_words():
-    assert grafana_queries.NOTICES.keys() >= set(NOTICES)
+    assert grafana_queries.NOTICES.keys() == {*NOTICES, "needs_baseline"}
 
 
 def test_the_table_says_what_to_look_at_first(tmp_path):
@@ -46,7 +46,7 @@ def test_the_table_says_what_to_look_at_first(tmp_path):
             name, _, labels = key.partition(",")
             selector = f'kpcamon_{name}{{job="kpcamon",instance="g",asset="{asset}",{labels}}}'
             series += [{"series": selector, "values": values}] if values else []
-    status, _, blame, case, _, notice, watched = (
+    status, _, blame, case, _, notice, watched, waiting = (
         target["expr"].replace("${gateway:regex}", ".+").replace("$__range", "1h")
         for target in grafana_dashboard.fleet_table()["targets"]
     )
@@ -70,6 +70,7 @@ def test_the_table_says_what_to_look_at_first(tmp_path):
             ('"moved",notice="A setting has changed: valve"', 1),
             ('"frozen",notice="Not watched: its readings have frozen"', 1),
         ),
+        check(f"({waiting}) > 0", ('"sound"', 2)),
         check(watched, *((f'"{name}"', 0.75 if name == "frozen" else 1) for name in PLANT)),
     ]
     tests = {"tests": [{"interval": "1m", "input_series": series, "promql_expr_test": checks}]}

@@ -69,9 +69,9 @@ def check_grafana(prometheus):
             expr = as_grafana_sends(target["expr"], FAULTY)
             series = wait_for(lambda expr=expr: prometheus.query(expr), explain=lambda expr=expr: expr)
             for label in re.findall(r"\{\{(\w+)\}\}", target["legendFormat"]):
-                assert all(label in labels for labels, _ in series) or expr.startswith(("count(", "avg(")), (
-                    expr
-                )
+                assert all(label in labels for labels, _ in series) or expr.startswith(
+                    ("count(", "avg(", "sum(")
+                ), expr
             shown.setdefault(panel["title"], series)
     for variable in dashboard["templating"]["list"][1:]:
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()

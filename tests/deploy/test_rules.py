@@ -1,4 +1,3 @@
-import math
 import subprocess
 from pathlib import Path
 
@@ -29,7 +28,7 @@ RAISED = 'last_alarm_timestamp_seconds{sensor="oil"}'
 def check(folder, series, firing, *, scrape=60, minutes=60, texts=()):
     """Scrape `series`, functions of the minute, and assert the minutes at which each alert is firing.
 
-    `firing` maps an alert to (first, last) within a minute either way, or to None. It must have no gap.
+    `firing` maps an alert to (first, last) within a minute either way, to a list of such spans, or to None.
     """
     rules = yaml.safe_load((ROOT / "configs/prometheus/kpcamon-rules.yml").read_text())
     (group,) = rules["groups"]
@@ -46,10 +45,12 @@ def check(folder, series, firing, *, scrape=60, minutes=60, texts=()):
         )
     checks = []
     for alert, span in firing.items():
-        first, last = span or (math.inf, math.inf)
+        spans = [span] if isinstance(span, tuple) else span or []
+        edges = [edge for each in spans for edge in each if edge != minutes]
         for minute in range(minutes + 1):
-            if min(abs(minute - first), abs(minute - last)) > 1 or minute == last == minutes:
-                samples = [{"labels": "{}", "value": 1}] if first < minute <= last else []
+            if all(abs(minute - edge) > 1 for edge in edges):
+                fires = any(first < minute <= last for first, last in spans)
+                samples = [{"labels": "{}", "value": 1}] if fires else []
                 expr = f'count(ALERTS{{alertname="{alert}",alertstate="firing"}})'
                 checks.append({"expr": expr, "eval_time": f"{minute}m", "exp_samples": samples})
     test = {"interval": f"{scrape}s", "input_series": inputs, "promql_expr_test": checks}
@@ -119,6 +120,38 @@ def test_an_alarm_stays_one_alert_through_a_stop_and_says_so(tmp_path, scrape):
             "oil has gone wrong too.",
         ),
         (
+            "KpcamonWorsening",
+            "alarm_news",
+            {"number": "1", "reason": "fixed_limit", "sensor": "oil", "severity": "critical"},
+            "a has got worse under its alarm",
+            "oil has broken a fixed limit.",
+        ),
+        (
+            "KpcamonNeedsBaseline",
+            "notice",
+            {"kind": "needs_baseline", "severity": "warning"},
+            "a needs a baseline of its own",
+            "It is judged by a model that it shares with its sisters, which can raise false alarms or miss a "
+            "small fault. If the machine is sound, run `kpcamon-agent accept` for it at gw, "
+            "or `accept --new` for all such machines.",
+        ),
+        (
+            "KpcamonNotice",
+            "notice",
+            {"kind": "appears_off", "severity": "info"},
+            "a has the notice appears_off",
+            "It seems to have stopped, so it raises no new alarm. If it is running, check its sensors. "
+            "If it has stopped, train it with an off condition.",
+        ),
+        (
+            "KpcamonStateUnreadable",
+            "unreadable_file",
+            {"file": "a.state", "severity": "warning"},
+            "The agent at gw cannot read a file that it saved",
+            "The file is a.state. An alarm, a verdict or an accepted baseline may have been lost with it, "
+            "so look at that machine. `journalctl -u kpcamon-agent` says how to end this alert.",
+        ),
+        (
             "KpcamonBlind",
             "notice",
             {"kind": "frozen", "severity": "warning"},
@@ -137,15 +170,151 @@ def test_an_alarm_stays_one_alert_through_a_stop_and_says_so(tmp_path, scrape):
 )
 def test_news_and_notices(tmp_path, scrape, alert, name, labels, summary, description):
     own = ",".join(f'{key}="{value}"' for key, value in labels.items() if key != "severity")
-    firing = {alert: (10, 36 - scrape / 60)}
+    firing = {alert: (10, 41 - scrape / 60)}
     firing |= {other: None for other in ("KpcamonBlind", "KpcamonNotice") if other != alert}
     series = {f"{name}{{{own}}}": lambda minute: 1 if 10 <= minute < 30 else None}
     check(tmp_path, series, firing, scrape=scrape, texts=[(20, labels, summary, description)])
 
 
-def test_a_first_baseline_is_no_failure_to_score(tmp_path):
-    warming = {'state{state="warming_up"}': lambda _: 1, 'notice{kind="taking_baseline"}': lambda _: 1}
-    check(tmp_path, warming, {"KpcamonNotScoring": None}, scrape=300, minutes=240)
+def test_retrain_due_is_one_alert_that_names_the_sensor_of_the_moment(tmp_path):
+    series = {
+        'notice{kind="retrain_due",sensor="load"}': lambda minute: 1 if 10 <= minute < 30 else None,
+        'notice{kind="retrain_due",sensor="ambient"}': lambda minute: 1 if minute >= 30 else None,
+    }
+    description = (
+        "It has spent much of its recent time in conditions that its model does not know, where only a gross "
+        "fault alarms. The sensor that is outside what the model knows is ambient. "
+        "Run `kpcamon-agent export` at gw, and `kpcamon retrain` on the result."
+    )
+    text = 35, {"kind": "retrain_due", "severity": "warning"}, "a needs a new model", description
+    check(tmp_path, series, {"KpcamonRetrainDue": (10, 60), "KpcamonNotice": None}, texts=[text])
+
+
+def test_an_alarm_names_its_broken_limit_and_its_lack_of_a_baseline(tmp_path):
+    series = {
+        "alarm": lambda _: 1,
+        'fixed_limit_broken{sensor="vib",limit="vib < 4.5"}': lambda _: 1,
+        'notice{kind="needs_baseline"}': lambda _: 1,
+    }
+    text = (
+        "It has broken the fixed limit vib < 4.5. "
+        "It has no baseline of its own yet, so this may be only how it differs from its sisters."
+    )
+    check(tmp_path, series, {"KpcamonAbnormal": (0, 10)}, minutes=10, texts=[abnormal(5, text)])
+
+
+def test_a_muted_sensor_is_not_lost(tmp_path):
+    def muted(minute):
+        return 1 if minute < 40 else None
+
+    series = {
+        "alarm": lambda _: 0,
+        'sensor_estimated{sensor="oil"}': muted,
+        'mute_end_timestamp_seconds{sensor="oil"}': muted,
+    }
+    check(tmp_path, series, {"KpcamonSensorLost": None})
+
+
+@pytest.mark.parametrize(
+    ("scrape", "second", "abnormal_spans", "another"),
+    [
+        (300, 15, (10, 21), (15, 21)),
+        (300, 20, [(10, 16), (20, 26)], None),
+        (15, 13, (10, 19), (13, 19)),
+        (15, 18, [(10, 16), (18, 24)], None),
+    ],
+)
+def test_two_alarms_on_different_sensors_give_two_alerts(tmp_path, scrape, second, abnormal_spans, another):
+    series = {
+        "alarm": lambda _: 0,
+        RAISED: lambda minute: 7 if minute >= 10 else None,
+        RAISED.replace("oil", "seal"): lambda minute: 9 if minute >= second else None,
+    }
+    firing = {"KpcamonAnotherAlarm": another, "KpcamonAbnormal": abnormal_spans}
+    words = "a has raised another alarm", "Its earlier alarm cleared, and seal has raised a new one."
+    texts = [(second + 2, {"severity": "critical", "sensor": "seal"}, *words)] if another else []
+    check(tmp_path, series, firing, scrape=scrape, minutes=40, texts=texts)
+
+
+def test_an_alarm_that_comes_and_goes_on_one_sensor_is_not_another(tmp_path):
+    series = {"alarm": lambda minute: minute % 2 < 1, RAISED: lambda minute: 1 + minute // 2}
+    check(tmp_path, series, {"KpcamonAbnormal": (0, 20), "KpcamonAnotherAlarm": None}, scrape=15, minutes=20)
+
+
+@pytest.mark.parametrize(("scrape", "outage"), [(300, 1), (300, 13), (300, 60), (60, 60)])
+def test_an_outage_neither_ends_an_alert_nor_brings_one_back(tmp_path, scrape, outage):
+    def answers(minute):
+        return not 30 <= minute < 30 + outage
+
+    standing = [
+        "alarm",
+        "warning",
+        'alarm_news{number="1",sensor="oil",reason="severity"}',
+        'notice{kind="frozen"}',
+        'notice{kind="needs_baseline"}',
+        'notice{kind="retrain_due"}',
+        'state{state="stale"}',
+        'sensor_estimated{sensor="oil"}',
+    ]
+    series = dict.fromkeys(standing, lambda minute: 1 if answers(minute) else None)
+    series["up"] = answers
+    series['notice{kind="feed_differs"}'] = lambda minute: 1 if minute <= 10 else None
+    alerts = "Abnormal", "Drifting", "Worsening", "Blind", "NeedsBaseline", "RetrainDue"
+    firing = {f"Kpcamon{name}": (0, 110) for name in alerts}
+    firing |= {"KpcamonNotScoring": (5, 110), "KpcamonSensorLost": (5, 110), "KpcamonNotice": (0, 21)}
+    check(tmp_path, series, firing, scrape=scrape, minutes=110)
+
+
+@pytest.mark.parametrize("scrape", [15, 300])
+def test_a_new_target_label_does_not_bring_back_an_old_alarm_or_loss(tmp_path, scrape):
+    shed = 'messages_dropped_total{reason="backlog"}'
+    series = {}
+    for name in (RAISED, shed):
+        series[name] = lambda minute: 7 if 5 <= minute < 50 else None
+        series[name.replace("}", ',site="north"}')] = lambda minute: 7 if minute >= 50 else None
+    firing = {"KpcamonAbnormal": (5, 11), "KpcamonAnotherAlarm": None, "KpcamonDropping": (5, 16)}
+    check(tmp_path, series, firing, scrape=scrape, minutes=70)
+
+
+@pytest.mark.parametrize("scrape", [15, 300])
+@pytest.mark.parametrize(
+    ("alert", "counter", "rise"),
+    [
+        ("KpcamonDropping", 'messages_dropped_total{reason="backlog"}', 15_607),
+        ("KpcamonDropping", 'messages_dropped_total{reason="malformed"}', 5000),
+        ("KpcamonBacklogFull", "backlog_full_total", 1),
+        ("KpcamonStateNotSaved", 'state_errors_total{operation="write"}', 1),
+    ],
+)
+def test_a_loss_in_one_burst_alerts(tmp_path, scrape, alert, counter, rise):
+    series = {"messages_total": lambda minute: 60_000 * minute, counter: lambda minute: rise * (minute >= 20)}
+    last = 31 if 'backlog"' in counter else 31 - scrape / 60
+    check(tmp_path, series, {alert: (20, last)}, scrape=scrape)
+
+
+def test_what_the_broker_dropped_during_a_long_stop_alerts(tmp_path):
+    dropped = {
+        'messages_dropped_total{reason="broker_queue"}': lambda minute: (
+            None if 5 < minute < 40 else 1800 * (minute >= 40)
+        )
+    }
+    check(tmp_path, dropped, {"KpcamonDropping": (40, 51)})
+
+
+def test_a_trickle_of_losses_alerts_after_a_quarter_of_an_hour(tmp_path):
+    series = {
+        "messages_total": lambda minute: 60 * minute,
+        'messages_dropped_total{reason="late"}': lambda minute: max(minute - 9, 0),
+    }
+    check(tmp_path, series, {"KpcamonDropping": (25, 60)})
+
+
+def test_publishing_alerts_only_while_the_broker_is_there(tmp_path):
+    series = {
+        "mqtt_publishing": lambda minute: minute < 10,
+        "mqtt_connected": lambda minute: not 10 <= minute < 30,
+    }
+    check(tmp_path, series, {"KpcamonNotPublishing": (36, 60)})
 
 
 def test_drifting_follows_the_warning(tmp_path):
@@ -187,16 +356,15 @@ def test_trouble_that_goes_on_alerts_without_a_gap(tmp_path, scrape):
         'state_errors_total{operation="write"}': rising,
     }
     firing = dict.fromkeys(["KpcamonAgentDown", "KpcamonBrokerLost"], (11.5, 60))
-    firing |= dict.fromkeys(["KpcamonDropping", "KpcamonStateNotSaved"], (25, 60))
+    firing |= dict.fromkeys(["KpcamonDropping", "KpcamonStateNotSaved"], (10, 60))
     check(tmp_path, series, firing | {"KpcamonBacklogFull": (15, 60)}, scrape=scrape)
 
 
-def test_harmless_rare_and_passing_drops_alert_nobody(tmp_path):
+def test_harmless_rare_and_small_drops_alert_nobody(tmp_path):
     series = {
         "messages_total": lambda minute: 10_000 * minute,
         'messages_dropped_total{reason="protocol"}': lambda minute: 5000 * minute,
         'messages_dropped_total{reason="late"}': lambda minute: minute,
-        'messages_dropped_total{reason="malformed"}': lambda minute: 5000 * (minute > 10),
-        "backlog_full_total": lambda minute: minute > 10,
+        'messages_dropped_total{reason="malformed"}': lambda minute: 50 * (minute > 1),
     }
-    check(tmp_path, series, dict.fromkeys(["KpcamonDropping", "KpcamonBacklogFull"]))
+    check(tmp_path, series, {"KpcamonDropping": None})
