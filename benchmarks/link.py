@@ -1,4 +1,4 @@
-"""What reading a paced message costs with our packet reader, and with paho's. It is why paho is overridden."""
+"""What reading a paced message costs with our packet reader, and with the one in paho that it replaces."""
 
 import select
 import tempfile
