@@ -1,4 +1,5 @@
 # `kpcamon fleet fleet.yaml -o models` writes models/NAME.onnx for each asset.
+# For one export of many machines, `kpcamon fleet site.csv --tags PATTERN` writes its own manifest.
 # Paths are relative to this file. * and ? match within a name, and ** matches any depth of folders.
 
 # For every asset: any key of train.yaml. All are optional.

@@ -115,7 +115,7 @@ def test_each_machine_gets_the_model_that_its_own_file_would_give(run, shape):
     assert run.row("Fan").split()[3:7] == ["3", "8", "days", alarms]
     assert "Sisters, with the same 7 sensors: P1, P2\n" in run.out
     assert f"are not used: {site.AMBIENT}, stray\n" in run.out
-    assert f"--shared {site.AMBIENT}\n" in run.out
+    assert f"--shared {site.AMBIENT}," in run.out
     assert "Done 0 of 3" in run.err
 
 
@@ -262,7 +262,9 @@ def test_a_machine_with_little_history_borrows_from_its_sisters(run, seed, shape
     life = site.pump(60, seed, 4)
     own, later = life[39 * 144 : 40 * 144], life[40 * 144 :]
     assert run(shape(with_newcomer(seed, own)))[0] == 0
+    assert run.row("New").split()[4:6] == ["24", "h"]
     assert "Borrows from P1, P2, P3, with a baseline of its own" in run.row("New")
+    assert "Borrows from P1" in str(run.model("New"))
     assert "Borrows" not in run.row("P1")
     assert kpcamon.replay(run.model("New"), later)["alarm"].mean() < 0.03
     shaking = later.with_columns(pl.col("vibration_mm_s") + 0.6)

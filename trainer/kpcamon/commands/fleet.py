@@ -64,10 +64,6 @@ def run(args: argparse.Namespace) -> int:
     from kpcamon.fleet.table import closing_lines, exit_status
     from kpcamon.fleet.training import train_fleet
 
-    if args.jobs is not None and args.jobs < 1:
-        raise InputError(f"--jobs is {args.jobs}: give 1 or more")
-    if args.scheduler == "":
-        raise InputError("--scheduler is empty: give an address such as tcp://HOST:8786, or leave it out")
     fleet = _from_manifest(args) if args.tags is None else _from_options(args)
     store = ModelFolder(args.output)
     if args.tags and store.is_edited("fleet.yaml"):
@@ -84,8 +80,6 @@ def run(args: argparse.Namespace) -> int:
                 store.write_unless_edited("fleet.yaml", manifest_text(fleet, sorting.machines, args.output))
         else:
             assets = fleet
-        if unknown := sorted(set(args.accept) - {asset.name for asset in assets}):
-            raise InputError(f"--accept: {args.files[0]} has no asset {unknown[0]!r}; give a name from it")
         results = train_fleet(
             assets,
             store,

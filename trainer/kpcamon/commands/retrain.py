@@ -7,7 +7,6 @@ import argparse
 from pathlib import Path
 
 from kpcamon.commands.terminal import progress
-from kpcamon_agent.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,11 +30,7 @@ def run(args: argparse.Namespace) -> int:
     from kpcamon.fleet.table import closing_lines, exit_status
     from kpcamon.fleet.training import train_fleet
 
-    if args.jobs is not None and args.jobs < 1:
-        raise InputError(f"--jobs is {args.jobs}: give 1 or more")
     assets = exported_assets(args.export, args.files)
-    if unknown := sorted(set(args.accept) - {asset.name for asset in assets}):
-        raise InputError(f"--accept: {args.export} has no asset {unknown[0]!r}; give the name of its folder")
     store = ModelFolder(args.output)
     with progress() as say:
         results = train_fleet(assets, store, jobs=args.jobs, accepted=args.accept, progress=say)

@@ -1,7 +1,5 @@
 """A model for a machine with too little history: its sisters' behaviour, at its own baseline."""
 
-from typing import NamedTuple
-
 import numpy as np
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
@@ -29,25 +27,23 @@ _MOST_IN_ALARM = 0.1  # of its own history, at its own baseline
 _MOST_WIDENED = 3.0  # times the sisters' limits
 
 
-class Borrowed(NamedTuple):
-    model: TrainedModel
-    words: str
-
-
-def borrow(own: Export, lenders: list[Lender], settings: Settings) -> Borrowed:
+def borrow(own: Export, lenders: list[Lender], settings: Settings) -> TrainedModel:
     """Raises InputError if the machine has the sisters' sensors but does not behave as they do."""
     with threadpool_limits(1, "blas"):
-        pooled = _pooled(lenders, settings)
-        words = f"Borrows from {listed([str(lender.part) for lender in lenders], 3)}"
+        model = _pooled(lenders, settings).core
+        times, values = _healthy_steps(model, own, settings)
+        roles = zip(model.columns, model.detector.behaviour.watched, strict=True)
+        watched = [sensor for (sensor, _), is_watched in roles if is_watched]
         try:
-            times, values = _healthy_steps(pooled.core, own, settings)
-            roles = zip(pooled.core.columns, pooled.core.detector.behaviour.watched, strict=True)
-            watched = [sensor for (sensor, _), is_watched in roles if is_watched]
-            model = rebaseline(pooled.core, times, values, watched)
+            model = rebaseline(model, times, values, watched)
+            _require_fit(model, times, values)
+            baseline = "with a baseline of its own"
         except TooFewSteps:
-            return Borrowed(pooled, f"{words}, with no baseline of its own: `accept` it once it has run.")
-        _require_fit(model, times, values)
-    return Borrowed(TrainedModel(serialise(model)), f"{words}, with a baseline of its own.")
+            baseline = "with no baseline of its own: `kpcamon-agent accept` it once it has run"
+    sisters = listed([str(lender.part) for lender in lenders], 3)
+    note = f"Borrows from {sisters}, {baseline}. Train it again once it has more history."
+    summary = model.summary | {"own_steps": len(times), "notes": [note, *model.summary["notes"]]}
+    return TrainedModel(serialise(replace(model, summary=summary)))
 
 
 def _pooled(lenders: list[Lender], settings: Settings) -> TrainedModel:
@@ -73,7 +69,7 @@ def _events(history: History, settings: Settings) -> list[Event]:
 def _healthy_steps(model: Model, own: Export, settings: Settings) -> tuple[Floats, Floats]:
     """Those since its last logged failure, overhaul or change, that are not to be ignored."""
     if own.span is None:
-        raise TooFewSteps
+        return np.empty(0), np.empty((0, len(model.columns)))
     history = open_for(model, [own], settings)
     chunks = list(stepped(history, model.grid, 65_536))
     times = np.concatenate([chunk.times for chunk in chunks])

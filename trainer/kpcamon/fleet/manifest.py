@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
@@ -105,7 +106,7 @@ class FleetAsset(NamedTuple):
     # The rest is for a machine of a site.
     tagged: str = ""  # what its tags call it
     borrow_from: list[str] | None = None  # None leaves the choice to us
-    share: Share | None = None  # once the export has been read
+    share: Callable[[], Share] | None = None  # once the export has been read
 
     def files(self) -> list[Path]:
         return _files(self.folder, self.patterns)

@@ -45,7 +45,8 @@ def _row(name: str, outcome: AssetResult, store: ModelFolder) -> tuple[str, ...]
         return name, outcome.result, kept, "", "", "", words
     model = load(store.model(name))
     summary = model.summary
-    history = duration(summary.steps * model.core.grid.period)
+    steps = model.core.summary.get("own_steps", summary.steps)
+    history = duration(steps * model.core.grid.period)
     alarms = "not tested" if summary.alarms_a_month is None else f"{summary.alarms_a_month:,.1f}"
     remarks = " ".join([words, *_remarks(summary)]).strip()
     return name, outcome.result, model.id, str(len(model.sensors)), history, alarms, remarks

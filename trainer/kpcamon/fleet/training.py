@@ -13,6 +13,8 @@ from kpcamon.fleet.jobs import Answer, File, TrainingJob
 from kpcamon.fleet.manifest import FleetAsset
 from kpcamon.fleet.processes import Processes
 from kpcamon.fleet.store import ModelFolder
+from kpcamon.history.names import suggestion
+from kpcamon_agent.errors import InputError
 
 
 class AssetResult(NamedTuple):
@@ -31,6 +33,13 @@ def train_fleet(
     progress: Callable[[str], None] = lambda _: None,
 ) -> dict[str, AssetResult]:
     """By asset, in the manifest's order. Each model is saved as it comes, so Ctrl-C loses no finished one."""
+    if jobs is not None and jobs < 1:
+        raise InputError(f"--jobs is {jobs}: give 1 or more")
+    if scheduler == "":
+        raise InputError("--scheduler is empty: give an address such as tcp://HOST:8786, or leave it out")
+    known = [asset.name for asset in assets]
+    if unknown := [name for name in accepted if name not in known]:
+        raise InputError(f"--accept: there is no asset {unknown[0]!r}; {suggestion(unknown[:1], known)}")
     with ExitStack() as stack:
         trainer: Cluster | Processes
         if scheduler is None:
@@ -95,6 +104,7 @@ def _attend(
 
 def _job(asset: FleetAsset) -> TrainingJob:
     """Files are hashed before training, so one that changes meanwhile differs at the next run."""
-    history = [] if asset.share else [File.at(path) for path in asset.files()]
     setting_files = {key: File.at(path) for key, path in asset.setting_files().items()}
-    return TrainingJob(asset.settings, history, setting_files, asset.share)
+    if asset.share:
+        return TrainingJob(asset.settings, [], setting_files, asset.share())
+    return TrainingJob(asset.settings, [File.at(path) for path in asset.files()], setting_files)

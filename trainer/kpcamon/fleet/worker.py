@@ -57,8 +57,7 @@ def _trained(job: TrainingJob) -> Answer:
     model = None
     if job.share and job.share.lenders and not settings.previous:
         try:
-            model, words = borrow(job.share.part, job.share.lenders, settings)
-            remarks.append(words)
+            model = borrow(job.share.part, job.share.lenders, settings)
         except InputError as error:
             remarks.append(f"It could not borrow from its sisters: {error}.")
     try:

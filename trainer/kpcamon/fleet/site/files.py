@@ -150,10 +150,15 @@ def _yaml(document: dict[str, Any]) -> str:
 
 
 class _Dumper(yaml.SafeDumper):
+    def represent_nothing(self, _: None) -> yaml.ScalarNode:
+        """`settings:` alone can be added to, where `settings: null` could not."""
+        return self.represent_scalar("tag:yaml.org,2002:null", "")
+
     def represent_text(self, text: str) -> yaml.ScalarNode:
         """Our reader takes `null` for no value in any letter case, and PyYAML quotes only some of those."""
         style = "'" if text.lower() == "null" else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
+_Dumper.add_representer(type(None), _Dumper.represent_nothing)
 _Dumper.add_representer(str, _Dumper.represent_text)

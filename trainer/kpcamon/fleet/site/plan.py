@@ -1,7 +1,9 @@
 """A site's run: read the export once, give each machine its part, and write the files that go with it."""
 
 import shlex
+import threading
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,7 +14,7 @@ from kpcamon.fleet.site import files, sisters
 from kpcamon.fleet.site.machines import Machine, Sorting, sort_tags
 from kpcamon.fleet.site.settings import check_sensors, settings_of
 from kpcamon.fleet.store import ModelFolder
-from kpcamon.history.export import read_export
+from kpcamon.history.export import Export, read_export
 from kpcamon.text.wording import count, listed, name_of
 from kpcamon.training.dataset.roles import is_named_as_input
 from kpcamon.training.tags import ASSET
@@ -39,27 +41,44 @@ def plan_site(site: Site, progress: Callable[[str], None]) -> Plan:
     machines = sorting.machines
     check_sensors(site.settings, machines, where)
     progress(f"Sorting {count(len(export.tags), 'tag')} into {count(len(machines), 'machine')}")
-    assets, parts, lengths = {}, {}, {}
     for machine in machines:
-        name = machine.asset.name
-        files.agent_entry(site, machine, list(machine.renaming.values()))
-        assets[name] = machine.asset._replace(settings=settings_of(machine, site.settings))
-        parts[name] = export.part(name, machine.sensors, shared={tag: tag for tag in machine.shared})
-        first, last = parts[name].span or (0.0, 0.0)
-        lengths[name] = last - first
+        files.agent_entry(site, machine, list(machine.renaming.values()))  # a bad topic is refused now
+        machine.asset = machine.asset._replace(settings=settings_of(machine, site.settings))
 
-    planned = []
+    cutter = _Cutter(export, origin)
+    lengths = {machine.asset.name: cutter.length(machine) for machine in machines}
+    assets = []
     for machine in machines:
-        lending = [assets[each.asset.name] for each in sisters.lenders(machine, machines, lengths)]
-        lenders = [Lender(parts[each.name], each.settings, _log_of(each)) for each in lending]
-        name = machine.asset.name
-        planned.append(assets[name]._replace(share=Share(parts[name], origin, lenders)))
-    return Plan(sorting, planned)
+        lenders = sisters.lenders(machine, machines, lengths)
+        assets.append(machine.asset._replace(share=partial(cutter.share, machine, lenders)))
+    return Plan(sorting, assets)
 
 
-def _log_of(asset: FleetAsset) -> File | None:
-    path = asset.setting_files().get("events")
-    return File.at(path) if path else None
+class _Cutter:
+    """Copies a machine's part out of the export when its turn comes, so that the site is in memory once."""
+
+    def __init__(self, export: Export, origin: list[File]) -> None:
+        self._export = export
+        self._origin = origin
+        self._lock = threading.Lock()  # an export may read its Parquet files as it goes
+
+    def length(self, machine: Machine) -> float:
+        """Of its history, in seconds."""
+        first, last = self._part(machine).span or (0.0, 0.0)
+        return last - first
+
+    def share(self, machine: Machine, lending: list[Machine]) -> Share:
+        lenders = []
+        for sister in lending:
+            log = sister.asset.setting_files().get("events")
+            lenders.append(Lender(self._part(sister), sister.asset.settings, File.at(log) if log else None))
+        return Share(self._part(machine), self._origin, lenders)
+
+    def _part(self, machine: Machine) -> Export:
+        with self._lock:
+            return self._export.part(
+                machine.asset.name, machine.sensors, {tag: tag for tag in machine.shared}
+            )
 
 
 def findings(sorting: Sorting) -> list[str]:
@@ -75,7 +94,10 @@ def findings(sorting: Sorting) -> list[str]:
     if sorting.unmatched:
         lines.append(f"Tags that fit no machine, and are not used: {listed(sorting.unmatched, _TAGS_SHOWN)}")
         example = next(filter(is_named_as_input, sorting.unmatched), "TAG")
-        lines.append(f"  To make one an input to every machine, add --shared {shlex.quote(example)}")
+        lines.append(
+            f"  To make one an input to every machine, add --shared {shlex.quote(example)}, "
+            "or list it as `shared` in the manifest's settings."
+        )
     return lines
 
 
