@@ -2,7 +2,7 @@
 
 import io
 import json
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 from kpcamon_agent.cli import main
@@ -20,3 +20,10 @@ def cases(config, *more):
 
 def model_in(printed):
     return Path(printed.splitlines()[-1].removeprefix("Model: "))
+
+
+def refusal(command, config, *more):
+    """All that a command which is refused prints."""
+    with redirect_stdout(io.StringIO()) as printed, redirect_stderr(printed):
+        assert main([command, "--config", str(config), *map(str, more)]) == 2
+    return printed.getvalue()

@@ -39,6 +39,7 @@ def stoppable(tmp_path_factory):
 
 
 @pytest.fixture
-def agent(tmp_path, broker, entry):
+def agent(tmp_path, broker, entry, monkeypatch):
     with Agent(tmp_path, broker.url, [entry]) as running:
+        monkeypatch.setenv("XDG_STATE_HOME", str(running.state_home))  # where commands look for it
         yield running

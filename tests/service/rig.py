@@ -8,6 +8,7 @@ from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.fleet import Fleet
 from kpcamon_agent.service.requests import Request
 from kpcamon_agent.service.setup import load
+from kpcamon_agent.service.store import read_logbook
 from tests.support.agent import Agent, Page
 
 
@@ -62,3 +63,7 @@ class Rig:
     def page(self):
         reports = [asset.report for asset in self.fleet.assets.values()]
         return Page(metrics.page(reports, {"messages_dropped_total": self.drops.counts}).decode())
+
+    def logbook(self, asset="pump"):
+        """As it is on the disk."""
+        return read_logbook(self.fleet.store.folder, asset)

@@ -1,6 +1,9 @@
 import shutil
 import subprocess
 import sys
+import time
+from datetime import datetime
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -12,10 +15,11 @@ from kpcamon_agent.errors import InputError
 from kpcamon_agent.service.models import MOST_KEPT
 from kpcamon_agent.tools import state_folder
 from tests.service import plant
-from tests.service.commands import cases, model_in, run
+from tests.service.commands import cases, model_in, refusal, run
 from tests.service.rig import Rig
 from tests.support.agent import Agent
 
+ROW = pl.int_range(pl.len())
 WITHOUT_THE_TRAINER = (
     "import sys; sys.modules.update(dict.fromkeys('kpcamon scipy sklearn polars pandas onnx'.split()));"
     "from kpcamon_agent.cli import main; exit(main())"
@@ -148,7 +152,7 @@ def test_what_cannot_be_accepted_changes_nothing(tmp_path, entry, capsys):
         rig.send(plant.objects(part))
         rig.stop()
         (rig.fleet.store.folder / "models").touch()
-        assert main(["accept", "-c", str(rig.config), asset]) == 2
+        assert main(["accept", "-c", str(rig.config), asset, "--yes"]) == 2
         assert words in capsys.readouterr().err
     assert Rig(tmp_path, [entry]).page().value("alarm") == 1
 
@@ -164,3 +168,117 @@ def test_an_assets_models_are_bounded_and_follow_its_state(tmp_path, entry):
     rig.reload([entry], state_dir="moved")
     shutil.rmtree(tmp_path / "state")
     assert model_in(rig.obey("undo", "pump")).is_relative_to(tmp_path / "moved")
+
+
+def test_nothing_from_before_a_repair_or_gross_is_accepted_unasked(
+    tmp_path, broker, entry, stoppable, monkeypatch
+):
+    monkeypatch.setenv("SUDO_USER", "fitter")
+    frame = plant.shifted(plant.healthy(300), 50, 150, power_kw=2.0)
+    frame = plant.stopped(plant.shifted(frame, 200, vibration_mm_s=2.0), ROW.is_between(150, 199))
+    assets = [entry | {"model": stoppable, "stale_after": "1h"}]
+    with Agent(tmp_path, broker.url, assets, state_dir="state") as agent:
+        for start, end, words in (
+            (0, 200, "is stopped"),
+            (200, 210, "has 10 scored steps"),
+            (210, 300, "--yes"),
+        ):
+            broker.publish(plant.objects(frame[start:end]))
+            agent.after(end)
+            printed = refusal("accept", agent.config, "pump")
+            assert words in printed
+        assert "vibration_mm_s goes from about 2." in printed
+        assert "would take the last" in run("accept", agent.config, "pump", "--dry-run")
+        assert (agent.scrape().value("alarm"), agent.scrape().value("baseline_moved")) == (1, None)
+
+        run("accept", agent.config, "pump", "--yes", "--note", "on a softer base")
+        page = agent.scrape()
+        assert (page.value("alarm"), page.value("cases_waiting")) == (0, 0)
+        assert page.by("baseline_moved", "sensor") == {"vibration_mm_s": pytest.approx(2.0, abs=0.1)}
+        (verdict,) = cases(agent.config)[0]["verdicts"]
+        assert (verdict["verdict"], verdict["user"], verdict["note"]) == (
+            "normal",
+            "fitter",
+            "on a softer base",
+        )
+        assert datetime.fromisoformat(verdict["time"]).timestamp() == pytest.approx(time.time(), abs=600)
+
+        for model, moved_by in (entry["model"], None), (stoppable, page.value("baseline_moved")):
+            agent.configure([assets[0] | {"model": model}], state_dir="state")
+            agent.reload()
+            assert agent.scrape().value("baseline_moved") == moved_by
+        run("accept", agent.config, "pump", "--undo")
+        assert (agent.scrape().value("alarm"), agent.scrape().value("cases_waiting")) == (1, 1)
+        agent.kill()
+        assert agent.start().value("alarm") == 1
+
+
+@pytest.mark.parametrize("stop", ["off", "silent"])
+def test_a_stop_is_remembered_when_the_agent_stops_too(tmp_path, entry, stoppable, stop):
+    rig, frame = Rig(tmp_path, [entry | {"model": stoppable}]), recalibrated(500)
+    if stop == "off":
+        rig.send(plant.objects(plant.stopped(frame, ROW >= 400)[:450]))
+    else:
+        rig.send(plant.objects(frame[:400]))
+        rig.wait(3600)
+    rig.stop()
+    assert "is stopped or sends no data" in refusal("accept", rig.config, "pump")
+    rig = Rig(tmp_path, [entry | {"model": stoppable}])
+    rig.send(plant.objects(frame[450:460]), then=2)
+    with pytest.raises(InputError, match="has 10 scored steps"):
+        rig.obey("accept", "pump")
+    rig.send(plant.objects(frame[460:]))
+    assert "moved discharge_bar +0.2" in rig.obey("accept", "pump")
+
+
+def test_a_machine_that_runs_in_short_cycles_can_be_accepted_but_not_across_a_long_stop(
+    tmp_path, entry, stoppable
+):
+    frame = plant.shifted(plant.healthy(600), 50, power_kw=2.0)
+    frame = plant.stopped(frame, (ROW % 20 < 6) | ROW.is_between(400, 499))
+    rig = Rig(tmp_path, [entry | {"model": stoppable}])
+    rig.send(plant.objects(frame[:400]))
+    assert "moved power_kw +" in rig.obey("accept", "pump", dry_run=True)
+    rig.send(plant.objects(frame[400:520]))
+    with pytest.raises(InputError, match="has 14 scored steps"):
+        rig.obey("accept", "pump")
+    rig.send(plant.objects(frame[520:]))
+    rig.obey("accept", "pump")
+    assert rig.logbook().verdicts[0].start >= plant.START + 500
+
+
+@pytest.mark.parametrize(("typed", "status"), [("y\n", 0), ("\n", 2), ("", 2)])
+def test_at_a_terminal_a_gross_change_is_a_question(tmp_path, entry, monkeypatch, typed, status):
+    rig = Rig(tmp_path, [entry])
+    rig.send(plant.objects(plant.faulty(100)))
+    rig.stop()
+    monkeypatch.setattr(sys, "stdin", SimpleNamespace(isatty=lambda: True, readline=lambda: typed))
+    assert main(["accept", "-c", str(rig.config), "pump"]) == status
+    assert len(rig.logbook().verdicts) == (status == 0)
+
+
+def test_a_baseline_outlives_a_damaged_or_deleted_state_file(tmp_path, entry):
+    rig = Rig(tmp_path, [entry])
+    rig.send(plant.objects(recalibrated(400)))
+    rig.obey("accept", "pump")
+    (path,) = rig.fleet.store.folder.glob("*.state")
+    path.write_bytes(b"damaged")
+    assert moved(Rig(tmp_path, [entry])) == moved(rig) != {}
+    assert not path.exists()
+    assert moved(Rig(tmp_path, [entry])) == moved(rig)
+
+
+def test_a_baseline_is_back_after_many_accepts_under_another_model(tmp_path, entry, stoppable):
+    rig = Rig(tmp_path, [entry])
+    frame = plant.healthy(650).with_columns(pl.col("power_kw") + 2.0 * (1 + ROW // 50))
+    models = []
+    for part in frame.iter_slices(50):
+        rig.send(plant.objects(part))
+        models.append(model_in(rig.obey("accept", "pump")))
+        rig.reload([entry | {"model": stoppable}])
+    for _ in range(MOST_KEPT - 1):
+        rig.obey("undo", "pump")
+    with pytest.raises(InputError, match="no longer kept"):
+        rig.obey("undo", "pump")
+    rig.reload([entry])
+    assert rig.page().by("model_info", "id") == {models[0].stem: 1}

@@ -1,4 +1,5 @@
 import shutil
+from collections import Counter
 from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ from kpcamon_agent.formats.case_table import case_csv
 from kpcamon_agent.formats.cases import Accepted, Case, decode_case
 from kpcamon_agent.service.cases.recent import Recent, rows_for
 from kpcamon_agent.service.cases.recorder import STEPS_AFTER
+from kpcamon_agent.tools.cases import DIGESTS
 from tests.service import plant
 from tests.service.commands import cases, run
 from tests.service.rig import Rig
@@ -193,3 +195,41 @@ def test_a_file_of_format_1_still_opens_and_any_cut_costs_only_its_end():
             assert size < 150
     with pytest.raises(ValueError, match="newer"):
         decode_case(whole.replace(b"case 1", b"case 9", 1))
+
+
+@pytest.mark.parametrize("limits", [{"max_cases": 4}, {"max_case_bytes": 100_000}])
+def test_an_asset_that_flaps_or_stands_in_alarm_evicts_only_its_own_cases(tmp_path, entry, limits):
+    others = [entry | {"name": name, "topic": name} for name in ("once", "standing")]
+    rig = Rig(tmp_path, [entry, *others], limits=limits)
+    frame = plant.healthy(1600).with_columns(pl.col("power_kw") + 2.0 * (ROW % 200).is_between(50, 70))
+    rig.send(plant.objects(frame[:200], "once"))
+    for part in plant.faulty(1500).iter_slices(100):
+        rig.send(plant.objects(part, "standing"), then=600)
+    for part in frame.iter_slices(100):
+        rig.send(plant.objects(part))
+    held = Counter(case["asset"] for case in cases(rig.config))
+    assert held["once"] == held["standing"] == 1 <= held["pump"] < 8
+    assert rig.page().by("cases_waiting", "asset") == held
+
+
+def test_an_exported_case_is_brought_up_to_date_unless_a_person_has_edited_it(tmp_path, entry):
+    rig, frame = Rig(tmp_path, [entry, entry | {"name": "twin"}]), plant.faulty(200)
+    rig.send(plant.objects(frame[:100]))
+    rig.stop()
+    edited, untouched = (Path(case["file"]) for case in cases(rig.config, "-o", tmp_path / "out"))
+    labelled = edited.read_text().replace(",1,vibration_mm_s", ",1,loose foot")
+    edited.write_text(labelled)
+    rig.send(plant.objects(frame[100:]))
+    rig.stop()
+    for _ in range(2):
+        assert f"{edited} has been edited" in run("cases", rig.config, "-o", tmp_path / "out")
+        assert (edited.read_text(), len(pl.read_csv(untouched))) == (labelled, 200)
+        (tmp_path / "out" / DIGESTS).unlink()  # as in a folder that an earlier version wrote
+
+
+def test_a_file_of_format_2_still_opens():
+    content = decode_case(FIXTURE.with_name("case-format-2.case").read_bytes())
+    assert content.case == Case(
+        asset="pump", start=61.0, end=62.0, severity=2.5, sensors=["a"], broken_limits=["a < 2"], left_out=3
+    )
+    assert case_csv(content) == case_csv(decode_case(FIXTURE.read_bytes()))

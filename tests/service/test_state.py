@@ -14,6 +14,7 @@ from kpcamon_agent.core.resample.timeline import SavedTimeline, Timeline
 from kpcamon_agent.formats import state
 from kpcamon_agent.service import store
 from tests.service import plant
+from tests.service.commands import cases
 from tests.service.rig import Rig
 from tests.support.needs import ROOT
 
@@ -163,3 +164,23 @@ def test_what_the_first_release_saved_keeps_its_alarm(tmp_path, pump, name, retr
         assert rig.fleet.store.errors == {"read": 0, "write": 0}
         rig.fleet.assets[name].plan_save(0)
         rig.stop()
+
+
+def test_an_alarm_whose_sensor_was_not_saved_is_not_blamed_on_the_first_column(tmp_path, pump):
+    assets = [{"name": "alarmed", "model": pump.model, "topic": "alarmed"}]
+    folder = Rig(tmp_path, assets).fleet.store.folder
+    shutil.copytree(Path(__file__).with_name("state-format-1"), folder, dirs_exist_ok=True)
+    rig = Rig(tmp_path, assets)
+    for message in plant.objects(plant.shifted(plant.healthy(100), vibration_mm_s=0.5), "alarmed"):
+        rig.send([message])
+        assert rig.page().by("last_alarm_timestamp_seconds", "sensor").keys() <= {"vibration_mm_s"}
+    rig.stop()
+    assert rig.fleet.store.read("alarmed").sensor == "vibration_mm_s"
+    assert [case["sensors"] for case in cases(rig.config)] == [["vibration_mm_s"]]
+
+
+def test_a_file_of_format_3_still_opens():
+    saved = state.decode_state((Path(__file__).with_name("state-format-3") / "pump.state").read_bytes())
+    assert (saved.alarm, saved.sensor, saved.broken_limits) == (True, "a", {"a < 2": "a"})
+    assert (saved.running, saved.earlier_baselines) == (False, None)
+    assert saved.sister == state.SavedSister([0.5, 0.0], 30, steady=True, flagged=True)

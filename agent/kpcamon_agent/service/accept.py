@@ -62,7 +62,7 @@ def undo(asset: Asset, said: Signature, store: Store, models: ModelStore, now: f
         if not standing:
             raise InputError(f"{asset.name} has the configured model, so there is nothing to undo")
         undone = standing[-1]
-        if len(standing) > MOST_KEPT and not models.path(asset.name, standing[-2].model_id).exists():
+        if len(standing) > 1 and not models.path(asset.name, standing[-2].model_id).exists():
             raise InputError(
                 f"the model that {asset.name} had before this accept is no longer kept, "
                 f"since only the last {MOST_KEPT} are: accept again, or configure a new model"
@@ -106,8 +106,8 @@ def _new_baseline(asset: Asset, sensors: list[str]) -> Model:
         times, values = times[in_case], values[in_case]
     if len(times) < LEAST_STEPS:
         raise InputError(
-            f"{asset.name} has {len(times)} scored steps to go by since its last stop or alarm, and a "
-            f"baseline needs {LEAST_STEPS}: let the machine run, and try again"
+            f"{asset.name} has {len(times)} scored steps to go by since its last stop, mute or alarm, "
+            f"and a baseline needs {LEAST_STEPS}: let the machine run, and try again"
         )
     times, values = times[-MOST_STEPS:], values[-MOST_STEPS:]
     _refuse_past_a_fixed_limit(asset, values[-LEAST_STEPS:])
@@ -116,7 +116,7 @@ def _new_baseline(asset: Asset, sensors: list[str]) -> Model:
 
 
 def _latest_run(asset: Asset, least: int) -> tuple[Floats, Floats]:
-    """The times and readings of the scored steps since the last stop, in which it may have been repaired.
+    """The times and readings of the scored steps since the last stop or mute, which may mean a repair.
 
     A machine that works in cycles never runs for `least` steps, so its runs are taken together.
     """
@@ -129,13 +129,14 @@ def _latest_run(asset: Asset, least: int) -> tuple[Floats, Floats]:
     if len(latest) > _CYCLES and np.diff(latest).max() < least:
         stops = stops[gaps[stops] > _CYCLES * np.median(gaps[stops])]
     run = rows[scored[stops.max(initial=-1) + 1 :]]
-    times = run[:, TIME]
+    over = [mute for mute in asset.logbook.mutes if mute.sensor not in asset.mutes]
+    ends = [mute.end for mute in over if mute.end is not None]
+    unmuted = max(ends, default=-np.inf)
+    if unmuted <= rows[:, TIME].max(initial=-np.inf):  # else the clock has been set back since
+        run = run[run[:, TIME] > unmuted]
     values = run[:, READINGS : READINGS + len(model.columns)]
-    owners = np.array([sensor.name for sensor in model.sensors for _ in sensor.columns])
-    for mute in asset.logbook.mutes:
-        during = (times > mute.start) & (times <= (np.inf if mute.end is None else mute.end))
-        values[np.ix_(during | (mute.end is None), owners == mute.sensor)] = np.nan
-    return times, values
+    values[:, [sensor.name in asset.mutes for sensor in model.sensors for _ in sensor.columns]] = np.nan
+    return run[:, TIME], values
 
 
 def _refuse_past_a_fixed_limit(asset: Asset, values: Floats) -> None:
@@ -171,8 +172,9 @@ def _unlike_a_sister(asset: Asset, change: Change) -> str | None:
         return "it has changed since its first steps"
     if asset.alarms.standing and is_pooled(asset.entry.model):
         return "it is further off than its sisters are"
-    if asset.recorder.open_case and asset.recorder.open_case[0] in asset.logbook.judged_cases():
-        return "its case has a verdict"
+    faults = {each.case for each in asset.logbook.standing_verdicts() if each.kind == "fault"}
+    if asset.recorder.open_case and asset.recorder.open_case[0] in faults:
+        return "its case was closed as a fault"
     if gross := _gross_parts(asset.entry.model, change):
         return " and ".join(gross)
     if change.widened:

@@ -115,7 +115,8 @@ class Alarms:
                 self.end()
                 log.info("%s: alarm cleared", self.name)
             if alarm and window:
-                if not self.sensor and severity > 1:  # before that, fresh charts blame any sensor
+                # An alarm that was taken over may have no sensor, and fresh charts blame any.
+                if not self.sensor and _worst(scores, step, stream) in wrong:
                     self._name(_worst(scores, step, stream), now, wall)
                 if self._past_limit >= self._model.alarm.raise_after and (found := self._break(broken)):
                     self._tell(FIXED_LIMIT, *found, scores, step, stream)

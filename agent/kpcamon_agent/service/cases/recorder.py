@@ -108,8 +108,8 @@ class Recorder:
         if np.fmax.reduce(rows[:, SEVERITY]) > case.severity:
             step = int(np.nanargmax(rows[:, SEVERITY]))
             case.severity = float(rows[step, SEVERITY])
-            if case.severity > 1:  # else the alarm was taken over, and the blame is that of a healthy step
-                worst = self._model.columns[blame[step].argmax()][0]
+            worst = self._model.columns[blame[step].argmax()][0]
+            if worst in causes.sensors:  # else the alarm was taken over, and the charts are still empty
                 case.sensors = [worst, *(name for name in case.sensors if name != worst)]
         case.sensors = case.sensors + sorted(causes.sensors.difference(case.sensors))
         case.broken_limits = list(dict.fromkeys([*case.broken_limits, *causes.broken_limits]))
