@@ -63,5 +63,5 @@ def test_baselines_are_kept_if_the_logbook_cannot_be_written_at_first(tmp_path, 
 
 def test_an_asset_that_was_taking_a_baseline_now_asks_for_one(tmp_path, folder):
     rig = Rig(tmp_path, ASSETS)
-    rig.send(plant.objects(plant.shifted(plant.healthy(130), vibration_mm_s=0.8)[30:], "fans/taking"))
+    rig.send(plant.objects(plant.shifted(plant.healthy(130), vibration_mm_s=0.8)[30:45], "fans/taking"))
     assert rig.page().by("notice", "asset", kind="needs_baseline") == {"taking": 1}

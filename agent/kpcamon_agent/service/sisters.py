@@ -18,6 +18,7 @@ NEW_WINDOWS = 200  # an asset that has had no alarm or warning by then fits its 
 LEAST_OFFSET = 0.5
 MOST_CHANGE = 1.5  # a sister's offsets vary with its load by about 1
 GROSS_SHIFTS = 10.0
+CHANGE_SHARE = 0.4  # of large offsets, which vary more
 GROSS_DEVIATIONS = 2.0  # of the readings in training, which is about half of their range
 
 
@@ -67,7 +68,7 @@ class Sister:
         if self._first is None:
             self._first = self._offsets(self._block[:BLOCK_WINDOWS])
         change = self._offsets(self._block[-BLOCK_WINDOWS:]) - self._first
-        self.steady = self._in_shifts(change) <= MOST_CHANGE
+        self.steady = self._in_shifts(change) <= max(MOST_CHANGE, CHANGE_SHARE * self._in_shifts(self._first))
         self._block = np.empty((0, count))
 
     def note_trouble(self) -> None:
