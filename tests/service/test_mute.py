@@ -71,8 +71,7 @@ def test_a_mute_holds_through_a_reload_a_new_model_and_an_accept_for_its_asset_a
     rig.obey("accept", "pump")
     rig.send(plant.objects(frame[500:]))
     assert rig.page().by("alarm", "asset") == {"twin": 1}
-    moved = rig.page().by("baseline_moved", "sensor")
-    assert ("suction_bar" in moved, moved["power_kw"]) == (False, pytest.approx(2.0, abs=0.5))
+    assert rig.page().by("baseline_moved", "sensor") == {"power_kw": pytest.approx(2.0, abs=0.2)}
 
 
 def test_what_a_sensor_read_while_muted_is_never_accepted(tmp_path, entry):

@@ -68,6 +68,10 @@ def rebaseline(
         low, high = (getattr(detector.flatline, edge) + amounts for edge in ("low", "high"))
         flatline = replace(detector.flatline, low=low, high=high)
         detector = replace(detector, behaviour=_shifted(behaviour, amounts), flatline=flatline)
+    if not known.all():  # what was lost is estimated anew, from the new baseline
+        new = detector.behaviour
+        estimated = new.complete(new.scaled(rows), ~known)
+        rows = np.where(known, rows, new.mean + new.scale * estimated)
     detector, factors, resting = widened(detector, rows, known, allowed, names)
 
     change = Change(
@@ -146,9 +150,12 @@ def _find_moves(detector: Detector, rows: Floats, allowed: Bools, start: Floats)
     limits[count:] = charts.tighter_limits[count:] / detector.constants.margin
     contributions, scaled = Contributions(behaviour, limits), behaviour.scaled(rows)
     moves, chosen = start.copy(), np.zeros(count, dtype=bool)
+    unread = behaviour.watched & ~allowed
 
     def excess() -> Floats:
         mended = (scaled - moves).clip(*behaviour.bounds)
+        if unread.any():  # its estimate must follow the others as they are mended
+            mended = behaviour.complete(mended, np.broadcast_to(unread, mended.shape))
         levels = mended - mended[:, behaviour.explaining] @ behaviour.input_slopes
         both = np.median(np.concatenate([behaviour.compare(mended).errors, levels], axis=1), axis=0)
         found: Floats = both * np.tile(behaviour.watched * behaviour.scale, 2) / (behaviour.units * limits)
