@@ -5,8 +5,13 @@ BIN := $(VENV)/bin
 QUICK := tests/config tests/payloads tests/core/test_monitor.py \
   $(addprefix tests/service/test_,fleet.py link.py metrics.py packets.py state.py) \
   $(addprefix --ignore=tests/payloads/test_,live.py probe.py record.py) -k 'not damaged'
+I386 := $(abspath $(VENV))/i386
+NEED_NO_TRAINER := tests/config $(addprefix tests/service/test_,packets.py timeline.py) \
+  $(addprefix tests/payloads/test_,liveness.py plain.py presets.py quality.py routing.py sparkplug.py times.py)
+START_AN_AGENT := tests/deploy/test_gateway_life.py tests/payloads/test_live.py \
+  $(addprefix tests/service/test_,live.py reload.py)
 
-.PHONY: demo test test-lowest lint bench configs clean
+.PHONY: demo test test-lowest test-32-bit lint bench configs clean
 
 demo: $(VENV)/has-train
 	$(BIN)/kpcamon demo $(ARGS)
@@ -17,6 +22,12 @@ test: $(VENV)/has-test
 # The agent's quick tests, with the oldest libraries that pyproject.toml allows it put in front of the others.
 test-lowest: $(VENV)/has-test $(VENV)/lowest
 	PYTHONPATH=$(abspath $(VENV))/lowest $(BIN)/python -m pytest -n auto --maxprocesses 4 $(QUICK) $(ARGS)
+
+# The trainer has no 32-bit build, so the tests that need it stay in this Python and start a 32-bit agent.
+test-32-bit: $(VENV)/has-test
+	.ci/foreign-agent i386 $(I386)
+	KPCAMON_TEST_AGENT=$(I386)/bin/kpcamon-agent $(I386)/bin/python -m pytest $(NEED_NO_TRAINER) $(ARGS)
+	KPCAMON_TEST_AGENT=$(I386)/bin/kpcamon-agent $(BIN)/python -m pytest -n auto --maxprocesses 4 $(START_AN_AGENT) $(ARGS)
 
 lint: $(VENV)/has-lint $(VENV)/has-test
 	$(BIN)/ruff check .

@@ -1,7 +1,5 @@
 import pytest
 
-import kpcamon
-from kpcamon.demo.machine import simulate
 from tests.support import certificates
 from tests.support.agent import Agent
 from tests.support.broker import Broker
@@ -33,6 +31,9 @@ def entry(pump):
 @pytest.fixture(scope="session")
 def stoppable(tmp_path_factory):
     """The file of a pump model that knows when it is off."""
+    import kpcamon  # only here, since the 32-bit Python has no trainer
+    from kpcamon.demo.machine import simulate
+
     path = tmp_path_factory.mktemp("stoppable") / "pump.onnx"
     kpcamon.train(simulate(3000, seed=4), off_when="speed_rpm < 100").save(path)
     return path

@@ -13,7 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.broker import free_port, wait_for
 
-COMMAND = Path(sys.executable).with_name("kpcamon-agent")
+# `make test-32-bit` names an agent for another processor.
+COMMAND = Path(os.environ.get("KPCAMON_TEST_AGENT") or Path(sys.executable).with_name("kpcamon-agent"))
 
 
 def fetch(port):

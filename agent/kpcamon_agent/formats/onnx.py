@@ -62,6 +62,8 @@ Fields = dict[str, Any]  # a message, as its class takes it
 
 
 def tensor(array: np.ndarray, name: str = "") -> Fields:
+    if array.dtype.kind == "i":  # an index has only 32 bits on a 32-bit gateway
+        array = array.astype(np.int64)
     raw = array.astype(array.dtype.newbyteorder("<")).tobytes()
     return {"dims": array.shape, "data_type": _ELEMENTS[array.dtype.name], "name": name, "raw_data": raw}
 

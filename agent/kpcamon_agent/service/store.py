@@ -221,7 +221,7 @@ class Store:
         self.trouble(
             "write",
             f"{self.folder}: cannot save state ({error.strerror}), so a restart would forget alarms; "
-            "make room or set state_dir",
+            "make room on its disk, and note that the systemd unit may write only under /var/lib/kpcamon",
             "state",
         )
 
