@@ -14,6 +14,7 @@ import kpcamon
 from kpcamon.fleet import cluster
 from kpcamon.fleet.jobs import Answer
 from tests.fleet.plant import QUICK, has_ended, trainers, until
+from tests.support import site
 
 distributed = pytest.importorskip("distributed")
 
@@ -95,7 +96,7 @@ def test_files_are_sent_and_a_killed_worker_costs_no_asset(plant, dask, monkeypa
 
 def test_shared_files_are_not_sent_and_a_killed_trainer_fails_alone(plant, dask, monkeypatch):
     plant.write("killed", "good")
-    monkeypatch.setattr(cluster, "MOST_SENT_BYTES", 100)
+    monkeypatch.setattr(cluster, "MOST_SENT_BYTES", plant.history("good").stat().st_size - 1)
     dask.add_workers(1)
     with ThreadPoolExecutor() as threads:
         threads.submit(lambda: trainers(dask.busy_worker().pid)[0].kill())
@@ -123,6 +124,15 @@ def test_a_cluster_that_goes_away_ends_the_run(plant, dask, monkeypatch, lose, m
         threads.submit(go_away)
         assert plant.run("--scheduler", dask.address) == (1, {"a": "failed", "b": "failed"})
     assert plant.out.count(message) == 2
+
+
+def test_a_worker_is_sent_a_machines_part_of_a_site(plant, dask):
+    pump = site.pump(3, 0, 1)
+    site.export({"P1": pump}).write_csv(plant.history("site"))
+    plant.manifest.write_text(f"files: site.csv\ntags: {site.TAGS}\nassets:\n- name: P1")
+    dask.add_workers(1)
+    assert plant.run("--scheduler", dask.address) == (0, {"P1": "trained"})
+    assert kpcamon.load(plant.model("P1")).sensors == pump.columns[1:]
 
 
 def refusal(plant, address):

@@ -187,6 +187,29 @@ def test_the_agent_hears_each_tag_as_its_sensor(run, options, own, shared):
     assert run.heard(*shared) == {"Fan": {"North.Weather.t": 9}}
 
 
+def test_a_setting_may_name_a_state_and_a_sensor_that_begins_like_another(run):
+    mode = pl.when(pl.col("stray") == 0).then(pl.lit("idle")).otherwise(pl.lit("run"))
+    export = (
+        north(4)
+        .with_columns(mode.alias("North.Fan.mode"))
+        .rename({"North.P1.vibration_mm_s": "North.P1.vib DE"})
+    )
+    assert run(export, "--limit", "vib DE < 9", "--off-when", "mode is idle > 0.5") == (
+        0,
+        everyone("trained"),
+    )
+    assert [len(run.model(name).core.fixed_limits) for name in ("P1", "Fan")] == [1, 0]
+    assert [run.model(name).facts()["off"] for name in ("P1", "Fan")] == [None, "mode is idle > 0.5"]
+
+
+def test_sparkplug_devices_are_machines_and_a_shared_tag_is_their_nodes(run):
+    topic = "spBv1.0/north/DDATA/edge1/{asset}"
+    assert run(north(3), "--only", "*.Fan.*", "--shared", site.AMBIENT, "--topic", topic)[0] == 0
+    assert agent_main(["check", "--config", str(run.agent)]) == 0
+    (fan,) = load_config(run.agent).assets
+    assert fan.topics == ["spBv1.0/north/DDATA/edge1/Fan", "spBv1.0/north/DDATA/edge1"]
+
+
 def test_tag_text_stays_text(run):
     names = ["../up", "a/b", "a_b", "AUX", "007", "NuLL", "x: {y} #1", "*all", "Süd 泵", "é" * 70]
     times = site.pump(1, 0, 1)["time"]

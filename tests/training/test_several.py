@@ -3,6 +3,7 @@ import shlex
 import numpy as np
 import polars as pl
 import pytest
+from scipy.signal import lfilter
 
 import kpcamon
 from kpcamon.training.dataset.several import several_machines
@@ -56,6 +57,17 @@ def test_the_parts_of_one_machine_get_no_caution(seed):
     assert caution(site.other_machine(times, seed, tags)) is None
     assert caution(site.pump(14, seed, 1)) is None
     assert caution(site.export(machines(seed, ["Temperature", "Vibration"]), "{asset}.{sensor}")) is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("own_share", "are_several"), [(0.5, True), (0.02, False)])
+def test_like_groups_are_sisters_unless_they_share_nearly_all_their_load(seed, own_share, are_several):
+    rng = np.random.default_rng(seed)
+    common, *own = lfilter([0.3], [1, -0.95], rng.standard_normal((7, 3000)))
+    loads = np.sqrt(1 - own_share) * common + np.sqrt(own_share) * np.array(own)
+    values = loads.T.repeat(len(SENSORS), axis=1) + 0.1 * rng.standard_normal((3000, 6 * len(SENSORS)))
+    tags = [f"Unit{number}.{sensor}" for number in range(6) for sensor in SENSORS]
+    assert bool(several_machines(values, tags)) == are_several
 
 
 def test_train_gives_the_caution():

@@ -68,7 +68,8 @@ class Cluster:
         for file in job.files:
             file.path = str(Path(file.path).absolute())
         packed = pickle.dumps(job)
-        answer = self._ask(packed, [])
+        with self._room_for(len(packed)):  # which holds a machine's part of a site's export
+            answer = self._ask(packed, [])
         if answer is None:
             paths = [Path(file.path) for file in job.files]
             with self._room_for(sum(path.stat().st_size for path in paths)):
@@ -121,8 +122,8 @@ class Cluster:
     def _room_for(self, size: int) -> Iterator[None]:
         if size > MOST_SENT_BYTES:
             raise InputError(
-                f"its files have {size >> 20:,} MiB, and at most {MOST_SENT_BYTES >> 20:,} MiB are sent to a "
-                "worker: put them on storage that the workers see at the same path"
+                f"its history has {size >> 20:,} MiB, and at most {MOST_SENT_BYTES >> 20:,} MiB are sent to "
+                "a worker: give it files of its own, and put them on storage that the workers see too"
             )
         with self._room:
             self._room.wait_for(lambda: self._sent + size <= MOST_SENT_BYTES)

@@ -1,7 +1,7 @@
 """Which tags of an export are which machine's, and which are no machine's."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from kpcamon.fleet.manifest import FleetAsset, Site, as_file_name
 from kpcamon.history import names
 from kpcamon.training.dataset.roles import is_named_as_input
 from kpcamon.training.settings import Settings
+from kpcamon.training.tags import TagPattern
 from kpcamon_agent.errors import InputError
 
 
@@ -19,7 +20,7 @@ class Machine:
     sensors: dict[str, str]  # by the tag of each
     shared: list[str] = field(default_factory=list)  # the site's tags that are its inputs
 
-    @property
+    @cached_property
     def kind(self) -> frozenset[str]:
         """What sisters have in common."""
         return frozenset(map(names.key, self.sensors.values()))
@@ -36,25 +37,67 @@ class Sorting(NamedTuple):
     unlisted: list[str]  # machines that the export has and the manifest has not
 
 
-def sort_tags(tags: list[str], site: Site, where: str) -> Sorting:
-    """`where` stands for the export in messages."""
-    parts = {tag: pair for tag in tags if (pair := site.tags.split(tag))}
-    if not parts:
-        raise InputError(f"{where}: no tag fits {site.tags.text!r}; its tags are {names.listing(tags, 5)}")
-    sensors = {tag: parts[tag][1] if tag in parts else tag for tag in tags}
-    for settings in site.settings, *(asset.settings for asset in site.assets):
-        _check_patterns(settings, sensors, where)
+class _Tags:
+    """An export's tags, and those that the patterns in the settings pick. `where` names it in messages."""
 
-    shared = _matched(site.settings.shared, {tag: tag for tag in tags})
+    def __init__(self, tags: list[str], pattern: TagPattern, where: str) -> None:
+        self.all = tags
+        self.where = where
+        self.split = {tag: pair for tag in tags if (pair := pattern.split(tag))}
+        if not self.split:
+            raise InputError(f"{where}: no tag fits {pattern.text!r}; its tags are {names.listing(tags, 5)}")
+        self._by_name: dict[str, set[str]] = {}  # the tags that have it as their own name or their sensor's
+        for tag in tags:
+            self._by_name.setdefault(names.key(tag), set()).add(tag)
+        for tag, (_, sensor) in self.split.items():
+            self._by_name.setdefault(names.key(sensor), set()).add(tag)
+        self._matched = cache(self._match)
+
+    def _match(self, option: str, pattern: str) -> set[str]:
+        keys = names.matching(pattern, self._by_name)
+        if not keys:
+            known = [*self.all, *(sensor for _, sensor in self.split.values())]
+            raise names.no_such_column(self.where, option, pattern, known)
+        return {tag for key in keys for tag in self._by_name[key]}
+
+    def _picks(self, option: str, patterns: list[str], tag: str) -> bool:
+        matches = [self._matched(option, pattern) for pattern in patterns]  # so that each is checked
+        return any(tag in matched for matched in matches)
+
+    def chosen(self, tags: list[str], settings: Settings) -> list[str]:
+        """Those that `only` and `ignore` leave."""
+        if settings.only:
+            tags = [tag for tag in tags if self._picks("--only", settings.only, tag)]
+        return [tag for tag in tags if not self._picks("--ignore", settings.ignore, tag)]
+
+    def shared(self, settings: Settings) -> list[str]:
+        return sorted({tag for pattern in settings.shared for tag in self._matched("--shared", pattern)})
+
+    def sensors(self, tags: list[str]) -> dict[str, str]:
+        """By each of one machine's tags."""
+        first: dict[str, str] = {}
+        for tag in tags:
+            twin = first.setdefault(names.key(self.split[tag][1]), tag)
+            if twin != tag:
+                raise InputError(
+                    f"{self.where}: {twin!r} and {tag!r} would be one sensor of one machine; write out in "
+                    "--tags what tells them apart, or leave one out with --ignore"
+                )
+        return {tag: self.split[tag][1] for tag in tags}
+
+
+def sort_tags(exported: list[str], site: Site, where: str) -> Sorting:
+    tags = _Tags(exported, site.tags, where)
+    shared = set(tags.shared(site.settings))
     by_machine: dict[str, list[str]] = {}
-    for tag in parts:
+    for tag, (machine, _) in tags.split.items():
         if tag not in shared:
-            by_machine.setdefault(names.key(parts[tag][0]), []).append(tag)
+            by_machine.setdefault(names.key(machine), []).append(tag)
     # `North.Weather.temp` fits the pattern, and is no machine's.
     found = {
-        key: parts[own[0]][0]
+        key: tags.split[own[0]][0]
         for key, own in by_machine.items()
-        if not all(map(is_named_as_input, own)) and _chosen(own, sensors, site.settings)
+        if not all(map(is_named_as_input, own)) and tags.chosen(own, site.settings)
     }
     assets = site.assets or _new_assets(list(found.values()), site)
     if not assets:
@@ -65,55 +108,15 @@ def sort_tags(tags: list[str], site: Site, where: str) -> Sorting:
         if names.key(asset.tagged) not in by_machine:
             close = names.suggestion([asset.tagged], found.values())
             raise InputError(f"{where}: no tag names the asset {asset.tagged!r}; {close}")
-        inputs = _matched(asset.settings.shared, {tag: tag for tag in tags})
-        own = _chosen(by_machine[names.key(asset.tagged)], sensors, asset.settings)
-        _refuse_twins(own, sensors, where)
-        inputs -= {*own, *_matched(asset.settings.ignore, sensors)}
-        machines.append(Machine(asset, {tag: sensors[tag] for tag in own}, [t for t in tags if t in inputs]))
+        sensors = tags.sensors(tags.chosen(by_machine[names.key(asset.tagged)], asset.settings))
+        inputs = tags.chosen(tags.shared(asset.settings), replace(asset.settings, only=[]))
+        machines.append(Machine(asset, sensors, [tag for tag in inputs if tag not in sensors]))
 
     listed = {names.key(asset.tagged) for asset in assets}
     placed = {tag for key in listed | found.keys() for tag in by_machine[key]}
     placed.update(shared, *(machine.shared for machine in machines))
-    unmatched = _chosen([tag for tag in tags if tag not in placed], sensors, site.settings)
+    unmatched = tags.chosen([tag for tag in exported if tag not in placed], site.settings)
     return Sorting(machines, unmatched, [name for key, name in found.items() if key not in listed])
-
-
-def _matched(patterns: Collection[str], sensors: dict[str, str]) -> set[str]:
-    """The tags that match a pattern, by their own name or by their sensor's."""
-    if not patterns:
-        return set()
-    keys = {names.key(name) for pair in sensors.items() for name in pair}
-    found = {key for pattern in patterns for key in names.matching(pattern, keys)}
-    return {tag for tag, sensor in sensors.items() if names.key(tag) in found or names.key(sensor) in found}
-
-
-def _chosen(tags: list[str], sensors: dict[str, str], settings: Settings) -> list[str]:
-    """Those that `only` and `ignore` leave."""
-    among = {tag: sensors[tag] for tag in tags}
-    wanted = _matched(settings.only, among) if settings.only else set(tags)
-    wanted -= _matched(settings.ignore, among)
-    return [tag for tag in tags if tag in wanted]
-
-
-def _check_patterns(settings: Settings, sensors: dict[str, str], where: str) -> None:
-    for option, patterns in ("--only", settings.only), ("--ignore", settings.ignore):
-        for pattern in patterns:
-            if not _matched([pattern], sensors):
-                raise names.no_such_column(where, option, pattern, [*sensors, *sensors.values()])
-    for pattern in settings.shared:
-        if not names.matching(pattern, set(map(names.key, sensors))):
-            raise names.no_such_column(where, "--shared", pattern, sensors)
-
-
-def _refuse_twins(tags: list[str], sensors: dict[str, str], where: str) -> None:
-    first: dict[str, str] = {}
-    for tag in tags:
-        twin = first.setdefault(names.key(sensors[tag]), tag)
-        if twin != tag:
-            raise InputError(
-                f"{where}: {twin!r} and {tag!r} would be one sensor of one machine; write out in --tags "
-                "what tells them apart, or leave one out with --ignore"
-            )
 
 
 def _new_assets(machines: list[str], site: Site) -> list[FleetAsset]:

@@ -12,7 +12,7 @@ from kpcamon.fleet.jobs import File, Lender, Share
 from kpcamon.fleet.manifest import FleetAsset, Site
 from kpcamon.fleet.site import files, sisters
 from kpcamon.fleet.site.machines import Machine, Sorting, sort_tags
-from kpcamon.fleet.site.settings import check_sensors, settings_of
+from kpcamon.fleet.site.settings import settings_by_machine
 from kpcamon.fleet.store import ModelFolder
 from kpcamon.history.export import Export, read_export
 from kpcamon.text.wording import count, listed, name_of
@@ -39,11 +39,10 @@ def plan_site(site: Site, progress: Callable[[str], None]) -> Plan:
 
     sorting = sort_tags(export.tags, site, where)
     machines = sorting.machines
-    check_sensors(site.settings, machines, where)
     progress(f"Sorting {count(len(export.tags), 'tag')} into {count(len(machines), 'machine')}")
-    for machine in machines:
+    for machine, settings in zip(machines, settings_by_machine(site.settings, machines, where), strict=True):
         files.agent_entry(site, machine, list(machine.renaming.values()))  # a bad topic is refused now
-        machine.asset = machine.asset._replace(settings=settings_of(machine, site.settings))
+        machine.asset = machine.asset._replace(settings=settings)
 
     cutter = _Cutter(export, origin)
     lengths = {machine.asset.name: cutter.length(machine) for machine in machines}

@@ -1,6 +1,6 @@
 """The settings of a whole site, as they apply to one machine, which has only some of the site's sensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,36 +13,39 @@ from kpcamon_agent.errors import InputError
 Rename = Callable[[str], str | None]
 
 
-def check_sensors(shared: Settings, machines: list[Machine], where: str) -> None:
-    """Each sensor that the site's settings name must be some machine's."""
-    for name in _named_sensors(shared):
-        if not any(_sensor_of(machine, name) for machine in machines):
-            known = [sensor for machine in machines for sensor in machine.renaming.values()]
+def settings_by_machine(shared: Settings, machines: list[Machine], where: str) -> list[Settings]:
+    """What the site says of a sensor that a machine lacks is left out. A machine's own settings all stay."""
+    known = {names.key(name): name for each in machines for pair in each.renaming.items() for name in pair}
+    said_of_all = _named_sensors(shared)
+    for name in said_of_all:
+        if _sensor_and_column(name, known) is None:
             raise InputError(
                 f"{where}: a setting names {name!r}, which is no machine's sensor and not --shared; "
-                f"{names.suggestion([name], known)}"
+                f"{names.suggestion([name], known.values())}"
             )
 
+    def settings_of(machine: Machine) -> Settings:
+        own = {names.key(name): sensor for tag, sensor in machine.renaming.items() for name in (tag, sensor)}
 
-def settings_of(machine: Machine, shared: Settings) -> Settings:
-    """What the site says of a sensor that this machine lacks is left out. What it says itself all stays."""
-    said_of_all = _named_sensors(shared)
+        def rename(name: str) -> str | None:
+            found = _sensor_and_column(name, known)
+            if found and found[0] in own:
+                return own[found[0]] + found[1]
+            return None if name in said_of_all else name
 
-    def rename(name: str) -> str | None:
-        return _sensor_of(machine, name) or (None if name in said_of_all else name)
+        settings = _renamed(machine.asset.settings, rename)
+        return replace(settings, only=[], ignore=[], shared=machine.shared, rename=machine.renaming)
 
-    settings = _renamed(machine.asset.settings, rename)
-    return replace(settings, only=[], ignore=[], shared=machine.shared, rename=machine.renaming)
+    return [settings_of(machine) for machine in machines]
 
 
-def _sensor_of(machine: Machine, name: str) -> str | None:
-    """A setting may name a sensor by its tag, and may name one of its columns, as in `mode is idle`."""
-    sensors = {names.key(each): sensor for tag, sensor in machine.renaming.items() for each in (tag, sensor)}
-    words = names.tidy(name).split(" ")
-    for count in range(len(words), 0, -1):
-        if sensor := sensors.get(names.key(" ".join(words[:count]))):
-            return " ".join([sensor, *words[count:]])
-    return None
+def _sensor_and_column(name: str, known: Container[str]) -> tuple[str, str] | None:
+    """The key of the sensor or tag that a name begins with, and the rest, as ` is idle` of `mode is idle`."""
+    name = names.tidy(name)
+    sensor = name
+    while sensor and names.key(sensor) not in known:
+        sensor = sensor.rpartition(" ")[0]
+    return (names.key(sensor), name[len(sensor) :]) if sensor else None
 
 
 def _named_sensors(settings: Settings) -> list[str]:

@@ -8,6 +8,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
@@ -23,8 +24,15 @@ _MOST = 0.7  # of the tags, or of the groups
 _CHANGES = 1000  # that are compared
 _TIED = 0.2  # the r² with its closest partner, from which a sensor moves with its group
 _APART = 0.4  # the most that its r² with any other group may be, as a share of that
+# Sisters may share much of their demand. Like parts of one machine, such as its cylinders, share all of it.
+_SISTERS_APART = 0.8
 # `Temp.inlet` and `Vibration.x` are grouped by what they measure.
 _QUANTITY = re.compile(r"\b(temp|press|vib|accel|flow|level|current|volt|power|speed)")
+
+
+class _Group(NamedTuple):
+    columns: list[int]
+    sensors: set[str]  # without the machine's name
 
 
 def several_machines(values: Floats, sensors: list[str]) -> str | None:
@@ -61,20 +69,21 @@ def _patterns(sensors: list[str]) -> Iterator[str]:
                 yield f"{prefix}{SENSOR}{mark}{asset}"
 
 
-def _groups(pattern: str, sensors: list[str]) -> dict[str, list[int]] | None:
-    """Each machine's columns, if the pattern puts most tags into two machines or more."""
+def _groups(pattern: str, sensors: list[str]) -> dict[str, _Group] | None:
+    """By machine, if the pattern puts most tags into two machines or more."""
     tags = TagPattern(pattern)
-    groups: dict[str, list[int]] = {}
+    groups: dict[str, _Group] = {}
     for column, name in enumerate(sensors):
         if found := tags.split(name):
-            groups.setdefault(found[0], []).append(column)
+            group = groups.setdefault(found[0], _Group([], set()))
+            group.columns.append(column)
+            group.sensors.add(found[1])
     machines = {
-        machine: columns
-        for machine, columns in groups.items()
-        if len({sensors[column] for column in columns}) >= _FEWEST_SENSORS
-        and not _QUANTITY.match(words_of(machine))
+        machine: group
+        for machine, group in groups.items()
+        if len(group.sensors) >= _FEWEST_SENSORS and not _QUANTITY.match(words_of(machine))
     }
-    covered = sum(map(len, machines.values()))
+    covered = sum(len(group.columns) for group in machines.values())
     return machines if len(machines) >= 2 and covered >= _MOST * len(sensors) else None
 
 
@@ -90,12 +99,15 @@ def _related(values: Floats, sensors: list[str]) -> Floats:
     return related
 
 
-def _unrelated(groups: dict[str, list[int]], related: Floats) -> bool:
-    grouped = np.concatenate(list(groups.values()))
+def _unrelated(groups: dict[str, _Group], related: Floats) -> bool:
+    grouped = np.concatenate([group.columns for group in groups.values()])
+    kinds = Counter(frozenset(group.sensors) for group in groups.values())
     apart = 0
-    for own in map(np.array, groups.values()):
+    for group in groups.values():
+        own = np.array(group.columns)
+        most = _SISTERS_APART if kinds[frozenset(group.sensors)] >= 3 else _APART
         inside = related[np.ix_(own, own)].max(axis=1).mean()
         outside = related[np.ix_(own, np.setdiff1d(grouped, own))].max(axis=1).mean()
-        if inside > _TIED and outside < _APART * inside:
+        if inside > _TIED and outside < most * inside:
             apart += 1
     return apart >= _MOST * len(groups)
