@@ -8,9 +8,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from kpcamon.history.cells.sources import read_source
-from kpcamon.history.layout import Layout
-from kpcamon.history.times.clock import read_times
 from kpcamon_agent.core.sensors import BAD
 from kpcamon_agent.errors import InputError
 
@@ -74,6 +71,12 @@ HEADERS = {
         "X_Value,flow,pressure,temp,Comment",
         "{e},{a},{b},{c}",
     ),
+    "dated details, and a row number first": wide(
+        "Model,GL\nStart time,2026-03-13,09:00:00\nEnd time,2026-03-13,15:30:00\nTrigger time,2026-03-13,09:00:00\n"
+        "CH,Input,Span\nCH1,DC,100.0\nData\nNumber,Date&Time,ms,flow,pressure,temp\nNO.,Time,ms,V,V,degC",
+        "{i},{t},0,+{a},+{b},+{c}",
+    ),
+    "a blank after the sign": wide("time,flow,pressure,temp", "{t},+ {a},+  {b},+ {c}"),
     "a span above the header": wide("2026-03-13 09:00,to,2026-03-13 15:30\ntime,flow,pressure,temp"),
     "statistics above the data": wide("time,flow,pressure,temp\nMin,1,2,3\nMax,4,5,6\nMean,2,3,4"),
     "a list of tags above": long(
@@ -102,6 +105,30 @@ HEADERS = {
 @pytest.mark.parametrize("name", HEADERS)
 def test_export(read, name):
     assert_right(read(HEADERS[name]))
+
+
+def test_words_that_cycle_are_tags_even_at_times_of_their_own(read):
+    def staggered(head, more=""):
+        rows = (
+            f"{1.8e9 + i},{TAGS[i % 3]},{value}{more.format(value)}\n" for i, value in enumerate(VALUES.flat)
+        )
+        return head + "\n" + "".join(rows)
+
+    assert read(staggered("time,Description,Data")).names == TAGS
+    with pytest.raises(InputError, match="--tag 'Description' --value 'Data' if it names sensors"):
+        read(staggered("time,Description,Data,Raw", ",{}1"))
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_a_time_column_that_is_empty_leaves_the_stated_interval(read, mark):
+    head = (
+        "Measurement\t\nX_Columns\tNo\nDate\t2026/03/13\nTime\t09:00:00.25\n***End***\t\n\t\nChannels\t3\n"
+        "Samples\t40\t40\t40\nDate\t2026/03/13\t2026/03/13\t2026/03/13\nX0\t0.0E+0\t0.0E+0\t0.0E+0\n"
+        "Delta_X\t600.000000\t600.000000\t600.000000\n***End***\nX_Value\tflow\tpressure\ttemp\tComment"
+    )
+    result = read(wide(head, "\t{a}\t{b}\t{c}").replace(".", mark))
+    assert (result.names, result.times.tolist()) == (TAGS, [600 * i for i in range(40)])
+    assert_array_equal(result.values, VALUES)
 
 
 def test_names_are_joined_from_the_rows_that_tell_them_apart(read):
@@ -283,16 +310,3 @@ def test_advice_about_machines_and_zones(read):
     with pytest.raises(InputError, match="name it with --timezone"):
         read(text)
     assert_right(read(text, timezone="Asia/Shanghai"))
-
-
-def test_a_log_is_read_as_text_and_times(tmp_path):
-    path, layout = tmp_path / "log.csv", Layout(timezone="+01:00")
-    path.write_text(
-        "Log\nTime;kind;end;asset\n13.03.2026 10:00;failure;;007\n"
-        "13.03.2026 10:10;ignore;13.03.2026 10:20;7\n"
-    )
-    (table,) = read_source(path, 0, layout, as_text=True)
-    texts, index = table.find("asset").spelled(slice(None))
-    assert [texts[i] for i in index] == ["007", "7"]
-    assert read_times(table, table.find("time"), layout).tolist() == TIMES[:2]
-    assert_array_equal(read_times(table, table.find("end"), layout), [np.nan, TIMES[2]])

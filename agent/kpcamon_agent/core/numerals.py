@@ -15,7 +15,7 @@ _UNIT = r" ?(?:(?:[^\W\d_]|[°%])[^\s.,:;]{0,11}|deg [CF])"
 def _pattern(mark: str, thousands: str) -> str:
     digits = rf"(?:[1-9][0-9]{{0,2}}(?:{thousands}[0-9]{{3}})+|[0-9]+)(?:{mark}[0-9]*)?|{mark}[0-9]+"
     return (
-        rf"^(?P<sign>{SIGN})(?P<digits>(?:{digits})(?:[eE][-+]?[0-9]+)?)(?P<after>[-)]?)(?P<unit>{_UNIT})?$"
+        rf"^(?P<sign>{SIGN}) *(?P<digits>(?:{digits})(?:[eE][-+]?[0-9]+)?)(?P<after>[-)]?)(?P<unit>{_UNIT})?$"
     )
 
 

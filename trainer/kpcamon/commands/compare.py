@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--asset", metavar="NAME", help="whose rows of the log count")
     layout.add_arguments(parser)
+    layout.add_log_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -73,6 +73,7 @@ def add_training_arguments(parser: argparse.ArgumentParser, files: str = "+") ->
     add("--label", metavar="COL", help="a column that names faults; normal or empty is healthy")
     add("--seed", type=int, help="for the trainer's random choices (default: 0)")
     layout.add_arguments(parser)
+    layout.add_log_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,6 +1,7 @@
 """The maintenance log: what people know of the history, each row with the runs that it is about."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -8,21 +9,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kpcamon.history import names
+from kpcamon.history.arrays import History
 from kpcamon.history.cells.sources import read_source
-from kpcamon.history.cells.table import CellTable, Column
 from kpcamon.history.layout import Layout
-from kpcamon.history.reader import History
-from kpcamon.history.times.clock import kind_of, read_times
+from kpcamon.history.log_columns import LogColumns
 from kpcamon.history.times.dates import DAY
-from kpcamon.text.wording import moment
-from kpcamon_agent.core.arrays import Floats
+from kpcamon.text.wording import listed, moment
 from kpcamon_agent.core.sensors import to_state
 from kpcamon_agent.errors import InputError
 
 FAILURE, OVERHAUL, IGNORE, NORMAL, CHANGE = KINDS = "failure", "overhaul", "ignore", "normal", "change"
-_STRETCHES = IGNORE, NORMAL  # these last a day if the log gives no end
+SKIP = "skip"  # for --event-kind: rows that say nothing of the machine's health
 MOST_EVENTS = 100_000
-_ASSET = "asset", "unit"
+_STRETCHES = IGNORE, NORMAL  # these last a day if the log gives no end
+_USUAL_KINDS = {
+    FAILURE: "fail(ure|ed)|fault|break.?down|malfunction( report)?|trip(ped)?|forced outage|störung|ausfall"
+    "|(corrective|emergency)( maintenance)?|cm|em",
+    OVERHAUL: "overhaul(ed)?|rebuil[dt]|refurbish(ed|ment)|repair(ed)?|replace(d|ment)|überholung|reparatur",
+    IGNORE: "ignored?|excluded?|(planned )?(outage|shutdown|downtime|stop)|test|inspection|service|wartung"
+    "|((planned|preventive|preventative|scheduled) )?maintenance|preventive|pm",
+    NORMAL: "normal|healthy",
+    CHANGE: "changed?|(re)?calibration",
+}
 
 
 class Event(NamedTuple):
@@ -31,98 +39,134 @@ class Event(NamedTuple):
     end: float  # its time, if the log gives none
     runs: tuple[int, ...]  # of the history
     note: str = ""
-    sensor: str = ""  # the one that a change moved, if the log says
+    sensor: str = ""  # the one that a change moved or that is to be ignored, if the log says
     name: str = ""  # of a failure, which then becomes a fault mode
 
 
 def read_events(source: Any, history: History, layout: Layout, asset: str | None = None) -> list[Event]:
-    """From a path or a frame, in time order. Rows about another asset than the history's are left out."""
+    """The rows about the history's assets, in time order. Its notes gain a line on which rows apply."""
     if source is None:
         return []
     if not history.timed:
         raise InputError("--events needs a history with times: export it with its time column")
-    own = Layout(timezone=history.zone, date_order=layout.date_order, encoding=layout.encoding, tag=[*_ASSET])
-    tables = read_source(source, 0, own)  # as a tag, an asset 007 is not 7
-    return sorted(event for table in tables for event in _events(table, history, own, asset))
+    own = Layout(timezone=history.zone, date_order=layout.date_order, encoding=layout.encoding)
+    tables = read_source(source, 0, own, as_text=True)  # so that an asset 007 is not 7
+    where, runs = tables[0].name, [run.name for run in history.runs]
+    if sum(table.height for table in tables) > MOST_EVENTS:
+        raise InputError(f"{where}: over {MOST_EVENTS:,} rows is no maintenance log; check --events")
 
+    events: list[Event] = []
+    passed_over: Counter[str] = Counter()
+    for table in tables:
+        log = LogColumns(table, layout.event_columns)
+        log.choose_asset(lambda cell: bool(_runs_of(cell, runs, asset)))
+        events += _events(log, own, layout.event_kinds, _runs_by_asset(log, runs, asset), passed_over)
+        history.quality.notes.append(f"The log's columns: {log}")
+    events.sort()
 
-def _events(table: CellTable, history: History, layout: Layout, only: str | None) -> list[Event]:
-    if table.height > MOST_EVENTS:
-        raise InputError(f"{table.name}: over {MOST_EVENTS:,} rows is no maintenance log; check --events")
-    kind, end = table.find("kind", "type", "event"), table.find("end", "until", "to")
-    clocks = [column for column in table.columns if names.names_time(column.name)]
-    start = table.find("start", "from") or next(iter(clocks), None)
-    if not (start and kind):
-        found = names.listing(column.name for column in table.columns)
+    applied = [event for event in events if _reaches(event, history)]
+    if far := [event for event in events if not _reaches(event, history)]:
+        passed_over[f"outside the history's dates, as on {moment(far[0].time)[:10]}"] = len(far)
+    rest = listed([f"{rows:,} {why}" for why, rows in passed_over.items()])
+    if not applied and not layout.events_optional:
         raise InputError(
-            f"{table.name}: a maintenance log needs the columns 'time' and 'kind', and has {found}"
+            f"{where}: none of its rows applies to {asset or 'the history'} ({rest}); "
+            "check --asset and the log's dates, or leave out --events"
         )
-    times = read_times(table, start, layout, beside=clocks)
-    ends = _ends(table, end, layout)
-    kinds = _texts(table, kind)
-    assets = _texts(table, table.find(*_ASSET))
-    notes = _texts(table, table.find("note", "notes"))
-    sensors = _texts(table, table.find("sensor"))
-    faults = _texts(table, table.find("name"))
-    runs, events = _runs_by_asset(table.name, set(assets), history, only), []
-    for time, written, until, asset, note, sensor, fault in zip(
-        times.tolist(), kinds, ends.tolist(), assets, notes, sensors, faults, strict=True
-    ):
-        word = to_state(written)
-        if np.isnan(time) and word not in KINDS:  # an empty row or a footer
-            continue
-        if np.isnan(time):
-            raise InputError(f"{table.name}: a row of kind {word} has no time; fill it in or delete the row")
-        where = f"{table.name}: the row of {moment(time)} UTC"
-        if word not in KINDS:
-            raise InputError(f"{where} is of kind {written[:60]!r}; write one of {', '.join(KINDS)}")
-        if until < time:
-            raise InputError(f"{where} ends before it begins; correct its 'end'")
-        if np.isnan(until):
-            until = time + DAY if word in _STRETCHES else time
-        if runs[asset]:
-            events.append(Event(time, word, until, runs[asset], note, sensor, fault))
+    shown = listed([f"{event.kind} at {moment(event.time)} UTC" for event in applied])
+    note = f"Rows of the log that apply: {len(applied):,}" + (f" ({shown})" if applied else "")
+    history.quality.notes.append(f"{note}. Not used: {rest}" if passed_over else note)
     return events
 
 
-def _ends(table: CellTable, column: Column | None, layout: Layout) -> Floats:
-    """Dates count whole, as in `exclude`."""
-    if not column or not column.filled().any():
-        return np.full(table.height, np.nan)
-    return read_times(table, column, layout) + DAY * (kind_of(column) == "date")
-
-
-def _texts(table: CellTable, column: Column | None) -> list[str]:
-    if not column:
-        return [""] * table.height
-    texts, index = column.spelled(slice(None))
-    return [texts[each].strip() for each in index.tolist()]
-
-
-def _runs_by_asset(
-    where: str, assets: set[str], history: History, only: str | None
-) -> dict[str, tuple[int, ...]]:
-    """A log that names one asset alone is taken to be about this history, whatever its files are called."""
-    known = [run.name for run in history.runs]
-    every = tuple(range(len(known)))
-    if only:
-        return {asset: every * (names.key(asset) in ("", names.key(only))) for asset in assets}
-    found = {asset: _named(asset, known) if asset else every for asset in assets}
-    named = sorted(assets - {""})
-    if named and not any(found[asset] for asset in named):
-        if len({*map(names.key, named)}) > 1:
+def _events(
+    log: LogColumns,
+    layout: Layout,
+    own_kinds: Sequence[str],
+    runs: dict[str, tuple[int, ...]],
+    passed_over: Counter[str],
+) -> list[Event]:
+    kinds = _kinds(log, own_kinds)
+    starts, ends = log.times(layout)
+    cells = (log.cells(role) for role in ("kind", "asset", "note", "sensor", "name"))
+    events = []
+    for time, end, written, asset, *remarks in zip(starts.tolist(), ends.tolist(), *cells, strict=True):
+        kind, where = kinds[written], log.table.name
+        if np.isnan(time) and not (kind and written):  # an empty row or a footer
+            continue
+        if not runs[asset] or kind == SKIP:
+            passed_over[f"of kind {written!r}" if runs[asset] else f"about {asset!r}"] += 1
+            continue
+        if np.isnan(time):
+            raise InputError(f"{where}: a row of kind {written} has no time; fill it in or delete the row")
+        if not kind:
             raise InputError(
-                f"{where}: none of its assets ({names.listing(named)}) is in the history "
-                f"({names.listing(known)}); say which it is with --asset"
+                f"{where}: the row of {moment(time)} UTC is of kind {written[:60]!r}; write one of "
+                f"{', '.join(KINDS)}, or say which it is, as in --event-kind '{written[:60]}={IGNORE}' "
+                f"or '*={SKIP}'. Unknown kinds: {names.listing(each for each in kinds if not kinds[each])}"
             )
-        return dict.fromkeys(assets, every)
-    return found
+        if end < time:
+            raise InputError(f"{where}: the row of {moment(time)} UTC ends before it begins; correct its end")
+        if np.isnan(end):
+            end = time + DAY if kind in _STRETCHES else time
+        events.append(Event(time, kind, end, runs[asset], *remarks))
+    return events
 
 
-def _named(asset: str, runs: Sequence[str]) -> tuple[int, ...]:
+def _kinds(log: LogColumns, own: Sequence[str]) -> dict[str, str | None]:
+    """For each word: what --event-kind calls it, else its usual meaning, else what a pattern says."""
+    given = names.assignments("--event-kind", own)
+    if unknown := [kind for kind in given.values() if kind.lower() not in (*KINDS, SKIP)]:
+        raise InputError(
+            f"--event-kind: {unknown[0]!r} is no kind; write one of {', '.join(KINDS)} or {SKIP}"
+        )
+
+    def meaning(word: str) -> str | None:
+        exact = [given[name] for name in given if name == names.key(word)]
+        usual = [kind for kind, pattern in _USUAL_KINDS.items() if re.fullmatch(pattern, to_state(word))]
+        matched = [given[name] for name in given if names.matching(name, [names.key(word)])]
+        return next((kind.lower() for kind in (*exact, *usual, *matched)), None)
+
+    log.choose("kind", lambda word: bool(word and meaning(word)))
+    if not (log.has("kind") or meaning("")):
+        raise log.lacks("kind", f", or give all rows one kind, as in --event-kind '*={IGNORE}'")
+    return {word: meaning(word) for word in dict.fromkeys(log.cells("kind"))}
+
+
+def _reaches(event: Event, history: History) -> bool:
+    """A stretch must overlap the history. A failure soon after it, or an overhaul before, bears on it too."""
+    first = min(history.runs[run].times[0] for run in event.runs)
+    last = max(history.runs[run].times[-1] for run in event.runs)
+    margin = 0 if event.kind in _STRETCHES else last - first
+    return bool(event.end >= first - margin and event.time <= last + margin)
+
+
+def _runs_by_asset(log: LogColumns, runs: list[str], only: str | None) -> dict[str, tuple[int, ...]]:
+    """A log that names one asset alone is taken to be about this history, whatever its files are called."""
+    every = tuple(range(len(runs)))
+    named = {asset: _runs_of(asset, runs, only) for asset in sorted(set(log.cells("asset")) - {""})}
+    if not only and not any(named.values()):
+        if len(set(map(_plain, named))) > 1:
+            raise InputError(
+                f"{log.table.name}: none of its assets ({names.listing(named)}) is in the history "
+                f"({names.listing(runs)}); say which it is with --asset"
+            )
+        named = dict.fromkeys(named, every)
+    return named | {"": every}
+
+
+def _runs_of(asset: str, runs: list[str], only: str | None) -> tuple[int, ...]:
     """The runs whose --run value is the asset or, failing that, whose file has it as a word in its name."""
-    key = names.key(asset)
-    exact = [i for i, name in enumerate(runs) if names.key(name.rpartition(": ")[2]) == key]
-    word = re.compile(rf"(?<![^\W_]){re.escape(key)}(?![^\W_])")
+    if only:
+        return tuple(range(len(runs))) if _plain(asset) == _plain(only) else ()
+    for same in names.key, _plain:
+        if found := [i for i, name in enumerate(runs) if same(name.rpartition(": ")[2]) == same(asset)]:
+            return tuple(found)
+    word = re.compile(rf"(?<![^\W_]){re.escape(names.key(asset))}(?![^\W_])")
     files = {i: PurePath(name).name for i, name in enumerate(runs) if not name.startswith("data frame ")}
-    return tuple(exact or [i for i, name in files.items() if word.search(names.key(name))])
+    return tuple(i for i, name in files.items() if word.search(names.key(name)))
+
+
+def _plain(asset: str) -> tuple[str, ...]:
+    """`P-0101` and `p101` are one machine, since maintenance systems pad and punctuate as they like."""
+    return tuple(part.lstrip("0") for part in re.findall(r"\d+|[^\W\d_]+", names.key(asset)))

@@ -1,9 +1,9 @@
 """Files → an export: their series, grouped into runs, before any tag is known as a sensor."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -137,15 +137,15 @@ class Export:
         return [run for run in runs if any(one.counted for one in run)]
 
 
-def read_export(sources: Sequence[Any], layout: Layout) -> Export:
-    """From paths, pandas and polars frames, and other exports, whose runs come last."""
+def read_export(sources: Sequence[Any], layout: Layout, sensors: Sequence[str] = ()) -> Export:
+    """From paths, data frames and other exports, whose runs come last. `sensors` are a model's."""
     if not sources:
         raise InputError("no history was given; name at least one file")
     zones.fixed_offset(layout.timezone)  # a misspelt zone is refused before the files are read
     files = [read_source(each, i, layout) for i, each in enumerate(sources) if not isinstance(each, Export)]
     tables = [table for file in files for table in file]
     export = Export(name_of(sources), [], {}, [])
-    series = _split(tables, layout, export.dropped)
+    series = _split(tables, partial(split_table, keep=sensors, dropped=export.dropped), layout)
     bundles = [bundle for file in files for bundle in _bundles([one for t in file for one in series[t]])]
     _name_points([bundle for bundle in bundles if bundle.series[0].zone], export.dropped)
     export.runs = _joined(bundles)
@@ -161,13 +161,15 @@ def read_export(sources: Sequence[Any], layout: Layout) -> Export:
     return export
 
 
-def _split(tables: list[CellTable], layout: Layout, dropped: list[Dropped]) -> dict[CellTable, list[Series]]:
+def _split(
+    tables: list[CellTable], split: Callable[[CellTable, Layout], list[Series]], layout: Layout
+) -> dict[CellTable, list[Series]]:
     """Files of one history write dates one way, so the file for the 13th settles that for the 12th."""
     series: dict[CellTable, list[Series]] = {}
     unsettled: dict[CellTable, AmbiguousDates] = {}
     for table in tables:
         try:
-            series[table] = split_table(table, layout, dropped)
+            series[table] = split(table, layout)
         except AmbiguousDates as error:
             unsettled[table] = error
         if len(tables) > 1:
@@ -176,7 +178,7 @@ def _split(tables: list[CellTable], layout: Layout, dropped: list[Dropped]) -> d
     for table, refusal in unsettled.items():
         if len(orders) != 1:
             raise refusal
-        series[table] = split_table(table, msgspec.structs.replace(layout, date_order=min(orders)), dropped)
+        series[table] = split(table, msgspec.structs.replace(layout, date_order=min(orders)))
     return series
 
 

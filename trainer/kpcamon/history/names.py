@@ -13,12 +13,16 @@ from kpcamon_agent.errors import InputError
 MAX_COLUMNS = 20_000
 # `record`, like many exporters, puts an apostrophe before text that a spreadsheet would run as a formula.
 APOSTROPHE = r"^'([-=+@])"
+QUOTED_VALUE = r"^'([-+]?[0-9][^']*)'?$"  # a time or a number
 _TIME_WORD = (
     "time|date|stamp|epoch|elapsed|zeit|datum|tijd|tid|heure|temps|horodatage|fecha|hora|czas|дата|время"
     "|时间|時間|日期|日時|日付|時刻|시간|x_value"
 )
 _BESIDE_IT = "t|unix|utc|local|iso|sample|source|uhr|stempel|s|sec|seconds|ms|us|ns|min|h|string|gmt"
 _TIME_NAME = re.compile(rf"(?=.*(?:{_TIME_WORD}))(?:[\W_]*(?:{_TIME_WORD}|{_BESIDE_IT}))+[\W_]*")
+_OFFSET_NAME = re.compile(
+    r"(?:(?:utc|gmt|tz|time.?zone).?offset|offset.?(?:to|from)?.?(?:utc|gmt)|time.?zone|zeitzone|tz)(?:.[a-z]{1,7})?"
+)
 _REMARK = re.compile(r" ?[(\[].*[)\]]$")  # a unit, as a rule
 _VALUE = r"value|val|reading|wert|valeur|valor|valore|waarde|значение|数值|值|値"
 _VALUE_NAME = re.compile(rf"(?:present|var|raw|mess|avg|min|max)?[\W_]*(?:{_VALUE})s?|avg|average|min|max")
@@ -41,12 +45,29 @@ def key(name: str) -> str:
     return unicodedata.normalize("NFKC", tidy(name)).casefold()
 
 
+def words(name: str) -> str:
+    """`OutdoorAir_Temp1` as `outdoor air temp 1`."""
+    return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name.replace("kWh", "kwh"))).lower()
+
+
+def assignments(option: str, texts: Iterable[str]) -> dict[str, str]:
+    """Options such as `end=Finish`, by the key of what stands before the sign."""
+    if wrong := [text for text in texts if "=" not in text]:
+        raise InputError(f"{option} {wrong[0]!r} has no '='; write it like end=Finish or PM02=overhaul")
+    return {key(name): value.strip() for name, _, value in (text.partition("=") for text in texts)}
+
+
 def names_time(name: str) -> bool:
     """True for `Date/Time`, `timestamp_ms` or `Time (CET)`, and not for `Cycle time`."""
     words = (
         re.sub(r"(?<=utc|gmt)[-+\d: ]+|\(([a-z]{2,3}t|\w+/\w+)\)", "", key(name)) if len(name) < 48 else ""
     )
     return len(words) < 32 and bool(_TIME_NAME.fullmatch(words))
+
+
+def names_offset(name: str) -> bool:
+    """True for `UTC Offset (minutes)` or `Time zone`."""
+    return bool(_OFFSET_NAME.fullmatch(stem(name)))
 
 
 def names_value(name: str) -> bool:

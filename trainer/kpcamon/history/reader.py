@@ -34,7 +34,7 @@ ROWS_SHOWN, SENSORS_SHOWN, NOTES_SHOWN = 3, 5, 20
 def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Sensor] | None = None) -> History:
     """Read paths, data frames or exports. Sensors are discovered, unless a model's are given."""
     roles = [name for name in (layout.target, layout.label) if name]
-    export = read_export(sources, layout)
+    export = read_export(sources, layout, [sensor.name for sensor in sensors or ()])
     # A tag that keeps its name, such as a site's ambient, is in a machine's own files too.
     renamed = {tag: sensor for tag, sensor in layout.rename.items() if tag != sensor}
     if set(map(names.key, renamed)) & set(map(names.key, export.tags)):

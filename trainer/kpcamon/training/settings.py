@@ -176,7 +176,15 @@ def _plain(name: str, value: Any) -> Any:
         return share(str(value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, str) and name in ("inputs", "angles", "shifts", *_ADDED_TO):
+    if isinstance(value, str) and name in (
+        "only",
+        "inputs",
+        "angles",
+        "shifts",
+        "event_columns",
+        "event_kinds",
+        *_ADDED_TO,
+    ):
         value = [value]
     if name == "shifts":
         pairs = value.items() if isinstance(value, Mapping) else map(_shift_pair, value)

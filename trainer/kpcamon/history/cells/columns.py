@@ -15,7 +15,7 @@ from kpcamon_agent.core import units
 from kpcamon_agent.core.numerals import MINUS, NUMBER, SIGN, THOUSANDS
 
 # A thousand and more under one decimal mark, and a little over one under the other.
-_EITHER = rf"^{SIGN}[1-9][0-9]{{0,2}}[.,][0-9]{{3}}(?:[^0-9.,eE]|$)"
+_EITHER = rf"^{SIGN} *[1-9][0-9]{{0,2}}[.,][0-9]{{3}}(?:[^0-9.,eE]|$)"
 _SURE = re.compile(r"-?[0-9]+[.,](?:[0-9]{1,2}|[0-9]{4,})(?:e[-+]?[0-9]+)?")
 _OTHER = {"point": "comma", "comma": "point"}
 _ASK = "say which is the decimal mark with --decimal point or --decimal comma"
@@ -152,7 +152,7 @@ class _ColumnReader:
         words, index = (rest, np.arange(len(rest))) if unrepeated else distinct(rest)
         words = _normal(words.str.strip_chars(" \t\r\n\0\xa0\u3000"), "NFC")
         if words.str.starts_with("'").any():
-            words = words.str.replace(names.APOSTROPHE, "$1")
+            words = words.str.replace(names.QUOTED_VALUE, "$1").str.replace(names.APOSTROPHE, "$1")
         if not self.verbatim and not times:
             numbers, words = self._spelled_numbers(words)
             values[rows] = numbers[index]

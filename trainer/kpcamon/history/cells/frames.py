@@ -96,7 +96,7 @@ def read_frame(
         str(i) for i, (name, kind) in enumerate(schema.items()) if kind.is_numeric() and not verbatim(name)
     ]
     window = _Stretch(where, frame, numeric, height)
-    table = CellTable(where, height, [], release=window.release)
+    table = CellTable(where, height, [], release=window.release, typed=True)
     for position, (title, kind) in enumerate(schema.items()):
         name, named = column_name(title, position)
         if kind.is_numeric() and not verbatim(title):

@@ -5,6 +5,7 @@ import io
 import os
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,11 +28,14 @@ MAX_GZIP_RATIO = 500
 
 def read_source(source: Any, position: int, layout: Layout, as_text: bool = False) -> list[CellTable]:
     """One table, as a rule. `as_text` leaves every cell as it was written, for `Column.spelled`."""
-    keys = {names.key(name) for name in (layout.run, layout.label, *layout.tag) if name}
+    times = ",".join(layout.time_columns).split(",") + layout.time_columns if layout.time_format else []
+    keys = {names.key(name) for name in (layout.run, layout.label, *layout.tag, *times) if name}
 
     def verbatim(name: str) -> bool:
         """Tells the columns in which 007 is not 7."""
-        return (as_text and not names.names_time(name)) or names.key(name) in keys
+        if layout.time_format and not layout.time and names.names_time(name):
+            return True
+        return as_text or names.key(name) in keys or names.names_offset(name)
 
     if isinstance(source, str | os.PathLike):
         try:
@@ -65,7 +69,8 @@ def _read_file(path: Path, layout: Layout, verbatim: Callable[[str], bool]) -> l
             from kpcamon.history.text.workbook import read_workbook
 
             header, cells = read_workbook(where, file.read(), layout.sheet)
-            return read_sections(where, header, [cells], lambda cells, _width, _plain: cells, reader)
+            tables = read_sections(where, header, [cells], lambda cells, _width, _plain: cells, reader)
+            return [replace(table, typed=True) for table in tables]
         raw = (
             _unpacked(where, file) if magic[:2] == b"\x1f\x8b" else iter(lambda: file.read(BLOCK_BYTES), b"")
         )

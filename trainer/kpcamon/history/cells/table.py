@@ -28,7 +28,7 @@ class Column:
     codes: NDArray[np.integer] | None = None  # into `words`; 0 where a cell has none
     words: pl.Series = field(default_factory=lambda: pl.Series([""]))  # may repeat
     bursts: pl.LazyFrame | None = None  # a column of lists
-    clock: Literal["wall", "utc"] | None = None  # a column typed as times: `numbers` are seconds since 1970
+    clock: Literal["wall", "utc", "day"] | None = None  # typed as times: seconds since 1970, or midnight
     zone: str | None = None  # that such a column was saved with
     named: bool = True
     doubt: str | None = None  # why `numbers` cannot be trusted; an error only if they are used
@@ -55,6 +55,10 @@ class Column:
         return bool(
             2 * np.count_nonzero(np.diff(numbers) == 1) >= len(numbers) and not (numbers % 1 > 0).any()
         )
+
+    def texts(self, rows: Rows = slice(None)) -> pl.Series:
+        texts, index = self.spelled(rows)
+        return pl.Series(texts, dtype=pl.String).gather(index)
 
     def spelled(self, rows: Rows) -> tuple[list[str], Ints]:
         """Cells as names (of runs, tags or labels): the distinct texts, and the index of each row's."""
@@ -85,6 +89,7 @@ class CellTable:
     notes: list[str] = field(default_factory=list)
     above: Sequence[Sequence[str]] = ()  # the rows of a text file that stand above the data
     release: Callable[[], None] = _nothing_to_release  # lets go of whatever can be read again
+    typed: bool = False  # it is from a workbook or a frame, in which a date is the same as its midnight
     date_order: str | None = None  # of day and month, once its dates have proved it
 
     def find(self, *wanted: str) -> Column | None:

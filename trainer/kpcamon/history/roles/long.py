@@ -10,6 +10,7 @@ from kpcamon.history.roles import flags
 from kpcamon.history.roles.series import Series, rows_by_name
 from kpcamon.history.text.header import is_number
 from kpcamon.history.times.clock import Clock
+from kpcamon_agent.core.units import is_unit
 from kpcamon_agent.errors import InputError
 
 TAG_NAMES = (
@@ -36,28 +37,50 @@ def find_columns(
     plain = [c for c in plain if not names.names_flag(c.name) and not c.name.lower().startswith("unit")]
     plain = [c for c in plain if c.named or c.filled().any()]
     if clock and len(plain) <= 12:
-        asked, numbers = bool(layout.tag or layout.value), [c for c in plain if c.mostly_numbers()]
+        asked = bool(layout.tag or layout.value)
+        timed = np.isfinite(clock.times)
+        numbers = [column for column in plain if column.mostly_numbers()]
         numbers = [column for column in numbers if not column.numbers_rows()] or numbers
         readings = values or numbers or plain[-1:]
-        words = [c for c in plain if c not in readings and c.codes is not None and c.codes.all()]
+        words = [c for c in plain if c not in readings and c.codes is not None and c.codes[timed].all()]
+        words.sort(key=lambda column: (-column.words.n_unique(), is_unit(column.words[-1])))
         alone = len(plain) + bool(tags) + bool(values) == 2
-        for tag in tags or sorted(words, key=lambda c: -c.words.n_unique()) or plain[: asked and alone]:
+        for tag in tags or words or (plain[:1] if asked and alone else []):
             named = alone and bool(tags) and tag.codes is not None
-            if (values or len(readings) == 1) and (asked or named or _take_turns(tag, clock, bool(values))):
+            if (values or len(readings) == 1) and (asked or named or _takes_turns(tag, clock)):
                 return tags or [tag], readings
+        for tag in () if asked else (*tags, *words):
+            if names.key(tag.name) != names.key(layout.phase or "") and tag.codes is not None:
+                _refuse_cycle(table.name, tag, readings, clock)
     if layout.tag or layout.value:
         raise InputError(f"{table.name}: name the columns of a long file with both --tag and --value")
     return [], []
 
 
-def _take_turns(tag: Column, clock: Clock, value_named: bool) -> bool:
-    """Tags take turns in time, and share times or start again. A state beside one sensor does not."""
-    _, index = tag.spelled(slice(None))
+def _takes_turns(tag: Column, clock: Clock) -> bool:
+    """Tags take turns in time, even if the file lists one after another. A machine's state lasts."""
+    texts, index = tag.spelled(slice(None))
     in_time = index[np.argsort(clock.times, kind="stable")]
     turns, changes = np.count_nonzero(np.diff(in_time)), np.count_nonzero(np.diff(index))
-    shared = len(np.unique(clock.times)) <= 0.6 * len(index)
-    alternate = turns > 2 * changes or (turns > len(index) / 2 and (shared or value_named))
-    return tag.codes is not None and bool(alternate)
+    cycles = turns > len(index) / 2 >= len(texts)
+    return tag.codes is not None and bool(turns > 2 * changes or cycles)
+
+
+def _refuse_cycle(where: str, tag: Column, readings: list[Column], clock: Clock) -> None:
+    """Beside several columns of numbers, words that cycle name series if the numbers cycle with them."""
+    texts, index = tag.spelled(slice(None))
+    if not _takes_turns(tag, clock) or len(index) < 5 * len(texts):
+        return
+    in_time = np.argsort(clock.times, kind="stable")
+    by_word = in_time[np.argsort(index[in_time], kind="stable")]
+    for column in readings:
+        blended, apart = (np.nan_to_num(np.abs(np.diff(column.numbers[rows]))) for rows in (in_time, by_word))
+        if np.median(blended) > 3 * np.median(apart) > 0:
+            raise InputError(
+                f"{where}: column {tag.name!r} ({names.listing(texts, 3)}) separates several series; give "
+                f"--tag {tag.name!r} --value {column.name!r} if it names sensors, or --run {tag.name!r} "
+                f"if it names machines, or --phase {tag.name!r} if it names the steps of a cycle"
+            )
 
 
 def by_tag(

@@ -1,7 +1,11 @@
 """A table → series: which columns are the time, the tags, the sensors, the target and the label."""
 
+import contextlib
 import itertools
 import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from kpcamon.history import names
 from kpcamon.history.cells.table import CellTable, Column
@@ -10,6 +14,9 @@ from kpcamon.history.quality import SCORES_SKIPPED, Dropped
 from kpcamon.history.roles import long, wide
 from kpcamon.history.roles.series import Series
 from kpcamon.history.times.clock import Clock, find_clock, kind_of
+from kpcamon.history.times.dates import DAY
+from kpcamon.history.times.parts import named_parts
+from kpcamon_agent.config.yamlfile import seconds
 from kpcamon_agent.core.units import is_unit
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats.case_table import EXPECTED, OWN_COLUMNS
@@ -20,7 +27,11 @@ _SCORE = re.compile(
 )
 
 
-def split_table(table: CellTable, layout: Layout, dropped: list[Dropped]) -> list[Series]:
+def split_table(
+    table: CellTable, layout: Layout, keep: Sequence[str], dropped: list[Dropped]
+) -> list[Series]:
+    """The columns to `keep` are sensors even if they are named like a part of the time."""
+    wanted = set(map(names.key, (*layout.only, *keep)))
     kinds = {column: kind for column in table.columns if (kind := kind_of(column))}
     taken = {names.key(name) for name in (*layout.ignore, layout.run, layout.target, layout.label) if name}
     roles = {c.name: c for name in (layout.target, layout.label) if name and (c := table.find(name))}
@@ -34,8 +45,13 @@ def split_table(table: CellTable, layout: Layout, dropped: list[Dropped]) -> lis
         free = _without_scores(table, free)
         own = {name: column for name, column in roles.items() if column in group}
         clock = find_clock(table, free, kinds, layout)
+        if clock is None and not layout.period:
+            layout = replace(layout, period=_stated_period(table))
         times = [c for c in free if c in kinds or names.names_time(c.name)]
         used = clock.columns if clock else []
+        if clock and clock.unit in (None, DAY):
+            spare = [*named_parts(free).values(), *(c for c in free if names.names_offset(c.name))]
+            times += [column for column in spare if names.key(column.name) not in wanted]
         dropped += [Dropped(column.name, "it holds times") for column in times if column not in used]
         free = [column for column in free if column not in times and column not in used]
         if table.find("_time"):  # InfluxDB's own columns
@@ -62,6 +78,16 @@ def split_table(table: CellTable, layout: Layout, dropped: list[Dropped]) -> lis
             one.units = _stated_units(one)
             series += one.in_runs(clock, layout)
     return series
+
+
+def _stated_period(table: CellTable) -> float | None:
+    """From a line above the header, such as `Sampling,10min` or `Delta_X,600`."""
+    for label, value, *_ in (row for row in table.above if len(row) > 1):
+        in_seconds = re.fullmatch(r"delta.?[xt]|dt", names.key(label))
+        if in_seconds or (re.search("sampling|interval", names.key(label)) and value[-1:].isalpha()):
+            with contextlib.suppress(InputError):
+                return seconds(value.replace(",", "."))
+    return None
 
 
 def _time_note(clock: Clock | None, layout: Layout) -> str:

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from kpcamon.history.names import check_width
+from kpcamon.history.names import QUOTED_VALUE, check_width
 from kpcamon.history.text.decoding import as_utf8
 from kpcamon.history.text.header import HEAD_ROWS, Header, find_header, is_number, is_time
 from kpcamon_agent.errors import InputError
@@ -19,6 +19,13 @@ from kpcamon_agent.errors import InputError
 MAX_ROW_BYTES = 64 << 20
 SPARE_COLUMNS = 32  # how much wider than the one before it a table in the same file can be
 SEPARATORS = "\t;|, "
+_QUOTED_VALUE = re.compile(QUOTED_VALUE)
+# Web tools save these under the name .xls or .csv.
+_OTHER_FORMATS = {
+    "an XML spreadsheet or other XML": rb"<(\?xml|workbook)",
+    "a web page": rb"<(!doctype|html|head|meta|style|div|table)\b|mime-version",
+    "JSON": rb'(\[\s*)?\{\s*"',
+}
 
 
 def read_delimited(
@@ -30,6 +37,9 @@ def read_delimited(
     first = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
     if first.count(0, 0, 4096) > min(len(first), 4096) // 4 or re.search(rb"[\x01-\x08]", first[:4096]):
         raise InputError(f"{where}: not a table; save it as CSV, Parquet or xlsx")
+    for kind, start in _OTHER_FORMATS.items():
+        if re.match(start, first[:4096].lstrip(), re.IGNORECASE):
+            raise InputError(f"{where}: it is {kind}; open it in a spreadsheet and save it as xlsx or CSV")
     hint = re.match(rb'"?sep=([\t -~])"?[,;\t]*\n', first, re.IGNORECASE)
     lines = first[hint.end() if hint else 0 :].split(b"\n", HEAD_ROWS)
     head = [_outline(line) for line in lines[:HEAD_ROWS]]
@@ -85,7 +95,7 @@ def _split(where: str, lines: list[str], separator: str) -> tuple[list[list[str]
     rows, ends = [], [0]
     try:
         for row in reader:
-            rows.append([cell.strip() for cell in row])
+            rows.append([_QUOTED_VALUE.sub(r"\1", cell.strip()) for cell in row])
             ends.append(reader.line_num)
     except csv.Error:  # an overlong cell, which a wrong separator gives too
         if not rows and separator == ",":

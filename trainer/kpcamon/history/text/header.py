@@ -13,7 +13,7 @@ from kpcamon_agent.errors import InputError
 HEAD_ROWS = 200
 ANNOTATION = r"^#(\s|group$|datatype$|default$)"  # comments, and InfluxDB's rows about its columns
 
-_NUMBER = re.compile(r"[-+−(]?(\d+|\d{1,3}([,.'\s]\d{3})+)?([.,]\d+|\.)?(?<=[\d.])([eE][-+]?\d+)?\)?")
+_NUMBER = re.compile(r"([-+−(] *)?(\d+|\d{1,3}([,.'\s]\d{3})+)?([.,]\d+|\.)?(?<=[\d.])([eE][-+]?\d+)?\)?")
 _WORD = r"[^\W\d]{1,9}"
 _TIME = re.compile(rf"({_WORD},? ?){{0,2}}\d+(?>[-/.:, ]*(?:\d++|{_WORD})){{2,16}}\.?\s?[-+\w:.]{{0,9}}")
 _SURELY_TIME = re.compile(
@@ -85,13 +85,20 @@ def find_header(where: str, rows: Sequence[Row]) -> Header:
 def _headings(rows: Sequence[Row], sample: Sequence[Row]) -> tuple[list[int], Row]:
     """The rows above the block of data that could name its columns, and the block's first row."""
     anchors, timed = _anchors(sample)
-    filled = min(3, *(sum(map(bool, row)) for row in sample))  # fewer is a line like "Exported,2026-01-01"
+    fullest = min(sum(map(bool, row)) for row in sample)
+    labelled = any(row[0][:1].isalpha() for row in sample)
+
+    def is_detail(row: Row) -> bool:
+        """A line such as `Start time,2026-01-01,08:00`, which has a label or few cells unlike the data."""
+        few = sum(map(bool, row)) < max(min(3, fullest), fullest // 2)
+        return few or (row[0][:1].isalpha() and not labelled)
+
     heads: list[int] = []
     data: list[Row] = []
     for index, row in enumerate(rows):
         lead = "".join(row[anchors[0] : anchors[0] + 1])
         if _is_data(row, anchors, timed) and not names.names_time(lead):
-            if sum(map(bool, row)) >= filled and (timed or not lead[:1].isalpha()):
+            if not is_detail(row) and (timed or not lead[:1].isalpha()):
                 data.append(row)
         elif data and _names_time(row):  # so the rows like data were details of the export
             heads.append(index)

@@ -1,7 +1,7 @@
 """Which column is the time, and what time each row has."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import polars as pl
 from kpcamon.history import names
 from kpcamon.history.cells.table import CellTable, Column
 from kpcamon.history.layout import Layout
-from kpcamon.history.times import dates, zones
+from kpcamon.history.times import dates, parts, zones
 from kpcamon.history.times.dates import DAY
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.errors import InputError
@@ -19,7 +19,7 @@ EXCEL_1970 = 25_569
 EXCEL_DAYS = (30_000, 60_000)  # 1982 to 2064
 LAST_TIME = 1e10  # the year 2286
 FOOTER_ROWS = 10
-_MILLISECONDS = re.compile("(?i:millitm|millis|millisec(ond)?s?|msecs?)|ms")
+_REMEDY = "name the time's columns with --time, and say how it is written with --time-format"
 _SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "seconds": 1, "min": 60, "h": 3600}
 
 
@@ -35,6 +35,8 @@ class Clock(NamedTuple):
 
 def kind_of(column: Column) -> str | None:
     """Whether a column mostly holds a "date", a "clock" time or both, a "stamp"."""
+    if column.clock == "day":
+        return "clock"
     if column.clock:
         return "stamp" if (column.numbers[:100_000] % DAY > 0).any() else "date"
     if column.codes is None or np.count_nonzero(column.codes) < np.isfinite(column.numbers[:]).sum():
@@ -55,40 +57,62 @@ def find_clock(
     table: CellTable, free: list[Column], kinds: dict[Column, str], layout: Layout
 ) -> Clock | None:
     """Of the columns that could be the time, the likeliest one that has any. `kinds` are by `kind_of`."""
+    given = _given(table, free, layout)
+    pieces = parts.named_parts(given if len(given) > 1 else free)
+    if len(given) > 2 and not any(column in kinds for column in given) and len(pieces) < len(given):
+        pieces = dict(zip(parts.IN_ORDER, given, strict=False))
+    if layout.time_format:
+        given = given or [column for column in free if is_named_time(column)] or free[:1]
+        clock = read_clock(table, [parts.formatted(table.name, given, layout.time_format)], layout)
+        clocks = [clock._replace(columns=given)]
+    else:
+        clocks = []
+        for columns in _candidates(table, given, free, kinds, pieces):
+            clocks.insert(0, read_clock(table, columns, layout, pieces))
+            if np.isfinite(clocks[0].times).any():
+                break
+        else:
+            clocks.reverse()
+    if not clocks:
+        return None
+    _check_untimed_rows(table, clocks[0], free)
+    if unused := [column.name for column in given if column not in clocks[0].columns]:
+        raise InputError(f"{table.name}: it is not clear how {unused[0]!r} is part of the time; {_REMEDY}")
+    return _with_offsets(table, clocks[0], free)
+
+
+def _given(table: CellTable, free: list[Column], layout: Layout) -> list[Column]:
+    """The columns of --time, which may be repeated or list several with commas."""
+    own, titles = CellTable(table.name, table.height, free), layout.time_columns
+    if len(titles) == 1 and not table.find(titles[0]):
+        titles = titles[0].split(",")
+    return [own.find(title) or table.require("--time", title) for title in titles]
+
+
+def _candidates(
+    table: CellTable,
+    given: list[Column],
+    free: list[Column],
+    kinds: dict[Column, str],
+    pieces: dict[str, Column],
+) -> Iterator[list[Column]]:
+    """Each column that could be the time, with its time of day if that has a column too. Best first."""
 
     def merit(column: Column) -> tuple[bool, ...]:
         named = is_named_time(column) or (column is table.columns[0] and not column.named)
         return names.key(column.name) == "_time", named, kinds.get(column) == "stamp", column in kinds
 
-    if layout.time:
-        given = table.require("--time", layout.time)
-        candidates = [CellTable(table.name, table.height, free).find(layout.time) or given]
-    else:
-        candidates = [column for column in free if column in kinds or _counts_time(column, column is free[0])]
-        candidates = candidates or [c for c in free if is_named_time(c) and c.codes is not None]
-    clocks = []
-    for column in sorted(candidates, key=merit, reverse=True):
-        clocks.append(_read(table, _with_partners(column, free, kinds), kinds, layout))
-        if np.isfinite(clocks[-1].times).any():
-            clocks.reverse()
-            break
-    if clocks:
-        _check_untimed_rows(table, clocks[0], free)
-    return next(iter(clocks), None)
-
-
-def read_times(table: CellTable, column: Column, layout: Layout, beside: Sequence[Column] = ()) -> Floats:
-    """Any one column as seconds since 1970 UTC, such as the start or the end of an event. NaN where empty.
-
-    If it holds a date alone, or a time of day, one of those `beside` it may hold the other.
-    """
-    kinds = {each: kind for each in (column, *beside) if (kind := kind_of(each))}
-    clock = _read(table, _with_partners(column, [*beside], kinds), kinds, layout)
-    timed = np.isfinite(clock.times)
-    if len(misspelt := np.flatnonzero(~timed & column.filled())):
-        raise _no_time(table, column, column.spelled(misspelt)[0][0])
-    clock.times[timed] = zones.to_utc(table.name, clock.times[timed], clock.on_wall[timed], clock.zone)
-    return clock.times
+    found = given or [column for column in free if column in kinds or _counts_time(column, column is free[0])]
+    found = found or [column for column in free if is_named_time(column) and column.codes is not None]
+    times_of_day = [column for column in free if kinds.get(column) == "clock"]
+    wholes = [column for column in found if column not in (*times_of_day, *pieces.values())]
+    dated = [c for c in wholes if c in kinds or c in given or (c.numbers[:] > EXCEL_DAYS[0]).any()]
+    if not dated and (date := parts.date_from(table.name, pieces)):
+        yield [date, *times_of_day[:1]]
+    elif not wholes and not times_of_day and {"hour", "minute"} <= pieces.keys():
+        yield [Column(pieces["hour"].name, np.zeros(table.height), clock="day")]
+    for column in sorted(found, key=merit, reverse=True):
+        yield _with_partner(column, given if len(given) > 1 else free, kinds)
 
 
 def is_named_time(column: Column) -> bool:
@@ -114,8 +138,8 @@ def _counts_time(column: Column, first: bool) -> bool:
     return bool(one_way and steps.any() and (epoch or (first and column.name == "t")))
 
 
-def _with_partners(chosen: Column, free: list[Column], kinds: dict[Column, str]) -> list[Column]:
-    """A date and a time of day in two columns are one time, and so are its milliseconds in a third."""
+def _with_partner(chosen: Column, free: list[Column], kinds: dict[Column, str]) -> list[Column]:
+    """A date and a time of day in two columns are one time."""
 
     def kind(column: Column) -> str | None:
         if column in kinds or not is_named_time(column):
@@ -130,33 +154,40 @@ def _with_partners(chosen: Column, free: list[Column], kinds: dict[Column, str])
     place = free.index(chosen) if chosen in free else 0
     near = [column for i, column in enumerate(free) if abs(i - place) <= 1 or is_named_time(column)]
     partner = next((column for column in near if wanted and kind(column) == wanted), None)
-    both = [chosen] if partner is None else [chosen, partner] if wanted == "clock" else [partner, chosen]
-    return both + [c for c in free[place + 1 : place + 3] if _MILLISECONDS.fullmatch(c.name)][:1]
+    if partner is None:
+        return [chosen]
+    return [chosen, partner] if wanted == "clock" else [partner, chosen]
 
 
-def _read(table: CellTable, columns: list[Column], kinds: dict[Column, str], layout: Layout) -> Clock:
-    main = columns[0]
-    zone, unit = (
-        zones.zone_of(table.name, " ".join(c.name for c in columns), table.above, layout.timezone),
-        None,
-    )
-    if main not in kinds:
+def read_clock(
+    table: CellTable, columns: list[Column], layout: Layout, pieces: dict[str, Column] | None = None
+) -> Clock:
+    """From a column, then perhaps one with its time of day, and any `pieces` that make the time finer."""
+    main, kind = columns[0], kind_of(columns[0])
+    zone = zones.zone_of(table.name, " ".join(c.name for c in columns), table.above, layout.timezone)
+    order = unit = None
+    if kind is None:
         times, wall, meaning, unit = _from_numbers(table, main, layout)
-        offset, order = np.broadcast_to(np.nan if wall else 0.0, times.shape), None
+        offset = np.broadcast_to(np.nan if wall else 0.0, times.shape)
     else:
         day, clock, offset, order = _stamps(table, main, layout, zone)
         times, meaning = day + np.nan_to_num(clock), ""
-        if kinds[main] == "clock":
-            times, offset, meaning = clock.copy(), np.zeros(len(clock)), "a time of day with no date"
-            times[np.isfinite(clock)] = np.unwrap(clock[np.isfinite(clock)], period=DAY)
-    for column in columns[1:]:
-        if column in kinds:
+    if kind == "clock":
+        times, offset, meaning = clock.copy(), np.zeros(len(clock)), "a time of day with no date"
+    for column in columns[1:2]:
+        if kind_of(column):
             _, clock, offset, _ = _stamps(table, column, layout, zone)
-        elif _MILLISECONDS.fullmatch(column.name):
-            clock = np.nan_to_num(column.numbers[:]) / 1000
         else:
             clock = _from_days(column.numbers[:])
         times = times + clock
+    pieces = {part: column for part, column in (pieces or {}).items() if column not in columns}
+    if main not in table.columns:  # it was made from the pieces
+        columns = [*pieces.values(), *columns[1:]]
+    if unit in (None, DAY):
+        times, finer = parts.with_time_of_day(times, pieces)
+        columns = list(dict.fromkeys([*columns, *finer]))
+    if kind == "clock":
+        times[np.isfinite(times)] = np.unwrap(times[np.isfinite(times)], period=DAY)
     # To the microsecond, so that one time is one number however it was written.
     times = np.round((times - np.nan_to_num(offset)) * 1e6) / 1e6
     times[~(np.abs(times) < LAST_TIME)] = np.nan
@@ -165,11 +196,30 @@ def _read(table: CellTable, columns: list[Column], kinds: dict[Column, str], lay
     return Clock(columns, times, np.isnan(offset), meaning, order, zone, unit)
 
 
+def _with_offsets(table: CellTable, clock: Clock, free: list[Column]) -> Clock:
+    """Local times, less the offset from UTC that another column gives for each row."""
+    column = next((c for c in free if names.names_offset(c.name) and c.filled().any()), None)
+    local = clock.on_wall & np.isfinite(clock.times)
+    if not column or not local.any() or re.search("utc|gmt", names.key(clock.columns[0].name)):
+        return clock
+    cells, index = column.spelled(np.flatnonzero(local))
+    stated = [zones.offset_of(table.name, column.name, cell) for cell in cells]
+    times = clock.times.copy()
+    for number, zone in enumerate(stated if len(stated) > 1 else ()):
+        rows = np.flatnonzero(local)[index == number]
+        times[rows] = zones.to_utc(table.name, times[rows], local[rows], zone)
+    on_wall = clock.on_wall & (len(stated) == 1)
+    return clock._replace(
+        columns=[*clock.columns, column], times=times, on_wall=on_wall, zone=stated[index[-1]]
+    )
+
+
 def _stamps(table: CellTable, column: Column, layout: Layout, zone: str) -> dates.Stamps:
-    if column.codes is None:
+    if column.clock:
         times = column.numbers[:]
         offset = np.broadcast_to(0.0 if column.clock == "utc" else np.nan, times.shape)
-        return dates.Stamps(times, np.broadcast_to(0.0, times.shape), offset)
+        return dates.Stamps(times - times % DAY, times % DAY, offset)
+    assert column.codes is not None
     where = f"{table.name}: column {column.name!r}"
     day, clock, offset, order = dates.parse(where, column.words, layout.date_order, zone != "UTC")
     return dates.Stamps(day[column.codes], clock[column.codes], offset[column.codes], order)
@@ -254,7 +304,4 @@ def _check_untimed_rows(table: CellTable, clock: Clock, beside: list[Column]) ->
 
 def _no_time(table: CellTable, column: Column, text: str) -> InputError:
     found = f"{text[:60]!r}, which is no time" if text else "empty cells"
-    return InputError(
-        f"{table.name}: column {column.name!r} has {found}; write times like 2026-01-31 23:59:00, "
-        "or name another column with --time"
-    )
+    return InputError(f"{table.name}: column {column.name!r} has {found}; {_REMEDY}")

@@ -172,8 +172,11 @@ def _days(where: str, dates: pl.DataFrame, order: str | None) -> tuple[pl.DataFr
     year_first = pl.col("a").str.contains("^[0-9]{4}$")
     unclear = dates.filter(~year_first & a.is_not_null() & b.is_not_null()).sort("text")
     proven = _order(where, unclear.select("text", a, b, c), order) if len(unclear) else None
+    if "year-first" in (proven, order):
+        year_first = a.is_not_null() & (c < 100)
     month_first = ~year_first & (a.is_null() | (b.is_not_null() & ((proven or order) == "month-first")))
-    year = pl.when(year_first).then(a).when(c < 70).then(c + 2000).when(c < 100).then(c + 1900).otherwise(c)
+    year = pl.when(year_first).then(a).otherwise(c)
+    year = pl.when(year < 70).then(year + 2000).when(year < 100).then(year + 1900).otherwise(year)
     month = pl.when(month_first).then(_month("a")).otherwise(_month("b"))
     day = pl.when(year_first).then(c).when(month_first).then(b).otherwise(a)
     date = pl.format("{}-{}-{}", year, month, day).str.to_date("%Y-%m-%d", strict=False)
@@ -189,9 +192,15 @@ def _order(where: str, dates: pl.DataFrame, given: str | None) -> str | None:
     a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
     proofs = {"day-first": dates.filter(a > 12, b <= 12), "month-first": dates.filter(b > 12, a <= 12)}
     proof = {order: rows["text"][0] for order, rows in proofs.items() if len(rows)}
-    if dates.select((c.max() < 100) & (c.n_unique() > a.n_unique()) & (c.n_unique() > b.n_unique())).item():
-        raise InputError(
-            f"{where} has {dates['text'][0]!r}, whose year is not clear; export four-digit years"
+    if given == "year-first" and dates.select(c.max() < 100).item():
+        return None
+    if not given and _last_field_moves_most(dates):
+        days = dates.select((a * 12 + b) * 31 + c).to_series().sort().diff()
+        if len(dates) > 2 and days.median() == 1:  # one day after another, or else a reading a year
+            return "year-first"
+        raise AmbiguousDates(
+            f"{where} has {dates['text'][0]!r}, whose year is not clear; "
+            "say which field it is with --date-order year-first, day-first or month-first"
         )
     if len(proof) == 2:
         raise InputError(
@@ -207,3 +216,9 @@ def _order(where: str, dates: pl.DataFrame, given: str | None) -> str | None:
             "say which with --date-order day-first or --date-order month-first"
         )
     return next(iter(proof), None)
+
+
+def _last_field_moves_most(dates: pl.DataFrame) -> bool:
+    """As it does in 26.03.13, 26.03.14, where it is the day."""
+    a, b, c = (dates[name].to_numpy() for name in "abc")
+    return bool(b.max() <= 12 and c.max() <= 31 and np.ptp(c) > max(np.ptp(a), np.ptp(b)))

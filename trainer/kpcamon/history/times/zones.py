@@ -43,6 +43,26 @@ def zone_of(where: str, title: str, above: Sequence[Sequence[str]], given: str) 
     return given
 
 
+def offset_of(where: str, title: str, cell: str) -> str:
+    """The zone that a cell in a column of offsets gives: `60`, `1`, `+01:00`, `CET` or `Europe/Berlin`."""
+    if cell.lower() in ZONES:
+        return name_of(ZONES[cell.lower()] * HOUR)
+    if re.fullmatch(r"[-+]?(0|[1-9]\d*)(\.\d+)?", cell):
+        # No zone is over 14 hours from UTC, so the size tells hours, minutes, seconds and ms apart.
+        sizes = (float(cell) * unit for unit in (HOUR, 60, 1, 0.001))
+        seconds = next((size for size in sizes if abs(size) <= 14 * HOUR), np.nan)
+        if seconds % 900 == 0:
+            return name_of(seconds)
+    elif found := re.search(rf"{_OFFSET}|^[-+]\d\d(\d\d)?$", cell):
+        return re.sub("(?i)utc|gmt| ", "", found[0]) or "UTC"
+    elif cell in _known() or cell in _windows_zones():
+        return _windows_zones().get(cell, cell)
+    raise InputError(
+        f"{where}: column {title!r} has {cell[:60]!r}, which is no offset from UTC; "
+        f"give --ignore {title!r}, and the zone with --timezone"
+    )
+
+
 _known = functools.cache(available_timezones)
 
 
