@@ -72,7 +72,8 @@ HEADERS = {
         "{e},{a},{b},{c}",
     ),
     "dated details, and a row number first": wide(
-        "Model,GL\nStart time,2026-03-13,09:00:00\nEnd time,2026-03-13,15:30:00\nTrigger time,2026-03-13,09:00:00\n"
+        "Model,GL\nStart time,2026-03-13,09:00:00\nEnd time,2026-03-13,15:30:00\n"
+        "Trigger time,2026-03-13,09:00:00\n"
         "CH,Input,Span\nCH1,DC,100.0\nData\nNumber,Date&Time,ms,flow,pressure,temp\nNO.,Time,ms,V,V,degC",
         "{i},{t},0,+{a},+{b},+{c}",
     ),

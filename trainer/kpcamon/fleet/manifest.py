@@ -204,6 +204,7 @@ def _asset(folder: Path, manifest: _Manifest, entry: _ListedAsset, written: dict
     tagged = entry.tagged or entry.name
     if settings.events and not settings.asset and not settings.run:  # runs name their own
         settings.asset = tagged
+    settings.events_optional = bool(settings.events)  # not every machine has had work done
     return FleetAsset(entry.name, folder, patterns, settings, tagged, entry.borrow_from)
 
 

@@ -43,7 +43,8 @@ def open_again(
     settings = settings_from(None, given, kept | _of_sensors(previous, gone))
 
     source = settings.events if events is None else events
-    log = read_events(source, history, settings, settings.asset)
+    lenient = replace(settings, events_optional=True)  # a gateway's log may hold only what is long past
+    log = read_events(source, history, lenient if gateway_start else settings, settings.asset)
     kept_until = math.inf if source is None else gateway_start or -math.inf
     every_run = tuple(range(len(history.runs)))
     stored = previous.summary.get("log", []) if history.timed else []

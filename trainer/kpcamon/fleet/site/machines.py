@@ -131,5 +131,6 @@ def _new_assets(machines: list[str], site: Site) -> list[FleetAsset]:
             name = f"{stem}-{number}"
         taken.add(name.casefold())
         settings = replace(site.settings, asset=machine if site.settings.events else None)
+        settings.events_optional = bool(settings.events)
         assets.append(FleetAsset(name, site.folder, site.patterns, settings, machine))
     return assets
