@@ -36,6 +36,20 @@ def valve(seed, name="valve_cmd", delay=0):
     return pl.DataFrame({name: command, **noisy(rng, readings)})
 
 
+def flow_loop(seed):
+    """A controller holds the flow, so once the valve is partly plugged only its output moves."""
+    rng = np.random.default_rng(seed)
+    wanted, supply = 11 + 3 * wander(rng), 6 + 0.5 * wander(rng)
+    output, flow = np.full(ROWS + 1, 50.0), np.empty(ROWS)
+    for row in range(ROWS):
+        opening = output[row] / 100 * (1 if row < HEALTHY else 0.8)
+        flow[row] = np.sqrt(supply[row] / (0.01 / opening**2 + 0.01))
+        output[row + 1] = np.clip(output[row] + 4 * (wanted[row] - flow[row]), 5, 100)
+    outlet = 0.01 * flow**2
+    readings = {"supply_bar": supply, "flow": flow, "outlet_bar": outlet, "drop_bar": supply - outlet}
+    return pl.DataFrame({"FIC101.OP": output[:-1], **noisy(rng, readings)})
+
+
 def compressor(seed, name="air_demand", delay=0):
     """After the healthy rows it leaks, and so works harder for the same demand."""
     rng = np.random.default_rng(seed)
@@ -62,7 +76,8 @@ def offered_for(frame):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
-    ("machine", "inputs"), [(valve, ["valve_cmd"]), (compressor, ["ambient", "air_demand"])]
+    ("machine", "inputs"),
+    [(valve, ["valve_cmd"]), (flow_loop, ["FIC101.OP"]), (compressor, ["ambient", "air_demand"])],
 )
 def test_following_the_offer_takes_the_blame_off_the_driver_and_keeps_the_alarm(machine, inputs, seed):
     history = machine(seed)
@@ -93,6 +108,12 @@ def test_nothing_is_offered_for_an_ordinary_pump(seed):
         warmed = readings.with_columns(oil_temp=40 + 5 * heat, casing_temp=30 + 2 * heat)
         assert offered_for(warmed) == []
         assert offered_for(warmed.select("vibration_mm_s", "oil_temp", "casing_temp")) == []
+
+
+def test_a_valves_position_is_offered_only_where_there_is_no_command():
+    assert offered_for(valve(0, "valve_position")[:HEALTHY]) == ["valve_position"]
+    both = valve(0).with_columns(valve_position=pl.col("valve_cmd").round())
+    assert offered_for(both[:HEALTHY]) == ["valve_cmd"]
 
 
 def test_a_command_that_nothing_follows_is_not_offered():

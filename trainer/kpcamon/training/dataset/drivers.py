@@ -19,6 +19,8 @@ _COMMAND = re.compile(
     r"\b(cmd|command\w*|demand\w*|dmd|request\w*|ref|reference|target|sp|spt|stpt|sollwert|throttle)\b"
     r"|\b(op|mv|(pid|control\w*) (out|output|signal))$|\b(valve|damper|load)( \d+)?( pct| percent| opening)?$"
 )
+# Beside its command, a valve's position is the reading that shows it sticking. Alone, it stands in for one.
+_POSITION = re.compile(r"\b(valve|damper|vane)( \d+)? (pos|position)\b")
 # What shows a machine's condition must stay watched, whatever follows it.
 _CONDITION = re.compile(r"\b(vib|accel|temp|bearing)")
 _EXPLAINED = 0.25  # the r² from which one tag has to do with another
@@ -48,12 +50,14 @@ def offer_of_inputs(values: Floats, sensors: Sequence[str], roles: Sequence[str]
 def _drivers(values: Floats, sensors: Sequence[str], watched: Bools) -> Bools:
     """A tag that is named as a command and that a sensor follows, or one that moves before all that do."""
     words = [words_of(name) for name in sensors]
-    commands = watched & [bool(_COMMAND.search(each)) for each in words]
+    commands = np.array([bool(_COMMAND.search(each)) for each in words])
+    if not commands.any():
+        commands = np.array([bool(_POSITION.search(each)) for each in words])
     conditions = np.array([bool(_CONDITION.search(each)) for each in words])
     related, leads = _relations(values)
     followers = related & (watched & ~commands)
     first_movers = (followers.sum(axis=1) >= 2) & (leads | ~related).all(axis=1)
-    drivers: Bools = (commands & followers.any(axis=1)) | (watched & first_movers & ~conditions)
+    drivers: Bools = watched & ((commands & followers.any(axis=1)) | (first_movers & ~conditions))
     return drivers
 
 
