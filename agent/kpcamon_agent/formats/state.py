@@ -49,6 +49,7 @@ class Stream(Struct):
     buffer: Buffer
     shift: float
     silence: float
+    arrival_interval: float = 0.0  # mean seconds between rows that have no payload time; 0 if unknown
 
 
 class News(Struct):

@@ -76,6 +76,7 @@ class Report(NamedTuple):
     cases_waiting: int = 0  # for a verdict
     mutes: dict[str, float] = {}  # noqa: RUF012 (when each sensor's ends)
     broken_limits: dict[str, str] = {}  # noqa: RUF012 (in the standing alarm: each fixed limit, and its sensor)
+    gaps: int = 0
 
 
 class Asset:
@@ -87,7 +88,7 @@ class Asset:
         self.mutes: dict[str, float] = {}  # when each sensor's ends; replaced whole, as the scraper reads it
         self._unmute_at = math.inf
         self.slot = entry.monitor.open()
-        self.timeline = Timeline(entry.model.grid, entry.holds, max_skew, self._drop, now)
+        self.timeline = Timeline(entry.model.grid, entry.holds, max_skew, self._drop, now, self._note_gap)
         self.journal = Journal(name)
         self.alarms = Alarms(name, entry.model)
         self.advisories = Advisories(self.journal)
@@ -97,6 +98,7 @@ class Asset:
         self.resting = False  # it was last scored as off, by values that stand until they change
         self._alive_at = self._ask_at = -math.inf
         self.windows = 0
+        self.gaps = 0
         self.over = (0,) * len(STATISTICS)
         self.last_window: float | None = None
         self.scores: Scores | None = None
@@ -350,7 +352,13 @@ class Asset:
             self.recorder.cases_waiting,
             self.mutes,
             alarms.broken_limits,
+            self.gaps,
         )
+
+    def _note_gap(self, start: float, end: float) -> None:
+        self.gaps += 1
+        line = f"gap in the data: nothing to score for {end - start:,.0f} s after Unix time {start:.0f}"
+        self.journal.say("gap", True, f"{line} (gaps so far: {self.gaps:,})")
 
     def _drop(self, reason: str, time: float) -> None:
         self._drops.add(reason, f"{self.name}: the sample of Unix time {time:.3f} {_WHY_DROPPED[reason]}")

@@ -43,6 +43,7 @@ class Fleet:
         self.wake = now  # when `settle` has to be called again if nothing comes
         self._drops, self._repeats = drops, Repeats()
         self._touched: dict[Asset, None] = {}
+        self._resumed_at = -math.inf
         self._waiting = 0
         self._least_waiting = 0  # what the latest squeeze left; squeezing that again would be wasted
         self._setup = setup
@@ -98,6 +99,12 @@ class Fleet:
         self._setup.router.interrupt()
         for asset in self.assets.values():
             asset.interrupt()
+
+    def expect_backlog(self, now: float) -> None:
+        """The broker has resumed a persistent session, and is about to deliver what it has queued."""
+        self._resumed_at = now
+        for asset in self.assets.values():
+            asset.timeline.expect_backlog(now)
 
     def settle(self, now: float, wall: float) -> None:
         """Score what is whole, and let the timers run. `now` is no later than any message still unread."""
@@ -236,6 +243,7 @@ class Fleet:
             return None
         count = len(self.assets) + (name not in self.assets)
         self.assets[name] = self._place(name, entry, count, now, wall)
+        self.assets[name].timeline.expect_backlog(self._resumed_at)
         for asset in self.assets.values() if (count - 1).bit_count() == 1 else ():
             asset.recorder.share_with(count)
         return self.assets[name]

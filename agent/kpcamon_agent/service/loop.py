@@ -176,8 +176,10 @@ class Agent:
 
     def _pass_breaks(self, now: float) -> None:
         while self._breaks and self._breaks[0] <= now:
-            self._breaks.popleft()
+            connected_at = self._breaks.popleft()
             self._fleet.interrupt()
+            if self._link.session_resumed:
+                self._fleet.expect_backlog(connected_at)
 
     def _reload(self) -> None:
         self._systemd.reloading()

@@ -27,9 +27,11 @@ class Cadence(msgspec.Struct):
         last = self.last[column]
         self.last[column] = time
         if last == -math.inf:  # it may well be faster than the period
-            self.due[column], self.began = time, min(self.began, time)
+            self.due[column] = time
+            self.began = min(self.began, time)
             return None
-        gap, usual = time - last, self.gap[column]
+        gap = time - last
+        usual = self.gap[column]
         self.gap[column] = gap
         # Too early an estimate costs a little delay, and too late a one costs a sample.
         shorter, jitter = (gap, 2 * (usual - gap)) if gap < usual else (usual, 2 * (gap - usual))
@@ -39,9 +41,17 @@ class Cadence(msgspec.Struct):
 
     def note_all(self, time: float) -> float | None:
         """`note` for a row of every column, at the cost of one."""
-        missing, width = self.note(0, time), len(self.last)
-        self.last, self.due, self.gap = [time] * width, self.due[:1] * width, self.gap[:1] * width
+        missing = self.note(0, time)
+        width = len(self.last)
+        self.last = [time] * width
+        self.due = [self.due[0]] * width
+        self.gap = [self.gap[0]] * width
         return missing
+
+    def soonest(self) -> float:
+        """When the next sample of any column is due."""
+        due = self.due
+        return due[0] if due.count(due[0]) == len(due) else min(due)  # far quicker after a whole row
 
     def repeats(self, time: float, columns: Sequence[int] | None) -> bool:
         """Whether these columns' latest samples have this very time, as when a source resends its cache."""

@@ -10,7 +10,9 @@ from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.resample.steps import Grid
 from kpcamon_agent.core.sensors import BAD
 
-FAR_SECONDS, FAR_STEPS = 30.0, 5  # a sample that is both this far behind its stream is overdue
+# A sample that is behind its stream by more than both of these is overdue.
+FAR_SECONDS = 30.0
+FAR_STEPS = 5
 
 
 class Overdue(NamedTuple):

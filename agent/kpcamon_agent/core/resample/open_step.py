@@ -2,6 +2,8 @@
 
 import math
 import struct
+from collections.abc import Callable
+from functools import cache
 
 import msgspec
 import numpy as np
@@ -35,11 +37,19 @@ class OpenStep(msgspec.Struct):
         return (total + self.total, count + self.count) if self.count else (total, count)
 
 
+@cache
+def _packer(width: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{width}d").pack
+
+
 def merge(grid: Grid, steps: list[OpenStep]) -> tuple[Floats, Floats]:
     """One time and one row for each step, as `Grid.steps` would give had nothing been folded."""
     samples = [sample for step in steps for sample in sorted(step.rows.items())]
-    pack = struct.Struct(f"{len(samples[0][1])}d").pack  # three times as fast as NumPy reads lists
-    values = np.frombuffer(bytearray().join([pack(*row) for _, row in samples])).reshape(len(samples), -1)
+    width = len(samples[0][1])
+    pack = _packer(width)  # three times as fast as NumPy reads lists
+    values: Floats = np.ndarray(
+        (len(samples), width), buffer=bytearray().join([pack(*row) for _, row in samples])
+    )
     times = np.array([time for time, _ in samples])
     if len(samples) > len(steps):
         times, values = grid.steps(times, values)

@@ -18,20 +18,23 @@ from kpcamon_agent.core.sensors import BAD
 
 Columns = Sequence[int] | None  # None is every column, in order
 
-ALLOWANCE, LONGEST_ALLOWANCE = 0.5, 30.0  # seconds that a step waits for stragglers
+GRACE = 0.5  # seconds that a step waits for stragglers, at first
+LONGEST_GRACE = 30.0
 WARY_STEPS = 500  # after a late or reordered sample, this many steps are not released early
 SILENT_STEPS = 5  # a sensor that is overdue and silent for this long is no longer waited for
 UNKNOWN_PACE_SECONDS = 2.0
 RESTART_SECONDS = 5.0  # for the broker to deliver the rest of a step that was open at a restart
-BACKFILL_PAUSE, BACKFILL_SECONDS = 5.0, 60.0  # the longest pause in an upload, and all of it
-ROWS_TO_FOLD, ROWS_KEPT = 256, 32
+BACKFILL_PAUSE = 5.0  # the longest pause, in seconds, within an upload of buffered data
+BACKFILL_SECONDS = 60.0  # the longest wait for all of it
+ROWS_TO_FOLD = 256  # a step with this many rows keeps running sums instead
+ROWS_KEPT = 32  # and this many of its newest rows
 ROW_OVERHEAD = 8  # a row's cost in memory, counted in values
 
 
 class SavedBuffer(msgspec.Struct):
     released: float
     newest: float
-    allowance: float
+    allowance: float  # the grace period
     cadence: Cadence
     open: dict[float, OpenStep]
     carried: dict[int, tuple[float, float | bool]]
@@ -41,8 +44,8 @@ class ReorderBuffer:
     """A step is released as soon as one of these holds, and all steps before it are released:
 
     - the grid is regular, no sample seems missing, and each live sensor's next one is due after its end;
-    - data for a later step came an allowance ago;
-    - it is the newest, and the stream, at its pace, would have passed its end two allowances ago.
+    - data for a later step came one grace period ago;
+    - it is the newest, and the stream, at its pace, would have passed its end two grace periods ago.
 
     Data that runs ahead of real time is a backfill, which may come one sensor after another. Its steps
     wait for the sensors that they lack for as long as the upload goes on.
@@ -50,12 +53,14 @@ class ReorderBuffer:
 
     def __init__(self, grid: Grid, holds: Sequence[float], released: float = -math.inf) -> None:
         self.released = released  # index of the latest step released
-        self.newest, self.newest_at = -math.inf, 0.0  # the latest sample's time, and `now` when it came
-        self.allowance = 0.0  # arrival times are never late; the timeline sets it once payload times come
+        self.newest = -math.inf  # the latest sample's time
+        self.newest_at = 0.0  # `now` when it came
+        self.grace = 0.0  # arrival times are never late; the timeline sets it once payload times come
         self.wake = math.inf  # when `release` has to be called again if nothing comes
         self.cadence = Cadence.unheard(len(holds), grid.period)
         self.holdover = Holdover(grid, holds)
-        self._grid, self._width = grid, len(holds)
+        self._grid = grid
+        self._width = len(holds)
         self._index = grid.index
         self._open: dict[float, OpenStep] = {}
         self._front = -math.inf  # index of the newest step
@@ -63,10 +68,14 @@ class ReorderBuffer:
         self._rows = 0
         self._reordered = False  # a step has been opened behind others
         self._last_row: tuple[float, Sequence[float]] = math.nan, ()  # the newest one released
-        self._carried, self._overdue = self.holdover.carried, self.holdover.overdue
+        self._carried = self.holdover.carried
+        self._overdue = self.holdover.overdue
         self._unheard: dict[int, float] = {}  # column → its latest time when the stream broke
-        self._backfill = self._filled_at = -math.inf  # index of its newest step; `now` at its latest sample
-        self._wary_until = self._learned_at = self._resumed_at = -math.inf
+        self._backfill = -math.inf  # index of a backfill's newest step
+        self._filled_at = -math.inf  # `now` at its latest sample
+        self._wary_until = -math.inf  # index up to which no step is released early
+        self._learned_at = -math.inf  # `released` when a late sample last lengthened the wait
+        self._resumed_at = -math.inf  # `now` at a restart, until the stream moves on
         self._milestones: list[tuple[float, float]] = []  # (time, now) at the start of the newest two steps
 
     @property
@@ -85,7 +94,9 @@ class ReorderBuffer:
     @property
     def pace(self) -> float | None:
         """Seconds of waiting for a second of data: 1 live, near 0 in a backlog, None if it is too soon."""
-        time, at = self._milestones[0] if self._milestones else (self.newest, 0.0)
+        if not self._milestones:
+            return None
+        time, at = self._milestones[0]
         return (self.newest_at - at) / (self.newest - time) if self.newest > time else None
 
     def add(self, time: float, columns: Columns, values: Sequence[float], now: float) -> str | None:
@@ -98,7 +109,8 @@ class ReorderBuffer:
         if index <= self.released:
             return self._late(time, columns or range(self._width), values)
         step = self._open.get(index) or self._open_step(index, time, now)
-        key, row = time, step.rows.get(time)
+        key = time
+        row = step.rows.get(key)
         # Different values with one time are averaged, as in a history file, so each needs a row.
         while row is not None and _differ(row, columns, values):
             key = math.nextafter(key, math.inf)
@@ -108,18 +120,21 @@ class ReorderBuffer:
                 return "duplicate"
             if len(step.rows) >= ROWS_TO_FOLD:
                 self._fold(step, ROWS_KEPT)
-            row = step.rows[key] = [math.nan] * self._width
             self._rows += 1
             if time > self.newest:
-                self.newest, self.newest_at = time, now
+                self.newest = time
+                self.newest_at = now
             if columns is None and time > self.cadence.last[0] and not self._carried:
-                row[:] = values
-                self._expect(self.cadence.note_all(time), now)
+                step.rows[key] = list(values)
+                if missing := self.cadence.note_all(time):
+                    self._expect(missing, now)
                 return None
+            row = step.rows[key] = [math.nan] * self._width
         reason: str | None = "duplicate"
         for column, value in zip(columns or range(self._width), values):  # noqa: B905 (it is slow)
             if row[column] != value:
-                row[column], reason = value, None
+                row[column] = value
+                reason = None
                 if time <= self.cadence.last[column]:
                     self._wary_until = self._front + WARY_STEPS
                 elif missing := self.cadence.note(column, time):
@@ -148,16 +163,17 @@ class ReorderBuffer:
         if not said:
             return False
         index = max(self._front, self.released + 1)
-        time = max(self.newest, self._grid.phase + (index + 0.001) * self._grid.period)
+        time = max(self.newest, self._grid.start(index + 0.001))
         step = self._open.get(index) or self._open_step(index, time, now)
         step.holed = True  # so that it waits for its end, and for the other columns
-        self._rows += time not in step.rows
-        row = step.rows.setdefault(time, [math.nan] * self._width)
+        if time not in step.rows:
+            step.rows[time] = [math.nan] * self._width
+            self._rows += 1
         for column, value in said:
-            row[column] = value
+            step.rows[time][column] = value
             del self._unheard[column]
             self._carried.pop(column, None)
-        self._resumed_at = max(self._resumed_at, now + ALLOWANCE - RESTART_SECONDS)
+        self._resumed_at = max(self._resumed_at, now + GRACE - RESTART_SECONDS)
         return True
 
     def last_words(self) -> dict[int, float]:
@@ -177,7 +193,8 @@ class ReorderBuffer:
         """The steps that are whole. With `keep`, no more than that many stay open, and they are folded."""
         order = sorted(self._open)
         if self._reordered:  # or a trickle of old steps would hold up the rest for ever
-            self._reordered, passed_at = False, math.inf
+            self._reordered = False
+            passed_at = math.inf
             for index in reversed(order):
                 self._open[index].passed_at = passed_at = min(passed_at, self._open[index].passed_at)
         forced = 0 if keep is None else len(order) - keep
@@ -185,7 +202,8 @@ class ReorderBuffer:
         steps = []
         self.wake = math.inf
         for position, index in enumerate(order):
-            step, end = self._open[index], self._grid.phase + (index + 1) * self._grid.period
+            step = self._open[index]
+            end = self._grid.start(index + 1)
             if due < end or step.holed or index <= self._wary_until or not self._grid.regular:
                 deadline = self._deadline(step, end, wall)
                 if due < end:
@@ -197,8 +215,10 @@ class ReorderBuffer:
                     self.cadence.give_up(end, end - SILENT_STEPS * self._grid.period)
                     due = self._due()
             del self._open[index]
-            self._missed = index if step.holed else self._missed
-            self.released, self._rows = index, self._rows - len(step.rows)
+            self.released = index
+            self._rows -= len(step.rows)
+            if step.holed:
+                self._missed = index
             if step.rows:
                 steps.append(step)
         if keep:
@@ -213,15 +233,17 @@ class ReorderBuffer:
         return times, values
 
     def save(self) -> SavedBuffer:
-        return SavedBuffer(
-            self.released, self.newest, self.allowance, self.cadence, self._open, self._carried
-        )
+        return SavedBuffer(self.released, self.newest, self.grace, self.cadence, self._open, self._carried)
 
     def restore(self, saved: SavedBuffer, newest_at: float, now: float) -> None:
-        self.released, self.newest, self.newest_at = saved.released, saved.newest, newest_at
-        self._open, self._resumed_at = saved.open, now
+        self.released = saved.released
+        self.newest = saved.newest
+        self.newest_at = newest_at
+        self._open = saved.open
+        self._resumed_at = now
         self._carried.update(saved.carried)
-        self.allowance, self.cadence = saved.allowance, saved.cadence
+        self.grace = saved.allowance
+        self.cadence = saved.cadence
         self._front = max(self._open, default=self.released)
         self._rows = sum(len(step.rows) for step in self._open.values())
         for index, step in self._open.items():
@@ -230,16 +252,19 @@ class ReorderBuffer:
     def _open_step(self, index: float, time: float, now: float) -> OpenStep:
         step = self._open[index] = OpenStep()
         if index < self._front:
-            step.passed_at, self._reordered = now, True
+            step.passed_at = now
+            self._reordered = True
             return step
         if previous := self._open.get(self._front):
             previous.passed_at = now
-        self._front, self._resumed_at = index, -math.inf
+        self._front = index
+        self._resumed_at = -math.inf
         self._milestones = [*self._milestones[-1:], (time, now)]
         return step
 
-    def _expect(self, missing: float | None, now: float) -> None:
-        if missing is not None and (index := self._index(missing)) > self.released:
+    def _expect(self, missing: float, now: float) -> None:
+        """A sample of this time seems to be missing, so its step waits for it."""
+        if (index := self._index(missing)) > self.released:
             (self._open.get(index) or self._open_step(index, missing, now)).holed = True
 
     def _late(self, time: float, columns: Sequence[int], values: Sequence[float]) -> str:
@@ -247,43 +272,44 @@ class ReorderBuffer:
         other = time == self._last_row[0] and _differ(self._last_row[1], columns, values)
         if not other and self.cadence.repeats(time, columns):
             return "duplicate"
-        # A redelivered sample, or one from another time, is no reason to be patient.
+        # A redelivered sample, or one from another time, is no reason to wait longer.
         worth_waiting = other or abs(self._index(time) - self._missed) <= 1
         for column, value in zip(columns, values, strict=True):
             if time > last[column]:
                 self.cadence.note(column, time)
                 self.holdover.carry(column, time, value, self.released + 1 - self._index(time))
-                worth_waiting = worth_waiting or self.newest - time <= LONGEST_ALLOWANCE + self._grid.period
+                worth_waiting = worth_waiting or self.newest - time <= LONGEST_GRACE + self._grid.period
         if worth_waiting and self.released > self._learned_at:
             if self.released <= self._wary_until or not self._grid.regular:  # so waiting did not suffice
-                self.allowance = min(2 * self.allowance, LONGEST_ALLOWANCE)
-            self._wary_until, self._learned_at = self.released + WARY_STEPS, self.released
+                self.grace = min(2 * self.grace, LONGEST_GRACE)
+            self._wary_until = self.released + WARY_STEPS
+            self._learned_at = self.released
         return "late"
 
     def _due(self) -> float:
         """When the next sample of any column is due. A changes-only one may come in any step."""
-        due = min(self.cadence.due)
+        due = self.cadence.soonest()
         if endless := self.holdover.endless:
             return min(due, min(map(self.cadence.last.__getitem__, endless)) + self._grid.period)
         return due
 
     def _deadline(self, step: OpenStep, end: float, wall: float) -> float:
         if step.passed_at < math.inf:
-            return step.passed_at + self.allowance
+            return step.passed_at + self.grace
         left = end - self.newest
-        if end < wall and self.allowance:  # old data, which may come far faster than it was made
+        if end < wall and self.grace:  # old data, which may come far faster than it was made
             left = min(left, UNKNOWN_PACE_SECONDS if self.pace is None else 2 * self.pace * left)
-        return max(self.newest_at + left + 2 * self.allowance, self._resumed_at + RESTART_SECONDS)
+        return max(self.newest_at + left + 2 * self.grace, self._resumed_at + RESTART_SECONDS)
 
     def _backfill_deadline(self, index: float, step: OpenStep, end: float) -> float:
         passed_at = min(step.passed_at, self.newest_at)
-        if self.newest - end - (self.newest_at - passed_at) > max(self._grid.period, 2 * ALLOWANCE):
+        if self.newest - end - (self.newest_at - passed_at) > max(self._grid.period, 2 * GRACE):
             self._backfill = self._front
         if index > self._backfill:
             return -math.inf
         heard = sum(last >= end - self._grid.period for last in self.cadence.last)
         if self._filled_at < passed_at and heard > self._width / 2:  # it comes row by row
-            return passed_at + 2 * ALLOWANCE
+            return passed_at + 2 * GRACE
         return min(max(passed_at, self._filled_at) + BACKFILL_PAUSE, passed_at + BACKFILL_SECONDS)
 
     def _fold(self, step: OpenStep, kept: int) -> None:

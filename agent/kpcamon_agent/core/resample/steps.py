@@ -31,6 +31,9 @@ class Grid(Part, frozen=True):
         """The step of each time."""
         return (times - self.phase) // self.period
 
+    def start(self, index: float) -> float:
+        return self.phase + index * self.period
+
     def steps(self, times: Floats, values: Floats) -> tuple[Floats, Floats]:
         """Merge rows (n,), (n, C), in time order, into one row for each step that has any.
 

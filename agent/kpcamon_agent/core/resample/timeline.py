@@ -2,6 +2,8 @@
 
 A sample that is out of line is held for a moment. If the stream goes on without it, it was only out of
 order. If the stream falls silent and more such samples come, they are the stream now.
+
+`time` is a sample's own, `wall` is the gateway's clock, and `now` is monotonic.
 """
 
 import math
@@ -12,15 +14,21 @@ from typing import NamedTuple
 import msgspec
 
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.resample.reorder import ALLOWANCE, ROW_OVERHEAD, Columns, ReorderBuffer, SavedBuffer
+from kpcamon_agent.core.resample.arrival import ArrivalClock
+from kpcamon_agent.core.resample.reorder import GRACE, ROW_OVERHEAD, Columns, ReorderBuffer, SavedBuffer
 from kpcamon_agent.core.resample.steps import Grid
 from kpcamon_agent.core.sensors import BAD
 
-BEHIND, GAP, FUTURE = "behind", "gap", "future"
+# The ways in which a sample can be out of line.
+BEHIND = "behind"  # well before the stream's newest
+GAP = "gap"  # well after it
+FUTURE = "future"  # and after the gateway's clock too
+
 SLACK_STEPS = 3  # how far a sample may run ahead of the stream and be in line
 HOLD_SECONDS = 1.0
-FEW_TIMES, MANY_TIMES = 3, 64  # many is more than a client redelivers
-LASTING_SECONDS = 5.0
+FEW_TIMES = 3  # different times that show a stream, and not a stray sample
+MANY_TIMES = 64  # more than a client redelivers
+LASTING_SECONDS = 5.0  # after which an excursion is followed
 STEPS_WHEN_SQUEEZED = 2
 TICK = 1e-6  # sets apart samples that arrive together
 
@@ -47,6 +55,7 @@ class SavedTimeline(msgspec.Struct):
     buffer: SavedBuffer
     shift: float
     silence: float  # seconds since the newest sample came
+    arrival_interval: float
 
 
 class Timeline:
@@ -57,15 +66,26 @@ class Timeline:
         max_skew: float,
         drop: Callable[[str, float], None],
         now: float,
+        gap: Callable[[float, float], None] = lambda start, end: None,
     ) -> None:
-        """`holds` has the seconds for which each column's value stands."""
+        """`holds` has the seconds for which each column's value stands.
+
+        `drop` is told the reason and time of each sample that is discarded, and `gap` the times of the steps
+        on either side of each silence that no hold covers.
+        """
         self.max_skew = max_skew
         self.heard = now  # when a usable value last came, or the start
         self.wake = math.inf
-        self._grid, self._width, self._drop = grid, len(holds), drop
+        self._grid = grid
+        self._width = len(holds)
+        self._drop = drop
+        self._gap = gap
         self._index = grid.index
         self._slack = SLACK_STEPS * grid.period
         self._buffer = ReorderBuffer(grid, holds)
+        self._arrivals = ArrivalClock(grid.period, len(holds))
+        self._last_step = math.inf  # the time of the latest step released
+        self._broke_at = -math.inf  # where the stream stood at its latest break
         self._runs: dict[str, Excursion] = {}
         self._timed = self._timed_at = -math.inf  # the newest payload time, and when it came
         self._doubtful = False  # the stream stands where one sample alone put it
@@ -76,7 +96,9 @@ class Timeline:
     @property
     def size(self) -> int:
         """Values held, as a measure of memory."""
-        held = sum(len(run.held) for run in self._runs.values()) if self._runs else 0
+        held = len(self._arrivals.held)
+        for run in self._runs.values():
+            held += len(run.held)
         return self._buffer.size + held * (self._width + ROW_OVERHEAD)
 
     @property
@@ -99,57 +121,89 @@ class Timeline:
     def interrupt(self, columns: Sequence[int]) -> None:
         """Messages may have been missed, so these columns are unknown until they are heard again."""
         self._buffer.interrupt(columns)
+        self._broke_at = self._buffer.newest
+
+    def expect_backlog(self, now: float) -> None:
+        """The broker is about to deliver what it has queued."""
+        if not self._buffer.grace:  # or else the stream has payload times
+            self._arrivals.expect_backlog(now)
 
     def take(
         self, time: float | None, columns: Columns, values: Sequence[float], now: float, wall: float
     ) -> None:
-        if (total := sum(values)) != total:
+        total = sum(values)
+        if math.isnan(total):
             pairs = zip(columns or range(self._width), values, strict=True)
             said = [(column, value) for column, value in pairs if not math.isnan(value)]
             if not said:
                 return
             columns, values = zip(*said, strict=True)
-        if self._runs and time is not None and self._overtakes(time, now):
-            self._adopt(BEHIND, now, wall)
-        buffer = self._buffer
         usable = total < BAD or min(values) < BAD
-        if not usable and (time is None or self._cannot_place(time, now)):
-            buffer.end(columns)
-        elif time is None:
-            self._admit(self._arrival(columns, now, wall), columns, values, now)
-        elif time > buffer.newest:
-            if time <= self._horizon(now):
-                self._advance(time, columns, values, now)
-            else:
-                self._leap(OutOfOrder(time, columns, values, now), wall)
+        if time is None:
+            if not self._arrivals.holds(columns, values, now, wall):
+                self._take_untimed(columns, values, usable, now, wall)
+            elif usable:
+                self.heard = now
+            return
+        if self._arrivals.held:
+            self._spread_arrivals(now, final=True)
+        if self._runs and self._overtakes(time, now):
+            self._adopt(BEHIND, now, wall)
+        if not usable and self._cannot_place(time, now):
+            self._buffer.end(columns)
+        elif time > self._horizon(now) and time > self._buffer.newest:
+            self._leap(OutOfOrder(time, columns, values, now), wall)
+        elif time > self._buffer.newest:
+            self._advance(time, columns, values, now)
         elif self._behind(time, columns):
             self._hold(BEHIND, OutOfOrder(time, columns, values, now))
         else:
             self._admit(time, columns, values, now)
 
     def release(self, now: float, wall: float, squeeze: bool = False) -> list[tuple[Floats, Floats, float]]:
-        """Whole steps as (times, values, shift). `squeeze` gives up patience to free memory."""
+        """Whole steps as (times, values, shift). `squeeze` stops waiting for stragglers, to free memory."""
+        if self._arrivals.held and (squeeze or now >= self._arrivals.wake):
+            self._spread_arrivals(now, final=False)
         for kind in list(self._runs):
             self._judge(kind, now, wall, squeeze)
         self._release(now, wall, STEPS_WHEN_SQUEEZED if squeeze else None)
-        self.wake = self._buffer.wake
+        self.wake = min(self._buffer.wake, self._arrivals.wake)
         for run in self._runs.values():
             if run.held:
                 self.wake = min(self.wake, run.held[0].at + HOLD_SECONDS)
-        ready, self._ready = self._ready, []
+        ready = self._ready
+        self._ready = []
         return ready
 
     def give_verdicts(self, now: float, wall: float) -> None:
         """Use or discard every held sample now, since the agent is stopping."""
+        if self._arrivals.held:
+            self._spread_arrivals(now, final=True)
         while kinds := [kind for kind, run in self._runs.items() if run.held]:
             self._judge(kinds[0], now, wall, final=True)
 
     def save(self, now: float) -> SavedTimeline:
-        return SavedTimeline(self._buffer.save(), self._shift, now - self._buffer.newest_at)
+        silence = now - self._buffer.newest_at
+        return SavedTimeline(self._buffer.save(), self._shift, silence, self._arrivals.interval)
 
     def restore(self, saved: SavedTimeline, downtime: float, now: float) -> None:
         self._buffer.restore(saved.buffer, now - saved.silence - downtime, now)
         self._shift = saved.shift
+        self._arrivals.restore(saved.arrival_interval)
+        if saved.buffer.released > -math.inf:
+            self._last_step = min(saved.buffer.newest, self._grid.start(saved.buffer.released + 1))
+
+    def _take_untimed(
+        self, columns: Columns, values: Sequence[float], usable: bool, now: float, wall: float
+    ) -> None:
+        if usable:
+            self._admit(self._arrival_time(columns, now, wall), columns, values, now)
+        else:
+            self._buffer.end(columns)
+
+    def _spread_arrivals(self, now: float, final: bool) -> None:
+        for columns, values, wall in self._arrivals.spread(self._buffer.newest, now, final):
+            self._take_untimed(columns, values, min(values) < BAD, now, wall)
 
     def _horizon(self, now: float) -> float:
         """The latest time that is in line."""
@@ -161,7 +215,7 @@ class Timeline:
         fits = self._index(time) > buffer.released and time <= self._horizon(now)
         return time >= buffer.newest > -math.inf and not fits
 
-    def _arrival(self, columns: Columns, now: float, wall: float) -> float:
+    def _arrival_time(self, columns: Columns, now: float, wall: float) -> float:
         """The time of a sample that has none: the gateway's, or that of the sensors beside it that do."""
         time = wall
         if now - self._timed_at < LASTING_SECONDS + self._slack:
@@ -170,26 +224,28 @@ class Timeline:
             self._rewind(wall, now, wall)
         buffer = self._buffer
         if time <= buffer.newest:
-            time, last = buffer.newest, buffer.cadence.last
+            time = buffer.newest
             for column in columns or range(self._width):
-                if last[column] == time:
+                if buffer.cadence.last[column] == time:
                     time += TICK
                     break
         if self._index(time) <= buffer.released:
             # Its step went early. An arrival time is only approximate, so it opens the next.
-            return self._grid.phase + (buffer.released + 1.001) * self._grid.period
+            return self._grid.start(buffer.released + 1.001)
         return time
 
     def _admit(self, time: float, columns: Columns, values: Sequence[float], now: float) -> None:
         reason = self._buffer.add(time, columns, values, now)
         if reason and not self._buffer.restate(time, columns, values, now):
             self._drop(reason, time)
-        elif now > self.heard and min(values) < BAD:
+        elif now > self.heard and (values[0] < BAD or min(values) < BAD):
             self.heard = now
 
     def _advance(self, time: float, columns: Columns, values: Sequence[float], now: float) -> None:
-        self._timed, self._timed_at, self._doubtful = time, now, False
-        self._buffer.allowance = self._buffer.allowance or ALLOWANCE
+        self._timed = time
+        self._timed_at = now
+        self._doubtful = False
+        self._buffer.grace = self._buffer.grace or GRACE
         if self._runs:
             self._refute(columns, now)
         self._admit(time, columns, values, now)
@@ -258,7 +314,8 @@ class Timeline:
             self._adopt(kind, now, wall)
             return
         # Taken out meanwhile, so that its own samples do not refute it.
-        held, run.held = self._runs.pop(kind).held, []
+        held = self._runs.pop(kind).held
+        run.held = []
         for sample in held:
             time, columns, values, at = sample
             if kind == GAP and time <= self._horizon(now):
@@ -307,3 +364,14 @@ class Timeline:
     def _release(self, now: float, wall: float, keep: int | None) -> None:
         if steps := self._buffer.release(now, wall, keep):
             self._ready.append((*steps, self._shift))
+            self._report_gaps(steps[0].tolist())
+
+    def _report_gaps(self, times: list[float]) -> None:
+        for time in times:
+            before = self._last_step
+            silence = time - before
+            self._last_step = time
+            if silence > self._slack + self._grid.period / 2:
+                spans_break = before <= self._broke_at < time
+                if spans_break or silence > min(self._buffer.holdover.holds):
+                    self._gap(before, time)
