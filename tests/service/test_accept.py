@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 import kpcamon
+from kpcamon.demo.life import simulate_life
 from kpcamon.demo.machine import simulate
 from kpcamon_agent.cli import main
 from kpcamon_agent.errors import InputError
@@ -282,3 +283,17 @@ def test_a_baseline_is_back_after_many_accepts_under_another_model(tmp_path, ent
         rig.obey("undo", "pump")
     rig.reload([entry])
     assert rig.page().by("model_info", "id") == {models[0].stem: 1}
+
+
+def test_a_stop_counts_under_a_model_that_has_no_off_condition_and_scores_it(tmp_path, entry):
+    kpcamon.train(simulate_life(90, seed=1, failing=False).history).save(tmp_path / "m.onnx")
+    life = simulate_life(10, seed=5, failing=False).history
+    stopped = (life["speed_rpm"] < 1).arg_true()
+    stop, restart = stopped[0], stopped[-1] + 1
+    assert len(stopped) == restart - stop
+    frame = plant.shifted(plant.shifted(life, stop - 100, stop, vibration_mm_s=0.6), restart, power_kw=2.0)
+    rig = Rig(tmp_path, [entry | {"model": "m.onnx"}])
+    for start, end, words in (0, stop + 3, "is stopped"), (stop + 3, restart + 15, "scored steps to go by"):
+        rig.send(plant.objects(frame[start:end]))
+        with pytest.raises(InputError, match=words):
+            rig.obey("accept", "pump", confirmed=True)

@@ -127,9 +127,10 @@ def encode_logbook(logbook: Logbook) -> bytes:
 def decode_logbook(content: bytes) -> Logbook:
     """ValueError says why it cannot be used."""
     try:
-        version = msgspec.json.decode(content, type=_Version).format
+        text = content.decode("utf-8-sig")  # a person may have mended it in an editor
+        version = msgspec.json.decode(text, type=_Version).format
         if version > FORMAT:
             raise ValueError(f"it has format {version}, and this agent reads up to {FORMAT}")
-        return msgspec.json.decode(content, type=Logbook)
+        return msgspec.json.decode(text, type=Logbook)
     except msgspec.MsgspecError as error:
         raise ValueError(f"it is damaged: {error}") from None

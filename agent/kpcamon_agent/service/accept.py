@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.lineage import Change, total_moved
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.errors import InputError
@@ -93,14 +93,16 @@ def _new_baseline(asset: Asset, sensors: list[str]) -> Model:
             f"{asset.name} has no alarm, warning or changed setting, so there is nothing to accept; "
             "`kpcamon-agent close` says that a case which has cleared was normal"
         )
-    if not asset.running or "appears_off" in notices:
+    rows = asset.recorder.rows()
+    at_rest = _at_rest(model, rows)
+    if not asset.running or at_rest[-1:].any() or "appears_off" in notices:
         raise InputError(
             f"{asset.name} is stopped or sends no data, and its last steps may be of a fault that has since "
             f"been mended: let it run for {LEAST_STEPS} steps, and try again"
         )
     # A sister's offsets are the same throughout, and the more loads they are measured at the better.
     as_sister = asset.needs_baseline and asset.sister is not None and asset.sister.steady
-    times, values = _latest_run(asset, LEAST_STEPS)
+    times, values = _latest_run(asset, rows, at_rest, LEAST_STEPS)
     if asset.recorder.open_case and not as_sister:
         in_case = times >= asset.recorder.open_case[1]
         times, values = times[in_case], values[in_case]
@@ -115,14 +117,22 @@ def _new_baseline(asset: Asset, sensors: list[str]) -> Model:
     return rebaseline(model, times[first:], values[first:], sensors or None, offset=as_sister)
 
 
-def _latest_run(asset: Asset, least: int) -> tuple[Floats, Floats]:
+def _at_rest(model: Model, rows: Floats) -> Bools:
+    """The steps in which the machine stood still, under a model that has no off condition and scores them."""
+    starts = model.detector.starts
+    if not (starts and starts.stopped):
+        return np.zeros(len(rows), dtype=bool)
+    values = rows[:, READINGS : READINGS + len(model.columns)]
+    return starts.stopped.holds(values, np.isfinite(values))
+
+
+def _latest_run(asset: Asset, rows: Floats, at_rest: Bools, least: int) -> tuple[Floats, Floats]:
     """The times and readings of the scored steps since the last stop or mute, which may mean a repair.
 
     A machine that works in cycles never runs for `least` steps, so its runs are taken together.
     """
     model = asset.entry.model
-    rows = asset.recorder.rows()
-    scored = np.flatnonzero(~np.isnan(rows[:, SEVERITY]))
+    scored = np.flatnonzero(~np.isnan(rows[:, SEVERITY]) & ~at_rest)
     gaps = np.diff(rows[scored, TIME])
     stops = np.flatnonzero((np.diff(scored) > 1) | (gaps > model.patience))
     latest = stops[-_CYCLES - 1 :]
