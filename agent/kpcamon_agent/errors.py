@@ -1,11 +1,16 @@
 """Faults that the user can mend, and how a command reports them."""
 
 import io
+import re
 import sys
 from collections.abc import Callable
 
 # The systemd unit does not restart on this status, so a bad config cannot loop.
 EXIT_BAD_INPUT = 2
+# What the loader, Python and polars say under a memory cap, when they do not raise MemoryError.
+_NO_MEMORY = re.compile(
+    "failed to map segment|[Cc]annot allocate|can't start new thread|spawn (thread|worker)"
+)
 
 
 class InputError(ValueError):
@@ -24,7 +29,12 @@ def exit_status(program: str, command: Callable[[], int | None]) -> int:
         return 141
     except InputError as error:
         message = str(error)
-    except OSError as error:
-        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except BaseException as error:  # a panic in polars is no Exception
+        if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+            message = "out of memory: allow it more, or give it a shorter history or fewer sensors"
+        elif isinstance(error, OSError):
+            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        else:
+            raise
     print(f"{program}: {' '.join(message.splitlines())}", file=sys.stderr)
     return EXIT_BAD_INPUT

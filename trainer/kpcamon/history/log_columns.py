@@ -16,7 +16,7 @@ from kpcamon_agent.config.yamlfile import seconds
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.errors import InputError
 
-# The usual names, as `names.words` spells them. Those of `time` and `end` may be a part of the name.
+# The usual names, as `names.words_of` spells them. Those of `time` and `end` may be a part of the name.
 _TITLES = {
     "time": r"start|beginn?|\b(from|von|time on|raised|occurred)\b",
     "end": r"finish|\b(end(e|ed|date|time)?|fin|until|to|bis|stop|off|cleared|complete.?|restored)\b",
@@ -50,7 +50,9 @@ class LogColumns:
         self._parsed = {column: _as_times(column) for column in table.columns}
         self._spare_times = [c for c in self._unused() if _holds_times(c.name, self._parsed[c])]
         for role in (role for role in _TITLES if role not in (*self.given, "time", "end")):
-            self.roles[role] = [c for c in self._unused() if re.fullmatch(_TITLES[role], names.words(c.name))]
+            self.roles[role] = [
+                c for c in self._unused() if re.fullmatch(_TITLES[role], names.words_of(c.name))
+            ]
         self._find_times()
 
     def __str__(self) -> str:
@@ -79,7 +81,7 @@ class LogColumns:
         self.choose("asset", is_ours)
         if self.has("asset"):
             return
-        for column in (c for c in self._unused() if not _NO_MACHINE.search(names.words(c.name))):
+        for column in (c for c in self._unused() if not _NO_MACHINE.search(names.words_of(c.name))):
             cells = sorted(set(column.texts()) - {""})
             if any(is_ours(cell) and (len(cell) > 3 or not cell.isdigit()) for cell in cells):
                 self.roles["asset"] = [column]
@@ -121,7 +123,7 @@ class LogColumns:
         """A date takes the time of day that has its role's name, or that stands next to it."""
         for role in (role for role in ("end", "time") if role not in self.given):
             spare = [column for column in self._unused() if column in self._spare_times]
-            named = [column for column in spare if re.search(_TITLES[role], names.words(column.name))]
+            named = [column for column in spare if re.search(_TITLES[role], names.words_of(column.name))]
             dated = [column for column in named if self._is_dated(column)]
             if role == "time" and not dated:
                 dated = [column for column in spare if self._is_dated(column)]
@@ -182,7 +184,7 @@ class LogColumns:
             return np.nan
         if clock := re.fullmatch(r"(?:1899-12-3\d )?(\d+):(\d\d)(?::(\d\d))?", cell):
             return seconds("{}h{}min{}s".format(*clock.groups("0")))
-        unit = re.search(r"\b(h|min|s|d)(?:ours|rs|utes|ec|econds|ays)?$", names.words(column.name))
+        unit = re.search(r"\b(h|min|s|d)(?:ours|rs|utes|ec|econds|ays)?$", names.words_of(column.name))
         text = cell.replace(",", ".") + (unit[1] if unit and cell[-1].isdigit() else "")
         if not re.fullmatch(r"([\d.]+ ?(h|min|m|s|d) ?)+", text):
             raise InputError(
@@ -200,7 +202,9 @@ def _as_times(column: Column) -> Column:
 
 
 def _holds_times(title: str, parsed: Column) -> bool:
-    titled = names.names_time(title) or re.search(f"{_TITLES['time']}|{_TITLES['end']}", names.words(title))
+    titled = names.names_time(title) or re.search(
+        f"{_TITLES['time']}|{_TITLES['end']}", names.words_of(title)
+    )
     numbers = parsed.numbers[:]
     if np.isfinite(numbers).any():
         return bool(titled and (np.nanmin(numbers) > EXCEL_DAYS[0] or 0 < np.nanmax(numbers) < 1))

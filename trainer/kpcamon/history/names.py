@@ -45,7 +45,7 @@ def key(name: str) -> str:
     return unicodedata.normalize("NFKC", tidy(name)).casefold()
 
 
-def words(name: str) -> str:
+def words_of(name: str) -> str:
     """`OutdoorAir_Temp1` as `outdoor air temp 1`."""
     return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name.replace("kWh", "kwh"))).lower()
 

@@ -72,6 +72,11 @@ def notes(
             f"The history is short, so the limits are wide and rough. Retrain on {enough:,} steps "
             f"({duration(enough * found.grid.period)}) or more."
         )
+    if found.part_time:
+        said.append(
+            f"{listed(found.part_time)} are often silent together. If the machine is off then, "
+            "retrain with an --off-when on another sensor, or the agent may call those times stale."
+        )
     if stops and (about_stops := _about_stops(steps, found, stops)):
         said.append(about_stops)
     if not settings.target and (wear := _wear(steps, found)):

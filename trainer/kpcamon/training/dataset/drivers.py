@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.stats import rankdata
 
+from kpcamon.history.names import words_of
 from kpcamon.text.wording import listed
-from kpcamon.training.dataset.survey import words_of
 from kpcamon_agent.core.arrays import Bools, Floats
 
 _COMMAND = re.compile(

@@ -1,29 +1,35 @@
 """A second pass: the steps to learn from, held and switched off just as the agent will do it."""
 
+import itertools
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 
 import numpy as np
 from msgspec import structs
 
+from kpcamon.history import names
+from kpcamon.history.arrays import Chunk, History
 from kpcamon.history.events import IGNORE, NORMAL, OVERHAUL, Event
-from kpcamon.history.reader import History
 from kpcamon.history.stepping import stepped
 from kpcamon.training.dataset.sampling import Sampler
-from kpcamon.training.dataset.survey import Survey, find_sensor
+from kpcamon.training.dataset.survey import CHUNK_ROWS, Survey, find_sensor
+from kpcamon.training.dataset.survey import off_condition as off_condition
 from kpcamon.training.dataset.visits import Visits
-from kpcamon.training.settings import Settings, condition
+from kpcamon.training.settings import Settings
 from kpcamon_agent.core.arrays import Bools, Floats, Ints, one_stream
 from kpcamon_agent.core.drift.starts import Starts
 from kpcamon_agent.core.phases import PhaseClock
 from kpcamon_agent.core.resample.holding import Holding
-from kpcamon_agent.core.resample.off import OffCondition, Threshold
+from kpcamon_agent.core.resample.off import OffCondition
+from kpcamon_agent.core.resample.steps import Grid
 from kpcamon_agent.core.scores import OFF, SCORING
-from kpcamon_agent.core.sensors import first_columns
+from kpcamon_agent.core.sensors import BAD, first_columns
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.times import zone
 
 _MOST_JUDGED = 500  # steps of a logged stretch that are all kept; the rest of it is sampled
+
+Span = tuple[float, float]  # from a time until just before another
 
 
 @dataclass
@@ -59,28 +65,11 @@ class Counts:
     stale: int = 0
 
 
-def off_condition(found: Survey, settings: Settings) -> OffCondition | None:
-    if not settings.off_when:
-        return None
-    groups = condition(settings.off_when)
-    return OffCondition(tuple(tuple(_threshold(found, *each) for each in group) for group in groups))
-
-
 def phase_visits(found: Survey, settings: Settings) -> Visits | None:
     if not settings.phase:
         return None
     sensor = find_sensor(settings.phase, found.sensors, "phase")
     return Visits(PhaseClock(found.column_names.index(sensor.columns[0]), len(sensor.states), found.patience))
-
-
-def _threshold(found: Survey, name: str, below: bool, value: float) -> Threshold:
-    columns = found.column_names
-    if name not in columns:  # which also takes "state is stopped"
-        sensor = find_sensor(name, found.sensors, "off_when")
-        if sensor.states:
-            raise InputError(f"off_when: {name!r} holds text; write it like '{sensor.columns[0]} > 0.5'")
-        name = sensor.columns[0]
-    return Threshold(columns.index(name), value, below)
 
 
 def gather(
@@ -92,56 +81,94 @@ def gather(
     settings: Settings,
 ) -> tuple[Steps, Floats, Counts]:
     """The usable steps, some of the rows in which the machine was off, and what was left out."""
-    starts, stops = Starts(1.0, found.pause, None, np.zeros(0)), [np.empty((0, len(found.columns)))]
+    starts = Starts(1.0, found.pause, None, np.zeros(0))
     holding = Holding(found.sensors, found.patience, off)
-    excluded = [time_range(text, settings.timezone) for text in settings.exclude]
     sampler = Sampler(found.steps, len(found.columns), len(history.runs), bool(settings.target))
-    parts, counts, faulty, run, was_kept = [], Counts(), 0, -1, False
-    firsts = first_columns(history.sensors).tolist()
-    angles = [
-        history.sensors.index(find_sensor(name, history.sensors, "angles")) for name in settings.angles or ()
-    ]
-    grid = structs.replace(found.grid, angles=tuple(firsts[each] for each in angles))
-    for chunk in stepped(history, grid, 16384):
-        if chunk.run != run:
-            run, state = chunk.run, holding.start()[None]
-            if visits:
-                visits.start_run()
-            own = [each for each in events if run in each.runs]
-            logged = [(each.time, each.end) for each in own if each.kind in (IGNORE, OVERHAUL)]
-            vouched = [(each.time, each.end) for each in own if each.kind == NORMAL or each.name]
-            since = one_stream(starts.start())
-        count = len(chunk.times)
-        every_column = len(found.columns) == chunk.values.shape[1]
-        values = chunk.values if every_column else chunk.values[:, found.columns]
-        held = holding.advance(state, chunk.times[:, None], values[:, None])
-        wanted = np.ones(count, dtype=bool)
-        for start, end in (*excluded, *logged):
-            wanted &= (chunk.times < start) | (chunk.times >= end)
-        usable, stopped = wanted & (held.state[:, 0] == SCORING), wanted & (held.state[:, 0] == OFF)
-        if counts.off < sampler.most // 4:
-            stops.append(np.where(held.lost[:, 0], np.nan, held.values[:, 0])[stopped])
-        age = starts.ages(since, chunk.times[:, None], held.values, held.state == SCORING, held.state == OFF)
-        counts.off += int(stopped.sum())
-        counts.excluded += int((~wanted).sum())
-        counts.stale += int((wanted & ~usable & ~stopped).sum())
-
-        labels = np.full(count, "", dtype=object) if chunk.labels is None else _faults(chunk.labels)
+    parts: list[Steps] = []
+    stops = [np.empty((0, len(found.columns)))]
+    counts = Counts()
+    faulty = 0
+    chunks = stepped(history, _with_angles(history, found, settings), CHUNK_ROWS)
+    for run, of_run in itertools.groupby(chunks, lambda chunk: chunk.run):
+        log = _RunLog([event for event in events if run in event.runs], history, found, settings)
+        state = holding.start()[None]
+        since = one_stream(starts.start())
+        was_kept = False
         if visits:
-            visits.add(chunk.times, held, wanted & (labels == ""))
-        sampled = sampler.keep(run, held.values[:, 0], ~held.lost[:, 0] & usable[:, None])
-        for start, end in vouched:  # the sampling must not lose what a person has judged
-            until = min(end, start + _MOST_JUDGED * found.grid.period)
-            sampled |= (chunk.times >= start) & (chunk.times <= until)
-        kept = usable & (sampled | ((labels != "") & (faulty < sampler.most)))
-        target = np.full(count, np.nan) if chunk.target is None else chunk.target
-        first = held.gap[:, 0]
-        first[0] |= not was_kept
-        arrays = held.values[:, 0], held.lost[:, 0], held.fresh[:, 0], first, np.full(count, run), age[:, 0]
-        parts.append(Steps(chunk.times, *arrays, target, labels).where(kept))
-        faulty, was_kept = faulty + int((parts[-1].labels != "").sum()), bool(kept[-1])
+            visits.start_run()
+        for chunk in of_run:
+            times = chunk.times
+            held = holding.advance(state, times[:, None], log.readings(chunk)[:, None])
+            age = starts.ages(since, times[:, None], held.values, held.state == SCORING, held.state == OFF)
+            values, lost = held.values[:, 0], held.lost[:, 0]
+            wanted = ~_within(times, log.excluded)
+            usable = wanted & (held.state[:, 0] == SCORING)
+            stopped = wanted & (held.state[:, 0] == OFF)
+            if counts.off < sampler.most // 4:
+                stops.append(np.where(lost[stopped], np.nan, values[stopped]))
+            counts.off += int(stopped.sum())
+            counts.excluded += int((~wanted).sum())
+            counts.stale += int((wanted & ~usable & ~stopped).sum())
+
+            labels = np.full(len(times), "", dtype=object) if chunk.labels is None else _faults(chunk.labels)
+            if visits:
+                visits.add(times, held, wanted & (labels == ""))
+            sampled = sampler.keep(run, values, ~lost & usable[:, None]) | _within(times, log.judged)
+            kept = usable & (sampled | ((labels != "") & (faulty < sampler.most)))
+            first = held.gap[:, 0]
+            first[0] |= not was_kept
+            target = np.full(len(times), np.nan) if chunk.target is None else chunk.target
+            runs = np.full(len(times), run)
+            steps = Steps(times, values, lost, held.fresh[:, 0], first, runs, age[:, 0], target, labels)
+            parts.append(steps.where(kept))
+            faulty += int((parts[-1].labels != "").sum())
+            was_kept = bool(kept[-1])
     steps = Steps(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Steps)))
     return steps, np.concatenate(stops), counts
+
+
+class _RunLog:
+    """What the log and --exclude say of one run's steps."""
+
+    def __init__(self, events: list[Event], history: History, found: Survey, settings: Settings) -> None:
+        self.excluded = [time_range(text, settings.timezone) for text in settings.exclude]
+        self.judged: list[Span] = []  # which the sampling must not lose
+        self._muted: dict[str, list[Span]] = {names.key(sensor.name): [] for sensor in history.sensors}
+        self._found = found
+        for event in events:
+            if event.kind == IGNORE and names.key(event.sensor) in self._muted:
+                self._muted[names.key(event.sensor)].append((event.time, event.end))
+            elif event.kind in (IGNORE, OVERHAUL):
+                self.excluded.append((event.time, event.end))
+            elif event.kind == NORMAL or event.name:
+                end = min(event.end, event.time + _MOST_JUDGED * found.grid.period)
+                self.judged.append((event.time, np.nextafter(end, np.inf)))
+
+    def readings(self, chunk: Chunk) -> Floats:
+        """Of the sensors in use, without those that are to be ignored for a time."""
+        found = self._found
+        values = (
+            chunk.values if len(found.columns) == chunk.values.shape[1] else chunk.values[:, found.columns]
+        )
+        for sensor, first in zip(found.sensors, first_columns(found.sensors), strict=True):
+            if spans := self._muted[names.key(sensor.name)]:
+                values[_within(chunk.times, spans), first : first + len(sensor.columns)] = BAD
+        return values
+
+
+def _within(times: Floats, spans: list[Span]) -> Bools:
+    inside = np.zeros(len(times), dtype=bool)
+    for start, stop in np.searchsorted(times, spans):
+        inside[start:stop] = True
+    return inside
+
+
+def _with_angles(history: History, found: Survey, settings: Settings) -> Grid:
+    """A grid for all the history's columns."""
+    places = [
+        history.sensors.index(find_sensor(name, history.sensors, "angles")) for name in settings.angles or ()
+    ]
+    return structs.replace(found.grid, angles=tuple(first_columns(history.sensors)[places].tolist()))
 
 
 def _faults(labels: np.ndarray) -> np.ndarray:
@@ -149,7 +176,7 @@ def _faults(labels: np.ndarray) -> np.ndarray:
     return np.where(np.strings.lower(labels) == "normal", "", labels).astype(object)
 
 
-def time_range(text: str, timezone: str) -> tuple[float, float]:
+def time_range(text: str, timezone: str) -> Span:
     """`2026-03-01..2026-03-04 12:00` as seconds. An end that is a date takes in that whole day."""
     start, dots, end = (part.strip() for part in text.partition(".."))
     end = end if dots else start

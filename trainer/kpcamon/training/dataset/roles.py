@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 
+from kpcamon.history.names import words_of
 from kpcamon.training.dataset.gather import Steps
-from kpcamon.training.dataset.survey import Survey, find_sensor, words_of
+from kpcamon.training.dataset.survey import Survey, find_sensor
 from kpcamon.training.settings import Settings
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.kpca.behaviour import Role, wrapped

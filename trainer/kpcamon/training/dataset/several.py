@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
+from kpcamon.history.names import words_of
 from kpcamon.text.wording import listed
-from kpcamon.training.dataset.survey import words_of
 from kpcamon.training.tags import ASSET, SENSOR, TagPattern
 from kpcamon_agent.core.arrays import Floats
 

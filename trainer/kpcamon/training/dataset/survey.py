@@ -1,26 +1,33 @@
 """A first pass over the history: its period, and which sensors can be watched and how long each holds."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import replace
 
+from kpcamon.history import names
+from kpcamon.history.arrays import History
 from kpcamon.history.quality import Dropped
-from kpcamon.history.reader import History
-from kpcamon.training.settings import Settings
+from kpcamon.history.stepping import stepped
+from kpcamon.training.settings import Settings, condition
 from kpcamon_agent.config.yamlfile import near_miss
-from kpcamon_agent.core.arrays import Floats, Ints
+from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.resample.off import OffCondition, Threshold
 from kpcamon_agent.core.resample.steps import Grid
 from kpcamon_agent.core.sensors import Sensor, first_columns
 from kpcamon_agent.errors import InputError
 
 BRIDGED_PERIODS = 5
+CHUNK_ROWS = 16384
 _COUNTER = re.compile(
     r"\b(count\w*|total\w*|hours|hrs|runtime|cycles?|starts|energy|[km]?wh|odometer|index|seq\w*)\b"
 )
 _INTERVALS_PER_CHUNK = 512
+_HELD_INTERVALS = 2.5  # for which a slow sensor's value stands, so that it may miss a report
 _LONGEST_PHASE = 4
+_LEAST_SHARE, _SAME_STEPS = 0.1, 0.8  # of all steps, and of each other's, for sensors that report together
+_LONGEST_BURST, _FEWEST_BURSTS = 12, 10  # in steps and in number, for a sensor to be held between its bursts
 
 
 @dataclass
@@ -30,8 +37,9 @@ class Survey:
     steps: int
     sensors: tuple[Sensor, ...]
     columns: Ints  # of the history, for these sensors
-    counters: list[str]
-    dropped: list[Dropped]
+    counters: list[str] = field(default_factory=list)
+    dropped: list[Dropped] = field(default_factory=list)
+    part_time: list[str] = field(default_factory=list)  # sensors that fall silent together, as in a stop
 
     @property
     def pause(self) -> float:
@@ -60,12 +68,8 @@ class _Tally:
         self.samples += len(times)
         self.rises += int(np.count_nonzero(change > 0))
         self.falls += int(np.count_nonzero(change < 0))
-        if self._only_rises and len(self.increments) < 3:
-            self.increments |= (
-                {float(f"{each:.3g}") for each in np.unique(change[change > 0])[[0, -1]]}
-                if change.max(initial=0) > 0
-                else set()
-            )
+        if self._only_rises and len(self.increments) < 3 and len(rises := change[change > 0]):
+            self.increments |= {float(f"{each:.3g}") for each in (rises.min(), rises.max())}
         self.whole = self.whole and self._only_rises and bool((values == np.rint(values)).all())
         self.intervals.append(np.diff(times)[:: 1 + len(times) // _INTERVALS_PER_CHUNK].copy())
 
@@ -84,62 +88,143 @@ class _Tally:
 
     def counts(self, name: str) -> bool:
         """A temperature may only rise too. A counter is whole, or rises like a clock, or is named as one."""
-        plain = self.whole or len(self.increments) == 1 or bool(_COUNTER.search(words_of(name)))
+        plain = self.whole or len(self.increments) == 1 or bool(_COUNTER.search(names.words_of(name)))
         return self.rises >= 20 and self._only_rises and plain
 
 
-def words_of(name: str) -> str:
-    """`OutdoorAir_Temp1` as `outdoor air temp 1`."""
-    return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name.replace("kWh", "kwh"))).lower()
-
-
 def survey(history: History, settings: Settings) -> Survey:
-    starts = first_columns(history.sensors)
-    tallies = [_Tally() for _ in history.sensors]
-    for chunk in history.chunks():
-        for tally, values in zip(tallies, np.ascontiguousarray(chunk.values.T[starts]), strict=True):
-            tally.add(chunk.times, values)
-
-    grid = _grid(history, tallies, settings.period)
+    tallies = _tallies(history)
+    grid = _grid(history, list(tallies.values()), settings.period)
+    angles = [find_sensor(name, history.sensors, "angles") for name in settings.angles or ()]
+    places = zip(history.sensors, first_columns(history.sensors).tolist(), strict=True)
+    firsts = {sensor.name: first for sensor, first in places}
     gaps = np.concatenate([np.diff(grid.index(run.times)) for run in history.runs])
     gaps = gaps[gaps > 0]
     steps = len(gaps) + len(history.runs)
     usual_gap = float(np.quantile(gaps, 0.95, method="lower")) if len(gaps) else 1.0
     patience = grid.period * max(BRIDGED_PERIODS, 2.5 * usual_gap)
 
-    holds = {find_sensor(name, history.sensors, "hold").name: hold for name, hold in settings.hold.items()}
-    # A recording says how long its source's values stand.
-    holds = {each.name: min(each.hold, steps * grid.period) for each in history.sensors if each.hold} | holds
-    angles = {find_sensor(name, history.sensors, "angles").name for name in settings.angles or ()}
-    result = Survey(grid, patience, steps, (), np.empty(0, dtype=np.int64), [], [])
-    for sensor, tally, start in zip(history.sensors, tallies, starts, strict=True):
+    # Holds that a recording's source states, or that the user gives.
+    stated = {each.name: min(each.hold, steps * grid.period) for each in history.sensors if each.hold}
+    stated |= {find_sensor(name, history.sensors, "hold").name: hold for name, hold in settings.hold.items()}
+    holds, sparse = {}, []
+    for name, tally in tallies.items():
         pace = tally.interval(0.5) / grid.period
         # A sensor that is due in every step is better estimated than held when it misses one. One that
         # reports slowly, or at times of its own, as on a change, means its value to stand.
         own_times = pace > 1.5 * usual_gap or (not tally.steady and tally.samples < 0.9 * history.rows)
-        hold = min(2.5 * tally.interval(0.99), steps * grid.period) if own_times else 0.0
-        if sensor.name.casefold() == (settings.phase or "").strip().casefold():
-            hold *= _LONGEST_PHASE  # it may be sent on a change alone, and must outlast a phase that is stuck
+        holds[name] = min(_HELD_INTERVALS * tally.interval(0.99), steps * grid.period) if own_times else 0.0
+        if names.key(name) == names.key(settings.phase or ""):
+            holds[name] *= _LONGEST_PHASE  # it may be sent on a change alone, and must outlast a stuck phase
         covered = tally.samples * (1.5 * pace if own_times else min(pace, 1))
-        if sensor.name not in holds and (tally.samples < 2 or covered < steps / 2):
+        if name not in stated and (tally.samples < 2 or covered < steps / 2):
+            sparse.append(name)
+    found = Survey(grid, patience, steps, history.sensors, np.empty(0, dtype=np.int64))
+    rescued = _sparse_but_usable(history, found, sparse, settings) if sparse else {}
+    holds |= rescued | stated
+
+    kept = []
+    for sensor in history.sensors:
+        name, tally = sensor.name, tallies[sensor.name]
+        is_counter = tally.counts(name) and len(sensor.columns) == 1 and sensor not in angles
+        if name in sparse and name not in rescued:
             share = min(1.0, tally.samples / history.rows)
-            result.dropped.append(
-                Dropped(sensor.name, f"mostly empty: it has a value in {share:.0%} of the rows")
-            )
+            found.dropped.append(Dropped(name, f"mostly empty: it has a value in {share:.0%} of the rows"))
             continue
-        if tally.counts(sensor.name) and len(sensor.columns) == 1 and sensor.name not in angles:
-            result.counters.append(sensor.name)
-            if not settings.target:
-                result.dropped.append(Dropped(sensor.name, "a counter: it only rises"))
-                continue
-        result.sensors += (replace(sensor, hold=holds.get(sensor.name, hold)),)
-        result.columns = np.append(result.columns, start + np.arange(len(sensor.columns)))
-    return result
+        if is_counter:
+            found.counters.append(name)
+        if is_counter and not settings.target:
+            found.dropped.append(Dropped(name, "a counter: it only rises"))
+        else:
+            kept.append(replace(sensor, hold=holds[name]))
+    found.sensors = tuple(kept)
+    found.columns = np.array([firsts[each.name] + i for each in kept for i in range(len(each.columns))], int)
+    return found
+
+
+def _tallies(history: History) -> dict[str, _Tally]:
+    tallies = {sensor.name: _Tally() for sensor in history.sensors}
+    firsts = first_columns(history.sensors)
+    for chunk in history.chunks():
+        for tally, values in zip(tallies.values(), chunk.values.T[firsts], strict=True):
+            tally.add(chunk.times, values)
+    return tallies
+
+
+def _sparse_but_usable(
+    history: History, found: Survey, sparse: list[str], settings: Settings
+) -> dict[str, float]:
+    """Of the sensors that are empty in most steps, those that can be learned, each with its hold.
+
+    They report whenever the machine runs, as an inverter does by day, or else in short bursts.
+    """
+    is_sparse = np.isin([sensor.name for sensor in history.sensors], sparse)
+    off = off_condition(found, settings)
+    running, shared, beginnings = _presence(history, found.grid, is_sparse, off)
+    present = shared[:, is_sparse].diagonal()
+    span = max(run.times[-1] for run in history.runs) - min(run.times[0] for run in history.runs)
+    recurs = np.array([len(times) >= 3 and np.ptp(times) >= span / 2 for times in beginnings])
+    lengths = present / np.maximum([len(times) for times in beginnings], 1)
+    takes_turns = (shared[:, ~is_sparse] == 0).sum(axis=1) >= 2  # as a standby pump does with the duty pump
+    part_time = recurs & ~takes_turns & (lengths > BRIDGED_PERIODS) & (present >= _LEAST_SHARE * running)
+    partners = shared[:, is_sparse] >= _SAME_STEPS * np.maximum(present, present[:, None])
+    partners &= part_time & part_time[:, None]
+    largest_group = partners[partners.sum(axis=1).argmax()]
+    holds = {}
+    for i, name in enumerate(sparse):
+        if off and present[i] >= max(running / 2, 2):
+            holds[name] = 0.0
+        elif largest_group[i] and largest_group.sum() > 1:
+            holds[name] = 0.0
+            found.part_time.append(name)
+        elif recurs[i] and lengths[i] <= _LONGEST_BURST and len(beginnings[i]) >= _FEWEST_BURSTS:
+            holds[name] = _HELD_INTERVALS * float(np.quantile(np.abs(np.diff(beginnings[i])), 0.9))
+    return holds
+
+
+def _presence(
+    history: History, grid: Grid, chosen: Bools, off: OffCondition | None
+) -> tuple[int, Floats, list[Floats]]:
+    """The number of steps that are not off, and how many of them each chosen sensor shares with each sensor.
+
+    Also, for each chosen sensor, the times at which it begins to report after a silence.
+    """
+    running, shared = 0, np.zeros((chosen.sum(), len(chosen)))
+    beginnings: list[list[Floats]] = [[] for _ in shared]
+    before = np.zeros((1, len(shared)), bool)
+    for chunk in stepped(history, grid, CHUNK_ROWS):
+        known = np.isfinite(chunk.values)
+        present = known[:, first_columns(history.sensors)]
+        while_running = present[~off.holds(chunk.values, known)] if off else present
+        running += len(while_running)
+        shared += while_running[:, chosen].T.astype(np.float32) @ while_running
+        begins = present[:, chosen] & ~np.concatenate([before, present[:-1, chosen]])
+        for times, rows in zip(beginnings, begins.T, strict=True):
+            times.append(chunk.times[rows])
+        before = present[-1:, chosen]
+    return running, shared, [np.concatenate(times) for times in beginnings]
+
+
+def off_condition(found: Survey, settings: Settings) -> OffCondition | None:
+    if not settings.off_when:
+        return None
+    groups = condition(settings.off_when)
+    return OffCondition(tuple(tuple(_threshold(found, *each) for each in group) for group in groups))
+
+
+def _threshold(found: Survey, name: str, below: bool, value: float) -> Threshold:
+    columns = found.column_names
+    if name not in columns:  # which also takes "state is stopped"
+        sensor = find_sensor(name, found.sensors, "off_when")
+        if sensor.states:
+            raise InputError(f"off_when: {name!r} holds text; write it like '{sensor.columns[0]} > 0.5'")
+        name = sensor.columns[0]
+    return Threshold(columns.index(name), value, below)
 
 
 def find_sensor(name: str, sensors: tuple[Sensor, ...], setting: str) -> Sensor:
     for sensor in sensors:
-        if sensor.name.strip().casefold() == name.strip().casefold():
+        if names.key(sensor.name) == names.key(name):
             return sensor
     guess = near_miss(name, (sensor.name for sensor in sensors))
     hint = f"did you mean {guess!r}?" if guess else f"they are {', '.join(s.name for s in sensors[:12])}"
