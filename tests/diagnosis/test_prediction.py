@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from kpcamon.training.diagnosis import PredictionSummary, fit_predictor, healthy_rows, prediction_lines
+from kpcamon.training.diagnosis.countdown import unit_seconds
 from kpcamon.training.diagnosis.examples import Examples
 from kpcamon.training.diagnosis.intervals import Errors, calibrate
 from kpcamon_agent.errors import InputError
@@ -186,3 +187,9 @@ def test_a_record_that_starts_worn_has_no_healthy_steps():
 )
 def test_every_step_of_a_soft_sensor_is_healthy(target):
     assert healthy_rows([target])[0][0].all()
+
+
+def test_the_unit_of_a_capped_life_in_whole_days_is_a_day():
+    hours = np.arange(3000.0)
+    days_left = np.minimum((999 - hours % 1000) // 24, 30)
+    assert unit_seconds(3600 * hours, days_left) == pytest.approx(86_400, rel=0.02)

@@ -36,16 +36,26 @@ def test_sensors_take_turns_under_one_alarm_and_the_last_is_the_one_to_check(cor
     first, second = alarm.turns
     assert first.start == 100 and 800 <= first.end == second.start < 800 + TURN_STEPS
     values = script.chunk.values
-    assert (first.value, first.time) == (values[100:800, 0].max(), 100 + values[100:800, 0].argmax())
-    assert second.value == values[800:, 1].min()
-    assert second.expected == script.said.expected[int(second.time), 1]
+    errors = np.abs(values - script.said.expected)
+    for column, start, severity in (0, 100, 9), (1, 800, 2):
+        step = start + errors[start:, column].argmax()
+        moment = step, severity, values[step, column], script.said.expected[step, column]
+        assert alarm.turns[column].worst[:4] == moment
+
+
+def test_the_worst_moment_is_not_a_late_peak_of_severity_at_which_the_sensor_reads_normally(core):
+    script = Script(core, range(400)).fault(A, 100, 150)
+    script.said.severity[145:150] = 4
+    script.chunk.values[145:150, 0] = script.said.expected[145:150, 0]
+    worst = found(script)[0].culprit.worst
+    assert worst.time < 145 and worst.severity == 3
 
 
 def test_the_estimate_of_a_lost_sensor_is_never_its_worst_reading(core):
     script = Script(core, range(400)).fault(A, 100).dead(A, 300)
     script.said.value[300:, 0] = script.said.expected[300:, 0] = 50
     alarm = found(script)[0]
-    assert alarm.culprit.value == script.chunk.values[100:300, 0].max()
+    assert 100 <= alarm.culprit.worst.time < 300 and alarm.culprit.worst.value < 15
 
 
 def test_a_flicker_of_blame_and_the_wait_to_clear_give_no_turn(core):
@@ -121,8 +131,9 @@ def test_episodes_are_those_of_a_plain_walk_however_the_steps_are_cut(core, seed
     for size in 1, 7:
         cut = found(script, size)
         assert outline(cut) == outline(whole)
-        turns = [[turn[1:] for each in episodes for turn in each.turns] for episodes in (cut, whole)]
-        np.testing.assert_allclose(*turns)
+        turns = [[turn for each in episodes for turn in each.turns] for episodes in (cut, whole)]
+        np.testing.assert_allclose(*([turn[1:-1] for turn in some] for some in turns))
+        assert [turn.worst for turn in turns[0]] == [turn.worst for turn in turns[1]]
 
 
 def test_the_alarms_are_those_of_replay(pump, core):

@@ -15,7 +15,7 @@ from kpcamon.evaluation.replay import open_for
 from kpcamon.history.layout import Layout
 from kpcamon.reporting.condition import condition_page
 from kpcamon.reporting.findings import Findings
-from kpcamon.reporting.page import render
+from kpcamon.reporting.page import write
 
 ROW = pl.int_range(pl.len())
 
@@ -52,7 +52,7 @@ class Report(Written):
         super().__init__(folder / "report.html")
 
 
-def findings(scripts, size=10**9, timed=True, **layout):
+def findings(scripts, size=10**9, timed=True, log=(), **layout):
     """Several scripts are the runs "1", "2" and so on."""
     core, frames = scripts[0].model, []
     for script in scripts:
@@ -62,12 +62,12 @@ def findings(scripts, size=10**9, timed=True, **layout):
         frames.append(frame.with_columns(unit=script.chunk.run + 1, **{"time": wall} if timed else {}))
     layout = Layout(run="unit" if len(scripts) > 1 else None, **layout)
     stream = chain(*(script.stream(size) for script in scripts))
-    return Findings(core, open_for(core, [pl.concat(frames)], layout), layout, stream)
+    return Findings(core, open_for(core, [pl.concat(frames)], layout), layout, stream, log)
 
 
 def scripted(folder, model, *scripts, **how):
     path = folder / "report.html"
-    path.write_bytes(render(condition_page(model, findings(scripts, **how), ["model.onnx", "history.csv"])))
+    write(condition_page(model, findings(scripts, **how), ["model.onnx", "history.csv"]), path)
     return Written(path)
 
 

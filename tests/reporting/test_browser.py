@@ -1,17 +1,25 @@
 """The report in headless Chromium and Firefox."""
 
+import copy
 import re
 import subprocess
-from contextlib import contextmanager
+from itertools import groupby
 
 import polars as pl
 import pytest
-from playwright.sync_api import sync_playwright
+from msgspec.structs import replace
 
 import kpcamon
+from kpcamon.commands.cli import main
+from kpcamon.demo.life import OFF_WHEN, START, simulate_life
 from kpcamon.demo.machine import simulate
+from kpcamon.history.events import Event
+from kpcamon.reporting.narrator import KINDS
+from kpcamon_agent.core.fixed_limits import FixedLimit
+from kpcamon_agent.core.scores import NOTICES
 from tests.reporting import scenes
-from tests.reporting.pages import ROW, Report, blank, scripted
+from tests.reporting.chromium import NO_WEBGL, opened, texts
+from tests.reporting.pages import ROW, Report, Written, blank, scripted
 from tests.reporting.scenes import PERIOD, x
 from tests.support import needs
 from tests.support.firefox import firefox
@@ -21,8 +29,6 @@ LABEL, FAULT, FILE = "<i>l</i>", "<a href='x'>%{x}&amp;</a>", "<u>.csv"
 NAMES = {"vibration_mm_s": SENSOR, "flow_m3h": OTHER, "power_kw": TARGET}
 TIMED = {"timeline", "readings", "residuals", "control"}
 WEBGL = {"trajectory-3d", "parallel", "surface"}
-QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-NO_WEBGL = "--disable-3d-apis"
 DRAWN = "[...document.querySelectorAll('.plot:has(.main-svg)')].map(plot => plot.id)"
 CUT_OFF = """() => [...document.querySelectorAll("td, h1, h4, p, select, .plot text")].filter((each) => {
     const box = each.getBoundingClientRect();
@@ -41,29 +47,6 @@ def model(tmp_path_factory):
     path = tmp_path_factory.mktemp("markup") / "<s>.onnx"
     kpcamon.train(history(1500, 1, 1200), target=TARGET, label=LABEL, regressor="ridge").save(path)
     return path
-
-
-@contextmanager
-def opened(report, *flags, **context):
-    """The drawn page. On leaving, it must have asked for nothing and complained of nothing."""
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=needs.program("chromium"), args=[*QUIET, *flags])
-        page, requests, errors = browser.new_page(offline=True, **context), [], []
-        page.set_default_timeout(120_000)
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        page.on("pageerror", errors.append)
-        page.on("dialog", errors.append)
-        page.goto(report.path.as_uri())
-        page.wait_for_selector("body[data-drawn]")
-        yield page
-        assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [report.path.as_uri()]
-        assert errors == []
-        browser.close()
-
-
-def texts(page, selector):
-    return page.locator(selector).all_text_contents()
 
 
 def hover(page, plot, points):
@@ -97,7 +80,7 @@ def test_it_draws_offline_and_names_stay_text(model, tmp_path):
         ]:
             assert name in texts(page, f"#{plot} text"), plot
         assert hover(page, "residuals", {"xval": 200, "yval": 0}).startswith(f"{SENSOR}Run {FILE}, 2026")
-        assert hover(page, "missing", [{"curveNumber": 0, "pointNumber": 0}]) == OTHER
+        assert f"Missing: {OTHER}" in page.inner_text("#section-quality")
         assert hover(page, "trajectory-2d", [{"curveNumber": 1, "pointNumber": 0}]).startswith(
             f"Run {FILE}, 2026"
         )
@@ -105,6 +88,30 @@ def test_it_draws_offline_and_names_stay_text(model, tmp_path):
         assert page.locator("#trajectory-2d .cbtitle").text_content() == TARGET
         # A 3-D axis is drawn into a canvas, so its title can only be checked on the way in.
         assert page.evaluate("surface.layout.scene.zaxis.title.text") == "&lt;b&gt;x&lt;/b&gt;"
+
+        eye = "document.getElementById('trajectory-3d').layout.scene.camera.eye.x"
+        before = page.evaluate(eye)
+        page.press("#trajectory-3d", "ArrowRight")
+        assert page.evaluate(eye) < before
+        page.pdf(path=tmp_path / "report.pdf", format="A4")
+    for title in "Trajectory in 3-D", "Regression surface":
+        assert inked(tmp_path / "report.pdf", title) > 0.003, title
+
+
+def inked(pdf, title):
+    """The share of the pixels that are not white, in the middle of the printed figure with that title."""
+    text = run([needs.program("pdftohtml"), "-xml", "-zoom", "1", "-i", "-stdout", pdf]).decode()
+    pages = enumerate(text.split("<page ")[1:], 1)
+    number, page = next((number, page) for number, page in pages if title in page)
+    top = int(re.search(rf'<text top="(\d+)"[^\n]*{title}', page)[1])
+    box = {"-f": number, "-l": number, "-r": 72, "-x": 200, "-y": top + 160, "-W": 200, "-H": 100}
+    options = [str(word) for pair in box.items() for word in pair]
+    pixels = run([needs.program("pdftoppm"), "-gray", *options, pdf])[-200 * 100 :]
+    return sum(pixel < 240 for pixel in pixels) / len(pixels)
+
+
+def run(command):
+    return subprocess.run(command, capture_output=True, check=True).stdout
 
 
 def spot(page, plot, place, y):
@@ -171,6 +178,11 @@ def test_an_episode_leads_to_its_sensor_and_live_ones_lead_on_screen_and_paper(p
         page.mouse.click(*spot(page, "timeline", 765 * PERIOD, 0))
         page.wait_for_function("() => control.layout.xaxis.range[0] > 0")
         assert charted(page) == x(14)
+        page.mouse.dblclick(*spot(page, "residuals", sum(shown(page)) * PERIOD / 2, 25), delay=20)
+        page.wait_for_timeout(600)  # a single click would have acted by now
+        assert shown(page) == [0, 6000] and charted(page) == x(14)
+        page.mouse.click(*spot(page, "residuals", 3000 * PERIOD, 25))
+        page.wait_for_selector(f"h4:has-text('{x(1 + page.evaluate('residuals.data[0].columns[25]'))}')")
         page.click("text='All'")
         page.mouse.move(*spot(page, "timeline", 1000 * PERIOD, 0))
         page.mouse.down()
@@ -187,20 +199,11 @@ def test_an_episode_leads_to_its_sensor_and_live_ones_lead_on_screen_and_paper(p
         assert page.evaluate(f"[onPaper, {background}]") == ["#fff", dark]
         assert len(texts(page, "#episodes .cell-4")) == 2
     # At ten times its size, so that the sizes come in tenths of a point.
-    command = [
-        needs.program("pdftohtml"),
-        "-xml",
-        "-zoom",
-        "10",
-        "-noroundcoord",
-        "-i",
-        "-stdout",
-        "report.pdf",
-    ]
-    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    options = ["-xml", "-zoom", "10", "-noroundcoord", "-i", "-stdout"]
+    printed = run([needs.program("pdftohtml"), *options, tmp_path / "report.pdf"]).decode()
     zoom = float(re.search(r'<page .*?width="([\d.]+)"', printed)[1]) / 595.3
     assert min(map(float, re.findall(r'<fontspec .*?size="([\d.]+)"', printed))) / zoom >= 8.99
-    listed = re.findall(r"Pump12\.x(\d+)\.PV", printed.partition("Episodes")[2].partition("Read against")[0])
+    listed = re.findall(r"Pump12\.x(\d+)\.PV", printed.partition("Episodes")[2].partition("What moved")[0])
     assert [*map(int, listed)] == [40, *range(13, 24)]
 
 
@@ -209,7 +212,7 @@ def test_a_phone_scrolls_hides_nothing_and_says_what_a_band_is(plant, tmp_path):
     phone = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
     with opened(report, NO_WEBGL, **phone) as page:
         assert page.evaluate(CUT_OFF) == []
-        assert texts(page, "#residuals .ytick")[:3] == ["…x50…", "…x3…", "…x18…"]
+        assert texts(page, "#residuals .ytick")[:3] == ["…x3…", "…x18…", "…x50…"]
         assert len(set(texts(page, "#readings-view option"))) == 52
         gap = "No data 7.5 h from 2026-03-22 02:00:00 to 2026-03-22 09:30:00"
         assert pointed_at(page, "timeline", 320 * PERIOD, 4) == gap
@@ -228,11 +231,115 @@ def test_a_phone_scrolls_hides_nothing_and_says_what_a_band_is(plant, tmp_path):
             assert shown(page) == [0, 2000]
         page.touchscreen.tap(*spot(page, "timeline", 1500 * PERIOD, 0))
         page.wait_for_function("() => control.layout.xaxis.range[0] > 0")
-        assert charted(page) == x(50)
+        assert charted(page) == f"{x(3)} (bar)"
 
         # In a frame that is hidden, such as a mail program's, the charts have no width at all.
         page.evaluate("document.body.style.display = 'none'; dispatchEvent(new Event('resize'))")
         assert page.evaluate("readings.layout.xaxis.tickvals.length") < 10
+
+
+def rows(page):
+    """Of the whole list, each as its cells' texts."""
+    read = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
+    found = page.locator("#episodes tbody tr").evaluate_all(read)
+    while page.is_visible("text=Next") and page.is_enabled("text=Next"):
+        page.press("text=Next", "Enter")
+        found += page.locator("#episodes tbody tr").evaluate_all(read)
+    return found
+
+
+def in_view(page, plot):
+    box = page.locator(f"#{plot} .nsewdrag").first.bounding_box()
+    return box["y"] >= 50 and box["y"] + box["height"] <= page.viewport_size["height"]
+
+
+def test_bands_verdicts_mutes_and_limits_are_drawn_and_reached_by_keyboard(plant, tmp_path):
+    model = copy.copy(plant)
+    model.core = replace(plant.core, fixed_limits=(FixedLimit(6, 12, below=True),))
+    script = scenes.quiet(model, 1500).fault(x(1), 100, 130, 5).fault(x(1), 130, 200, 0.01, "warning")
+    script.fault(x(2), 197, 200, 12, "warning").fault(x(2), 200, 230, 12).fault(x(7), 400, 450, 4)
+    script.said.broken_limit[400:450] = 0
+    for turn in range(6):
+        script.fault(x(30 + turn), 700 + 100 * turn)
+
+    def logged(kind, start, stop, **more):
+        return Event(scenes.START + start * PERIOD, kind, scenes.START + stop * PERIOD, (0,), **more)
+
+    log = [logged("normal", 100, 130, note="A trial run"), logged("ignore", 500, 600, sensor=x(9))]
+    with opened(scripted(tmp_path, model, script, log=log), NO_WEBGL) as page:
+        details = {(row[0], row[4]): row[5] for row in rows(page)}
+        eased = r"The alarm before it eased to this warning\. It read .* \(severity 0\.0\)\."
+        assert re.fullmatch(eased, details["Warning", x(1)])
+        assert f"breaks the fixed limit {x(7)} < 12" in details["Alarm", x(7)]
+        assert f"It began with {x(30)}, and went on to {x(31)}" in details["Alarm", x(35)]
+        assert details["Judged normal", ""] == "A trial run" and ("Muted", x(9)) in details
+        assert texts(page, "#timeline .ytick")[:5] == [
+            "Alarm",
+            "Warning",
+            "Fixed limit",
+            "Judged normal",
+            "Muted",
+        ]
+        alarms = page.evaluate("document.getElementById('timeline').data.find(each => each.name === 'Alarm')")
+        assert len(alarms["x"]) == 4 and "…x30…, then …x35…" in texts(page, "#timeline .bartext")
+        assert texts(page, "#residuals .ytick")[:2] == ["…x35…", "…x1…"]
+
+        page.focus("nav a")
+        reached = set()
+        for _ in range(45):
+            page.keyboard.press("Tab")
+            reached.add(page.evaluate("document.activeElement.id || document.activeElement.textContent"))
+        assert {"All", "timeline", "readings-view", "Alarm", "Muted", "The trainer's full summary"} <= reached
+        visited = []
+        for _ in range(10):
+            page.press("#timeline", "ArrowRight")
+            visited.append((page.inner_text("figure:has(#timeline) h4").split(" · ")[0], charted(page)))
+        assert {("Past a fixed limit", x(7)), ("Muted", x(9)), ("Alarm", x(35))} <= set(visited)
+        page.select_option("#readings-view", index=6)
+        assert "Fixed limit 12" in texts(page, "#readings .legendtext")
+
+        for width in 420, 1280:
+            page.set_viewport_size({"width": width, "height": 720})
+            page.wait_for_function("() => control.layout.width === control.clientWidth")
+            for plot in "timeline", "readings":
+                legend, lanes = (
+                    page.locator(f"#{plot} .{part}").bounding_box() for part in ("legend", "nsewdrag")
+                )
+                assert legend["y"] + legend["height"] <= lanes["y"] + 1
+
+
+def test_a_back_test_leads_with_failures_and_alarms_and_shows_what_led_up_to_each(tmp_path):
+    life = simulate_life(340, seed=1)
+    blip = pl.col("discharge_bar") + 2 * ROW.is_between(3500, 3540)
+    life.history.gather_every(6).with_columns(blip).write_csv(tmp_path / "pump.csv")
+    life.log.with_columns(pl.col("note") + " <b>x</b>").write_csv(tmp_path / "log.csv")
+    files = [str(tmp_path / name) for name in ("pump.csv", "log.csv", "report.html")]
+    assert main(["backtest", files[0], "--events", files[1], "-o", files[2], "--off-when", OFF_WHEN]) == 0
+    with opened(Written(tmp_path / "report.html"), NO_WEBGL) as page:
+        listed = rows(page)
+        titles = [title for title, _ in groupby(row[0] for row in listed)]
+        assert titles[:5] == ["Failure", "Alarm", "Nuisance alarm", "Overhaul", "First training"]
+        notices = [row[0] for row in listed if row[0] in {KINDS[kind].title for kind in NOTICES}]
+        assert "New baseline" in titles and len(notices) == len(set(notices)) > 0
+        assert listed[0][2:5] == ["", "", "vibration_mm_s"] and listed[0][5].endswith("failed <b>x</b>")
+        assert all(note + " <b>x</b>" in str(listed) for note in life.log["note"])
+        assert "0 s" not in [row[3] for row in listed]
+
+        traces = {each["name"]: each for each in page.evaluate("document.getElementById('timeline').data")}
+        real, nuisance = traces["Alarm"], traces["Nuisance alarm"]
+        assert real["y"][0] != nuisance["y"][0] and real["marker"]["color"] != nuisance["marker"]["color"]
+        assert "vibration_mm_s" in real["text"] and "discharge_bar" in nuisance["text"]
+        assert "vibration_mm_s" in texts(page, "#timeline .bartext")
+
+        expected, read, _ = page.evaluate("document.getElementById('failure-0').data")
+        assert read["x"][-1] < 0.1 and read["y"][-1] > expected["y"][-1] + 3
+        assert read["y"][0] == pytest.approx(expected["y"][0], abs=0.5)
+        for button in "#episodes tr:last-child button", "#failures button":
+            page.press(button, "Enter")
+            assert in_view(page, "timeline")
+        first, last = page.evaluate("readings.layout.xaxis.range")
+        assert first < life.failures[0].trip - START.timestamp() < last < first + 100 * 86_400
+        assert charted(page) == "vibration_mm_s"
 
 
 def test_firefox_draws_it_and_an_episode_leads_to_its_sensor(plant, tmp_path):

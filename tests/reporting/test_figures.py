@@ -6,10 +6,10 @@ from msgspec.structs import replace
 import kpcamon
 from kpcamon.commands.cli import main
 from kpcamon.demo.machine import FAULT_SENSOR, SENSORS, simulate
-from kpcamon.history.layout import Layout
 from kpcamon.reporting.findings import examine
 from kpcamon.reporting.learned import component_map
 from kpcamon.reporting.trajectory import local_means
+from kpcamon.training.settings import Settings
 from tests.reporting.pages import ROW, Report, blank
 
 
@@ -50,7 +50,7 @@ def test_the_models_label_is_used_where_the_file_has_it(stopping_pump, tmp_path)
     model, file = replace(core, summary=core.summary | {"label": "fault"}), tmp_path / "history.csv"
     for columns, label in ({"fault": pl.lit("wear")}, "fault"), ({}, None):
         simulate(50, seed=2).with_columns(**columns).write_csv(file)
-        found = examine(model, [file], Layout(), lambda _: None)
+        found = examine(model, [file], Settings(), lambda _: None)
         assert (found.label, found.sample.labels) == (label, ["wear"] if label else [])
 
 
@@ -75,7 +75,7 @@ def test_the_zone_and_the_units_are_the_historys_own(stopping_pump, tmp_path, ho
     saved(simulate(400, seed=3, fault_from=100), path, how)
     report = Report(tmp_path, stopping_pump, path)
     assert f"2026-01-01 05:30:00 to 2026-01-01 05:36:39, {zone}</p>" in report.text
-    assert "began at 2026-01-01 05:3" in report.verdict and " mm/s, where a healthy" in report.verdict
+    assert "began at 2026-01-01 05:3" in report.verdict and " mm/s at 2026-01-01 05:3" in report.verdict
     assert ", UTC-01:00</p>" in Report(tmp_path, stopping_pump, path, options=["--timezone=-01:00"]).text
 
 

@@ -32,4 +32,4 @@ def test_the_trajectory_is_the_projection_with_its_variance_on_the_axes(stopping
 def test_a_model_alone_claims_nothing_about_the_machine(stopping_pump, tmp_path):
     report = Report(tmp_path, stopping_pump)
     assert "says nothing about the machine's present condition" in report.verdict
-    assert set(report.figures) == {"spectrum", "loadings", "training-use"}
+    assert set(report.figures) == {"spectrum", "loadings"}

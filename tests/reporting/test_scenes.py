@@ -1,32 +1,29 @@
 """What the report says of hard histories. Their scores are written by hand, so no detector has a say."""
 
+import copy
 import re
 from datetime import datetime
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from kpcamon.evaluation.episodes import UNSCORED
-from kpcamon.history.reader import Run
-from kpcamon.reporting.entries import TimelineEntry, timeline_figure
-from kpcamon.reporting.figure import BLUE
-from kpcamon.reporting.kinds import BLIND_NOTICES, KINDS, OTHER_NOTICES
-from kpcamon.reporting.names import shortened
-from kpcamon.reporting.page import EntryList, Page, Section, render
-from kpcamon.reporting.timeline import ChartTimeline
-from kpcamon.reporting.verdict import Verdict
+from kpcamon.history.events import Event
+from kpcamon.reporting.figure import shortened
+from kpcamon.reporting.narrator import BLIND_NOTICES, KINDS, OTHER_NOTICES
 from kpcamon_agent.core.scores import NOTICES, OFF
 from tests.reporting import scenes
-from tests.reporting.pages import Written, scripted, words
+from tests.reporting.pages import scripted, words
 from tests.reporting.scenes import DAY, quiet, x
+from tests.support.scores import Script
 
 
 def test_the_sensor_at_fault_now_comes_before_the_earlier_one(plant, tmp_path):
-    script = scenes.relay(plant)
-    report = scripted(tmp_path, plant, script)
+    report = scripted(tmp_path, plant, scenes.relay(plant))
     assert report.headline == f"In alarm: check {x(3)}"
     now, earlier = report.verdict.split("Earlier, from 2026-03-23 11:20:00 to")
-    assert f"{x(3)}: it read as high as {script.chunk.values[920:, 2].max():.3g} bar, where" in now
+    assert re.search(rf"{x(3)}: it read [\d.]+ bar at 2026-03-2[67] .*, where .* \(severity 2.0\)", now)
     assert x(50) in earlier and x(50) not in now
     assert re.search(r"<option selected>…x3…<", report.text)
 
@@ -85,7 +82,7 @@ def test_a_notice_is_told_and_a_blind_one_is_never_health(plant, tmp_path, kind,
 
 
 def test_every_kind_of_episode_can_be_shown():
-    assert set(KINDS) == {"alarm", "warning", "dead", *NOTICES, *UNSCORED}
+    assert set(KINDS) == {"alarm", "warning", "limit", "dead", *NOTICES, *UNSCORED}
     assert {*BLIND_NOTICES, *OTHER_NOTICES} == set(NOTICES)
 
 
@@ -98,7 +95,7 @@ def test_the_engine_with_least_life_leads_with_its_interval(engine, tmp_path):
     scripts = scenes.engines(engine)
     report = scripted(tmp_path, engine, *scripts, timed=False)
     assert report.level == "caution"
-    assert report.headline == "Run 4 has the least life left: rul 23 (90% sure: 13.8 to 34.5)"
+    assert report.headline == "Run 4 has the least life left, about 23 rows (90% sure: 14 rows to 34 rows)"
     assert re.findall(r'data-range="[^"]*">(\d)<', report.text) == list("452361")
     assert "<th>Life left (rul)</th>" in report.text
 
@@ -108,28 +105,51 @@ def test_the_engine_with_least_life_leads_with_its_interval(engine, tmp_path):
     assert "The alarm in run 1 began at row 51" in report.verdict
 
 
+@pytest.mark.parametrize(
+    ("known", "left"),
+    [
+        ({"target": "life", "unit_seconds": 1200}, "4.17 h"),
+        ({"target": "CyclesLeft"}, "12.5 cycles"),
+        ({"target": "life", "unit_seconds": None}, "12.5 in the unit of “life”"),
+    ],
+)
+def test_a_remaining_life_has_a_unit(engine, tmp_path, known, left):
+    model = copy.copy(engine)
+    model.summary = replace(engine.summary, prediction=replace(engine.summary.prediction, **known))
+    script = Script(model.core, scenes.START + np.arange(100))
+    script.said.prediction = np.tile([12.5, 10, 20], (100, 1))
+    headline = scripted(tmp_path, model, script).headline
+    assert headline.startswith(f"The machine's remaining life is about {left} (90% sure: ")
+
+
 def test_the_heat_map_has_every_sensor_with_the_blamed_and_the_first_to_move_on_top(plant, tmp_path):
     script = quiet(plant, 1000).fault(x(9), 600).fault(x(30), 650, size=-9).dead(x(8), 900)
     script.said.residuals[400:, 19] += np.linspace(0, 3, 600)
     script.said.residuals[620:, 4] = 20
     script.said.residuals[10, 44] = 3  # a spike that raised nothing
     (trace,) = scripted(tmp_path, plant, script).figures["residuals"][0]["data"]
-    assert trace["columns"][:4] == [8, 29, 19, 4] and sorted(trace["columns"]) == [*range(52)]
-    assert [row[-1] for row in trace["z"][:3]] == pytest.approx([3, -9, 3], abs=0.3)
+    assert trace["columns"][:4] == [29, 8, 19, 4] and sorted(trace["columns"]) == [*range(52)]
+    assert [row[-1] for row in trace["z"][:3]] == pytest.approx([-9, 3, 3], abs=0.3)
     assert trace["z"][trace["columns"].index(7)][-1] is None
 
 
-def test_another_command_can_put_its_own_entries_on_the_timeline(tmp_path):
-    timeline = ChartTimeline([Run("pump", scenes.START + np.arange(100))], timed=True, period=1)
-    marks = [
-        TimelineEntry("Overhaul", "Log", BLUE, 40, 45, cells=("pump", "then", "later", "5 s", "", "New seal"))
+def test_a_row_of_the_log_is_drawn_once_and_only_if_it_falls_in_the_history(plant, tmp_path):
+    def row(kind, step, steps=0, **more):
+        return Event(
+            scenes.START + step * scenes.PERIOD,
+            kind,
+            scenes.START + (step + steps) * scenes.PERIOD,
+            (0,),
+            **more,
+        )
+
+    log = [row("overhaul", -500), row("normal", -10, 30), row("failure", 305, name="seal", note="leaked")]
+    report = scripted(tmp_path, plant, quiet(plant, 300), log=[*log, row("change", 900)])
+    assert [(each.title, each.start / 600, each.end / 600) for each in report.entries] == [
+        ("Judged normal", 0, 20),
+        ("Failure", 300, 300),
     ]
-    section = Section("when", "When", [timeline_figure(timeline, marks), EntryList("Log", "As it was kept")])
-    page = Page("Back-test", "pump", Verdict("model", "Two found", [], []), [section], "", timeline, marks)
-    (path := tmp_path / "other.html").write_bytes(render(page))
-    report = Written(path)
-    assert report.figures["timeline"][0]["layout"]["yaxis"]["ticktext"] == ["Alarm", "Log", "Watched"]
-    assert (report.headline, report.spans("Overhaul")) == ("Two found", [(40, 45)])
+    assert report.entries[1].cells[1:] == ["2026-03-22 02:50:00", "", "", "", "seal: leaked"]
 
 
 def test_times_are_in_the_historys_zone_across_the_start_of_summer_time(plant, tmp_path):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import kpcamon
 from kpcamon.demo.machine import FAULT_SENSOR, simulate
-from kpcamon.reporting import entries, findings, sample
+from kpcamon.reporting import entries, findings, thinning
 from kpcamon.reporting.thinning import Means, Peaks
 from kpcamon_agent.core.scores import OFF
 from tests.reporting import pages, scenes
@@ -48,7 +48,7 @@ def test_means_are_of_the_marked_steps_where_a_part_has_any(seed):
 
 @pytest.mark.parametrize("groups", [7, 300])
 def test_a_thinned_report_has_every_alarm_and_peak_of_the_replay(pump, tmp_path, monkeypatch, groups):
-    for module, name in (findings, "GROUPS"), (findings, "CELLS"), (sample, "POINTS"):
+    for module, name in (findings, "GROUPS"), (findings, "CELLS"), (thinning, "POINTS"):
         monkeypatch.setattr(module, name, groups)
     history = bursts(6000)
     report, scores = Report(tmp_path, pump.model, history), kpcamon.replay(pump.model, history)
@@ -77,7 +77,7 @@ def test_a_thinned_sample_has_every_step_around_an_alarm_however_the_scores_are_
     script = scenes.crowded(plant).state(OFF, 4000, 4100).dead(scenes.x(8), 5000)
     small, whole = (pages.findings([script], size) for size in (33, 10**6))
     steps = whole.sample.table(close_ups=True)["place"] / scenes.PERIOD
-    assert set(range(300 - sample.NEAR, 330 + sample.NEAR)) <= set(steps) and len(steps) < 4000
+    assert set(range(300 - thinning.NEAR, 330 + thinning.NEAR)) <= set(steps) and len(steps) < 4000
     np.testing.assert_array_equal(*(each.sample.table(close_ups=True).view(float) for each in (small, whole)))
     np.testing.assert_allclose(small.residuals.rows, whole.residuals.rows)
     assert small.entries == whole.entries

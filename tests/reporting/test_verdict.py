@@ -6,7 +6,7 @@ import pytest
 
 import kpcamon
 from kpcamon.demo.machine import FAULT_SENSOR, SENSORS, START, simulate
-from kpcamon.reporting.phrases import readings
+from kpcamon.reporting.narrator import readings
 from kpcamon.text.wording import percent
 from tests.reporting.pages import ROW, Report, blank
 
@@ -79,10 +79,13 @@ def test_an_alarm_names_its_start_its_sensor_and_its_worst_reading(stopping_pump
     start = kpcamon.replay(stopping_pump, FAULTY).filter(pl.col("alarm").diff() > 0)["time"][-1]
     assert (report.level, report.headline) == ("alarm", f"In alarm: check {FAULT_SENSOR}")
     assert f"began at {start:%Y-%m-%d %H:%M:%S} UTC and was still on" in report.verdict
-    found = re.search(r"read as high as ([\d.]+), where .*? read ([\d.]+)\.", report.verdict)
-    value, expected = map(float, found.groups())
-    assert value == pytest.approx(FAULTY.filter(pl.col("time") >= start)[FAULT_SENSOR].max(), abs=0.006)
-    assert expected < value
+    told = r"read ([\d.]+) at (.{19}), where .*? read ([\d.]+) \(severity ([\d.]+)\)"
+    value, time, expected, severity = re.search(told, report.verdict).groups()
+    then = pl.col("time").dt.strftime("%F %T") == time
+    (scored,) = kpcamon.replay(stopping_pump, FAULTY, expected=True).filter(then).to_dicts()
+    assert float(value) == pytest.approx(FAULTY.filter(then)[FAULT_SENSOR].item(), abs=0.006)
+    assert float(expected) == pytest.approx(scored[f"expected:{FAULT_SENSOR}"], abs=0.006)
+    assert float(severity) == pytest.approx(scored["severity"], abs=0.06) and float(severity) > 1
 
 
 @pytest.mark.parametrize(

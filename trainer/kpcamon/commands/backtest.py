@@ -8,7 +8,6 @@ from kpcamon.commands import train
 from kpcamon.commands.terminal import check_output, options, progress
 from kpcamon.text.wording import listed
 from kpcamon.training.settings import settings_from
-from kpcamon_agent.atomic import replacing
 from kpcamon_agent.config.yamlfile import seconds
 
 
@@ -27,15 +26,14 @@ def run(args: argparse.Namespace) -> int:
 
     from kpcamon.evaluation.backtest import backtest
     from kpcamon.reporting.backtest import facts, page, text
-    from kpcamon.reporting.page import render
+    from kpcamon.reporting.page import write
 
     settings, first = settings_from(args.config, options(args)), args.train_on and seconds(args.train_on)
     with progress() as say, threadpool_limits(1, "blas"):
         result = backtest(args.files, settings, settings.events, first, say)
         if args.output:
             say("Drawing the report")
-            with replacing(args.output) as file:
-                file.write(render(page(result, listed([path.name for path in args.files], 3))))
+            write(page(result, listed([path.name for path in args.files], 3)), args.output)
     print(json.dumps(facts(result), indent=2) if args.json else text(result))
     if args.output and not args.json:
         print(f"\nWrote {args.output}")

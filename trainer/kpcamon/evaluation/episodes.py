@@ -2,18 +2,28 @@
 
 import math
 from collections.abc import Iterable
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon.evaluation.culprits import Culprits, Evidence, Turn, Weigher
+from kpcamon.evaluation.culprits import Culprits, Evidence, EvidenceReader, Turn
 from kpcamon.history.reader import Chunk
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.core.model import Model
-from kpcamon_agent.core.scores import NO_NOTICE, NOTICES, SCORING, STALE, STATES, WHOLE_ASSET, Scores
+from kpcamon_agent.core.scores import (
+    NO_LIMIT,
+    NO_NOTICE,
+    NOTICES,
+    SCORING,
+    STALE,
+    STATES,
+    WHOLE_ASSET,
+    Scores,
+)
 from kpcamon_agent.core.sensors import first_columns
 
-ALARM, WARNING, DEAD, GAP = "alarm", "warning", "dead", "gap"
+ALARM, WARNING, LIMIT, DEAD, GAP = "alarm", "warning", "limit", "dead", "gap"
 _STATES = (*STATES, GAP)
 UNSCORED = tuple(state for state in _STATES if state != STATES[SCORING])
 
@@ -23,6 +33,7 @@ class Episode(NamedTuple):
 
     ALARM      it stands through gaps and stops for as long as the scores say so
     WARNING    a warning with no alarm, so that a machine is at one level at a time
+    LIMIT      a reading past a fixed limit, whether or not for long enough to raise the alarm
     NOTICES    one episode for each sensor that the notice names in turn
     DEAD       a sensor that had to be estimated for longer than the longest gap, or up to the run's end
     UNSCORED   warming_up, stale, off, or a GAP with no data. These never overlap, and the rest was watched
@@ -37,6 +48,7 @@ class Episode(NamedTuple):
     severity: float = math.nan  # its greatest
     mode: str = ""  # the one named most
     shares: tuple[tuple[str, float], ...] = ()  # the sensors with most of its blame, most first
+    after_alarm: bool = False  # it began as an alarm cleared
 
     @property
     def seconds(self) -> float:
@@ -52,40 +64,30 @@ class Episode(NamedTuple):
 
 def find_episodes(model: Model, stream: Iterable[tuple[Chunk, Scores]]) -> list[Episode]:
     """Of a stream such as `replay.scored` gives. They are in the order of their runs, then their starts."""
-    finder = EpisodeFinder(model)
-    for chunk, scores in stream:
-        finder.add(chunk, scores)
-    return finder.finish()
-
-
-class EpisodeFinder:
-    """For a caller with other uses for the stream. How the steps are cut into parts makes no difference."""
-
-    def __init__(self, model: Model) -> None:
-        self._model, self._found = model, list[Episode]()
-        self._run: _RunTracker | None = None
-
-    def add(self, chunk: Chunk, scores: Scores) -> None:
-        if self._run and self._run.number != chunk.run:
-            self._end_run()
-        self._run = self._run or _RunTracker(self._model, chunk.run, chunk.times[0])
-        self._run.add(chunk, scores)
-
-    def finish(self) -> list[Episode]:
-        self._end_run()
-        return self._found
-
-    def _end_run(self) -> None:
-        if self._run:
-            self._found += self._run.finish()
-        self._run = None
+    episodes = []
+    for run, parts in groupby(stream, lambda part: part[0].run):
+        first = next(parts)
+        tracker = _RunTracker(model, run, first[0].times[0])
+        for chunk, scores in chain([first], parts):
+            tracker.add(chunk, scores)
+        episodes += tracker.finish()
+    return episodes
 
 
 class _RunTracker:
-    def __init__(self, model: Model, number: int, start: float) -> None:
-        self.number, self._model, self._last = number, model, start
-        self._first_columns, self._weigher = first_columns(model.sensors), Weigher(model)
-        self._states, self._notices, self._silences = map(_Lanes, (1, len(NOTICES), len(model.sensors)))
+    """How the steps are cut into parts makes no difference to what it finds."""
+
+    def __init__(self, model: Model, run: int, start: float) -> None:
+        self._model = model
+        self._run = run
+        self._last = start
+        self._alarm_ends: set[float] = set()
+        self._first_columns = first_columns(model.sensors)
+        self._evidence = EvidenceReader(model)
+        self._states = _Lanes(1)
+        self._limits = _Lanes(1)
+        self._notices = _Lanes(len(NOTICES))
+        self._silences = _Lanes(len(model.sensors))
         self._open: dict[str, Culprits] = {}
         self._found: list[Episode] = []
 
@@ -99,10 +101,11 @@ class _RunTracker:
         codes = np.insert(np.where(scoring, NO_NOTICE, codes), gaps, _STATES.index(GAP))
         self._add_states(np.insert(times, gaps, previous[gaps] + self._model.grid.period), codes[:, None])
         self._add_notices(times, scores.notices[:, 0])
+        self._add_limits(times, np.where(scores.broken_limit == NO_LIMIT, NO_NOTICE, scores.broken_limit))
         silent = ~np.isfinite(chunk.values[:, self._first_columns])
         self._add_silences(times, np.where(silent, 0, NO_NOTICE), estimated & scoring[:, None])
 
-        evidence, alarm = self._weigher.weigh(chunk, scores), scores.alarm[:, 0]
+        evidence, alarm = self._evidence.read(chunk, scores), scores.alarm[:, 0]
         # The steps in which an alarm waits to clear say nothing of its cause.
         self._add_level(ALARM, alarm, scoring & (evidence.severity >= 1), evidence)
         self._add_level(WARNING, scores.warning[:, 0] & ~alarm, scoring, evidence)
@@ -114,16 +117,21 @@ class _RunTracker:
         ends, nothing = np.array([end]), np.array([[NO_NOTICE]])
         self._add_states(ends, nothing, standing=True)
         self._add_notices(ends, nothing, standing=True)
+        self._add_limits(ends, nothing, standing=True)
         self._add_silences(ends, nothing, np.array([[False]]), standing=True)
         return sorted(self._found, key=lambda episode: (episode.start, episode.kind, episode.turns[:1]))
 
     def _add_states(self, times: Floats, codes: Ints, standing: bool = False) -> None:
         for _, code, start, end in self._states.advance(times, codes):
-            self._found.append(Episode(_STATES[code], self.number, start, end, standing))
+            self._found.append(Episode(_STATES[code], self._run, start, end, standing))
 
     def _add_notices(self, times: Floats, notices: Ints, standing: bool = False) -> None:
         for kind, column, start, end in self._notices.advance(times, notices):
             self._add_about(NOTICES[kind], column, start, end, standing)
+
+    def _add_limits(self, times: Floats, broken: Ints, standing: bool = False) -> None:
+        for _, limit, start, end in self._limits.advance(times, broken):
+            self._add_about(LIMIT, self._model.fixed_limits[limit].column, start, end, standing)
 
     def _add_silences(self, times: Floats, codes: Ints, estimated: Bools, standing: bool = False) -> None:
         """A sensor that reports by exception is silent too, but its value holds and is not estimated."""
@@ -133,7 +141,7 @@ class _RunTracker:
 
     def _add_about(self, kind: str, column: int, start: float, end: float, standing: bool) -> None:
         turns = () if column == WHOLE_ASSET else (Turn(self._model.columns[column][0], column, start, end),)
-        self._found.append(Episode(kind, self.number, start, end, standing, turns))
+        self._found.append(Episode(kind, self._run, start, end, standing, turns))
 
     def _add_level(self, kind: str, holds: Bools, telling: Bools, evidence: Evidence) -> None:
         times = evidence.times
@@ -149,11 +157,13 @@ class _RunTracker:
                 self._close(kind, times[stop])
 
     def _close(self, kind: str, end: float, standing: bool = False) -> None:
-        one, end = self._open.pop(kind), float(end)
-        turns, shares = one.judged(end)
-        self._found.append(
-            Episode(kind, self.number, one.start, end, standing, turns, one.severity, one.mode, shares)
-        )
+        culprits = self._open.pop(kind)
+        turns, shares = culprits.judged(float(end))
+        episode = Episode(kind, self._run, culprits.start, float(end), standing, turns, culprits.severity)
+        after_alarm = culprits.start in self._alarm_ends
+        if kind == ALARM:
+            self._alarm_ends.add(episode.end)
+        self._found.append(episode._replace(mode=culprits.mode, shares=shares, after_alarm=after_alarm))
 
 
 class _Lanes:

@@ -25,7 +25,7 @@ def exported_assets(export: Path, older: Sequence[Path]) -> list[FleetAsset]:
     for path in older:
         if not path.is_file():
             raise InputError(f"{path}: no such file; check the path of the older history")
-        files[_owner(path, list(files))].append(str(path.absolute()))
+        files[owner_of(path, list(files))].append(str(path.absolute()))
     return [
         FleetAsset(
             folder.name,
@@ -37,7 +37,7 @@ def exported_assets(export: Path, older: Sequence[Path]) -> list[FleetAsset]:
     ]
 
 
-def _owner(path: Path, assets: list[str]) -> str:
+def owner_of(path: Path, assets: list[str]) -> str:
     """The asset that the file, or else its folder, is named after. `pump-1` wins over `pump`."""
     if len(assets) == 1:
         return assets[0]

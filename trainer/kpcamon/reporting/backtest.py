@@ -1,21 +1,29 @@
 """A back-test as text, as JSON and as a page."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from kpcamon.evaluation.backtest import Backtest, Outcome, Pause
-from kpcamon.evaluation.episodes import Episode
-from kpcamon.reporting.entries import TimelineEntry, timeline_figure
-from kpcamon.reporting.figure import BLUE, RED, SLATE
-from kpcamon.reporting.kinds import KINDS, WATCHED
-from kpcamon.reporting.page import Card, EntryList, Page, Section, Table
-from kpcamon.reporting.standing import Level
+import numpy as np
+
+from kpcamon.evaluation.backtest import Backtest, Outcome, Pause, Watch
+from kpcamon.evaluation.episodes import ALARM, WARNING, Episode
+from kpcamon.evaluation.replay import scored
+from kpcamon.history.events import FAILURE
+from kpcamon.reporting import charts
+from kpcamon.reporting.entries import TimelineEntry, entry, episode_entry, log_entries, timeline_figure
+from kpcamon.reporting.figure import BLUE, INK, PURPLE, SLATE, Figure
+from kpcamon.reporting.narrator import KINDS, NUISANCE, WATCHED, Narrator
+from kpcamon.reporting.page import Card, EntryList, Level, Page, Section, Table, Verdict
+from kpcamon.reporting.thinning import Placer, Sample, count_steps
 from kpcamon.reporting.timeline import ChartTimeline
-from kpcamon.reporting.verdict import Verdict
 from kpcamon.text.tables import aligned
 from kpcamon.text.wording import count, duration, listed, percent
+from kpcamon.training.describe import moves
 
-_HEADINGS = ["Failure", "Alarm ahead", "Warning ahead", "Sensor"]
+_HEADINGS = ["Failure", "Alarm ahead", "Warning ahead", "Sensor", "Note"]
+_MOST_TRACES = 12  # failures that get a figure of their own
 
 
 def facts(result: Backtest) -> dict[str, Any]:
@@ -33,7 +41,7 @@ def facts(result: Backtest) -> dict[str, Any]:
         "nuisance_alarms_per_month": result.nuisances_per_month,
         "nuisance_share": result.nuisance_share,
         "nuisance_alarms": [
-            when(each.run, each.start) | {"seconds": each.seconds, "sensor": _sensor(each) or None}
+            when(each.run, each.start) | {"seconds": each.seconds, "sensor": _sensor(each)}
             for each in result.nuisances
         ],
         "watched_share": min(1.0, result.watched / result.due),
@@ -46,80 +54,152 @@ def facts(result: Backtest) -> dict[str, Any]:
 
 def text(result: Backtest) -> str:
     timeline, verdict = _timeline(result), _verdict(result)
-    rows = [_row(each, timeline) for each in result.outcomes]
+    rows = [_row(result, each, timeline) for each in result.outcomes]
     pauses = [f"{_at(timeline, each.machine, each.end)}: {_done(each)}" for each in result.pauses]
     parts = [[verdict.headline], aligned([_HEADINGS, *rows]) if rows else [], verdict.sentences, pauses]
     return "\n\n".join("\n".join(part) for part in parts if part)
 
 
 def page(result: Backtest, subject: str) -> Page:
-    timeline, nuisances = _timeline(result), {(each.run, each.start, each.kind) for each in result.nuisances}
+    timeline = _timeline(result)
+    names = list(dict.fromkeys(name for watch in result.watches for name in watch.model.column_names))
+    units = result.watches[-1].readings.units
+    sample = _sample(result.watches, timeline, names)
+    failures, traces = [], list[Card]()
+    for outcome in result.outcomes:
+        column = outcome.sensor or ""
+        if len(traces) < _MOST_TRACES and len(before := _before(result, outcome, timeline, names)):
+            column = column if column in names else names[_furthest_off(before)]
+            end = timeline.place(outcome.machine, outcome.time)
+            trace = charts.lead_up(before, names.index(column), units.get(column, ""), end, outcome.lead)
+            title = f"{column}, up to {_at(timeline, outcome.machine, outcome.time)}"
+            caption = f"{_seen(outcome)} {'' if outcome.lead else 'This sensor ended furthest off.'}"
+            traces.append(Figure(f"failure-{len(traces)}", title, caption, {"": trace}, height=340))
+        note = _note(result, outcome)
+        details = f"{_seen(outcome)} The log says: {note}" if note else _seen(outcome)
+        failure = entry(timeline, "Failure", INK, outcome.machine, [outcome.time] * 2, column, details)
+        failures.append(failure._replace(lead_in=_lead_in(result, outcome)))
 
-    def entry(
-        title: str, lane: str, colour: str, run: int, start: float, end: float, *words: str
-    ) -> TimelineEntry:
-        cells = timeline.names[run], timeline.when(start), timeline.when(end), duration(end - start), *words
-        return TimelineEntry(
-            title, lane, colour, timeline.place(run, start), timeline.place(run, end), cells=cells
-        )
-
-    entries = [
-        entry(
-            "Failure",
-            "Failure",
-            RED,
-            each.machine,
-            each.time,
-            each.time + result.period,
-            each.sensor or "",
-            "",
-        )
-        for each in result.outcomes
+    entries = failures + _other_entries(result, timeline)
+    readings = charts.readings(timeline, sample, result.watches[-1].model, units, names)
+    readings.first = next((names.index(each.column) for each in entries if each.column in names), 0)
+    links = [(each.start - each.lead_in, each.start + each.lead_in / 10, each.column) for each in failures]
+    rows = [_row(result, outcome, timeline) for outcome in result.outcomes]
+    table = Table("failures", "Failures", "Choose one to see it on the timeline.", _HEADINGS, rows, links)
+    caption = "All that the monitor would have said, with only the past to go by. Choose a row to see it."
+    happened: list[Card] = [timeline_figure(timeline, entries), readings, EntryList(caption)]
+    sections = [
+        Section("failures", "How early each failure was seen", [table, *traces] if rows else []),
+        Section("when", "What happened", happened),
     ]
-    for each in result.episodes:
-        kind = KINDS[each.kind]
-        title = "Nuisance alarm" if (each.run, each.start, each.kind) in nuisances else kind.title
-        band = entry(
-            title, kind.lane, kind.colour, each.run, each.start, each.end, _sensor(each), kind.meaning
-        )
-        entries.append(band._replace(listed=kind.listed))
-    for pause in result.pauses:
-        title, colour = ("Training", SLATE) if pause.trained else ("New baseline", BLUE)
-        entries.append(entry(title, WATCHED, colour, pause.machine, pause.start, pause.end, "", _done(pause)))
+    return Page("Back-test", subject, _verdict(result), sections, "Back-test", timeline, entries, names)
 
-    rows = [_row(each, timeline) for each in result.outcomes]
-    ends = [timeline.place(each.machine, each.time) for each in result.outcomes]
-    leads = [each.warning_lead or 20 * result.period for each in result.outcomes]
-    places = [(end - 1.5 * lead, end + lead / 2) for end, lead in zip(ends, leads, strict=True)]
-    failures = Table("failures", "Failures", "Choose one to see what led up to it.", _HEADINGS, rows, places)
-    caption = "All that the monitor would have said, with only the past to go by."
-    cards: list[Card] = [
-        timeline_figure(timeline, entries),
-        *[failures] * bool(rows),
-        EntryList("Episodes", caption),
-    ]
-    return Page(
-        "Back-test",
-        subject,
-        _verdict(result),
-        [Section("when", "What happened", cards)],
-        "",
-        timeline,
-        entries,
-    )
+
+def _other_entries(result: Backtest, timeline: ChartTimeline) -> list[TimelineEntry]:
+    """Alarms, nuisance alarms, the log, new models, warnings, and then one row for each other kind."""
+    nuisances = {(each.run, each.start) for each in result.nuisances}
+    by_kind: defaultdict[str, list[TimelineEntry]] = defaultdict(list)
+    for watch in result.watches:
+        narrator = Narrator(watch.model, timeline, watch.readings.units, several=False)
+        for episode in watch.episodes:
+            # The end of a watch is not the end of the history, so nothing is "still on".
+            made = episode_entry(episode._replace(standing=False), narrator)
+            if episode.kind == ALARM and (episode.run, episode.start) in nuisances:
+                by_kind[NUISANCE].append(made._replace(title=NUISANCE, lane=NUISANCE, colour=PURPLE))
+            else:
+                by_kind[episode.kind].append(made)
+    entries = by_kind.pop(ALARM, []) + by_kind.pop(NUISANCE, [])
+    entries += log_entries((event for event in result.log if event.kind != FAILURE), timeline)
+    entries += [_pause_entry(result, pause, timeline) for pause in result.pauses]
+    entries += by_kind.pop(WARNING, [])
+    for kind in (kind for kind in KINDS if kind in by_kind):
+        if KINDS[kind].listed:
+            entries.append(_folded(by_kind[kind], KINDS[kind].meaning))
+        entries += [each._replace(listed=False) for each in by_kind[kind]]
+    return entries
+
+
+def _folded(entries: list[TimelineEntry], meaning: str) -> TimelineEntry:
+    """One row for all the entries of a kind. Their own bands stand for it on the timeline."""
+    first, last = entries[0], entries[-1]
+    assert first.cells and last.cells
+    sensors = listed(list(dict.fromkeys(each.column for each in entries if each.column)), 3)
+    length = duration(sum(each.end - each.start for each in entries))
+    details = f"{count(len(entries), 'time')} in all. {meaning}".strip()
+    cells = first.cells._replace(run="", end=last.cells.end, length=length, sensor=sensors, details=details)
+    return first._replace(lane="", end=max(first.end, last.end), cells=cells)
+
+
+def _pause_entry(result: Backtest, pause: Pause, timeline: ChartTimeline) -> TimelineEntry:
+    if pause.start == result.machines[pause.machine].runs[0].times[0]:
+        title, colour = "First training", SLATE
+    elif pause.end > pause.start:
+        title, colour = "New baseline", BLUE
+    else:
+        title, colour = "Trained again", INK
+    made = entry(timeline, title, colour, pause.machine, (pause.start, pause.end), "", f"{_done(pause)}.")
+    return made._replace(lane=WATCHED)
+
+
+def _sample(watches: Sequence[Watch], timeline: ChartTimeline, names: list[str]) -> np.ndarray:
+    """Each stretch is scored again by the model that watched it."""
+    sample = Sample(sum(count_steps(watch.readings, watch.model) for watch in watches), names)
+    for number, watch in enumerate(watches):
+        placer = Placer(watch.model, timeline)
+        for chunk, scores in scored(watch.model, watch.readings):
+            part = placer.place(chunk._replace(run=watch.machine), scores)
+            sample.add(part._replace(segments=part.segments + number / len(watches)))  # none joins the next
+    return sample.table(close_ups=True)
+
+
+def _before(result: Backtest, failure: Outcome, timeline: ChartTimeline, names: list[str]) -> np.ndarray:
+    """A sample of what was watched shortly before a failure, which may be nothing."""
+    start = failure.time - _lead_in(result, failure)
+    own = [watch for watch in result.watches if watch.machine == failure.machine]
+    cut = [watch._replace(readings=watch.readings.joined([0], start, failure.time)) for watch in own]
+    watches = [watch for watch in cut if watch.readings.rows]
+    return _sample(watches, timeline, names) if watches else np.empty(0)
+
+
+def _lead_in(result: Backtest, failure: Outcome) -> float:
+    """Seconds before it that are shown: enough to see the machine healthy first."""
+    times = result.machines[failure.machine].runs[0].times
+    return max(1.5 * (failure.warning_lead or 0), float(times[-1] - times[0]) / 20)
+
+
+def _furthest_off(sample: np.ndarray) -> int:
+    """The column that ends furthest from its expected value, for its scatter."""
+    residuals = np.nan_to_num(sample["value"] - sample["expected"])
+    late = residuals[-1 - len(residuals) // 10 :].mean(axis=0)
+    return int((np.abs(late) / (residuals.std(axis=0) + 1e-30)).argmax())
+
+
+def _seen(failure: Outcome) -> str:
+    if failure.lead:
+        return f"The alarm came {duration(failure.lead)} before the failure."
+    return "No alarm foresaw the failure." if failure.watched else "It came during the first training."
+
+
+def _note(result: Backtest, failure: Outcome) -> str:
+    for event in result.log:
+        if (event.kind, event.time, event.runs) == (FAILURE, failure.time, (failure.machine,)):
+            return ": ".join(filter(None, [event.name, event.note]))
+    return ""
 
 
 def _timeline(result: Backtest) -> ChartTimeline:
-    return ChartTimeline(
-        [each.runs[0] for each in result.machines], True, result.period, result.machines[0].zone
-    )
+    runs = [machine.runs[0] for machine in result.machines]
+    return ChartTimeline(runs, True, result.period, result.machines[0].zone)
 
 
 def _verdict(result: Backtest) -> Verdict:
     watched = [each for each in result.outcomes if each.watched]
     leads = [each.lead for each in watched if each.lead]
     headline = f"An alarm came before {len(leads)} of {count(len(watched), 'failure')}"
-    headline += f", at least {duration(min(leads))} ahead" if leads else ""
+    if leads:
+        headline += f", at least {duration(min(leads))} ahead"
+    if not watched:
+        headline = "No failure fell in the time that was watched"
     rate, share = f"{result.nuisances_per_month:.2g}", percent(min(1.0, result.watched / result.due))
     sentences = [
         f"Nuisance alarms: {len(result.nuisances):,}, which is {rate} a month and "
@@ -137,26 +217,24 @@ def _verdict(result: Backtest) -> Verdict:
         (share, "watched"),
     ]
     level: Level = "caution" if len(leads) < len(watched) else "model"
-    return Verdict(
-        level, headline if watched else "No failure fell in the time that was watched", sentences, figures
-    )
+    return Verdict(level, headline, sentences, figures)
 
 
-def _row(outcome: Outcome, timeline: ChartTimeline) -> list[str]:
+def _row(result: Backtest, outcome: Outcome, timeline: ChartTimeline) -> list[str]:
     nothing = "none" if outcome.watched else "in training"
     leads = [duration(lead) if lead else nothing for lead in (outcome.lead, outcome.warning_lead)]
-    return [_at(timeline, outcome.machine, outcome.time), *leads, outcome.sensor or ""]
+    when = _at(timeline, outcome.machine, outcome.time)
+    return [when, *leads, outcome.sensor or "", _note(result, outcome)]
 
 
 def _at(timeline: ChartTimeline, machine: int, time: float) -> str:
-    return timeline.at(time) + f" ({timeline.names[machine]})" * (len(timeline.names) > 1)
+    return timeline.at(time) + (f" ({timeline.names[machine]})" if len(timeline.names) > 1 else "")
 
 
 def _done(pause: Pause) -> str:
-    moves = listed([f"{name} {amount:+.3g}" for name, amount in pause.moved.items()])
     done = "Trained on all before" if pause.trained else "Took a new baseline"
-    return done + f"; the overhaul moved {moves}" * bool(moves)
+    return f"{done}; the overhaul moved {moves(pause.moved)}" if pause.moved else done
 
 
-def _sensor(episode: Episode) -> str:
-    return episode.shares[0][0] if episode.shares else episode.culprit.sensor if episode.culprit else ""
+def _sensor(episode: Episode) -> str | None:
+    return episode.shares[0][0] if episode.shares else None

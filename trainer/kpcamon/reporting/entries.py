@@ -1,127 +1,127 @@
-"""What stands on the timeline and in the list below it: episodes, or anything else with a time."""
+"""What stands on the timeline and in the list: episodes, rows of the log, or anything else with a time."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from kpcamon.evaluation.episodes import Episode
-from kpcamon.reporting.figure import GREEN, Figure, Json, named_axis, plain, view
-from kpcamon.reporting.kinds import KINDS, URGENCY, WATCHED
-from kpcamon.reporting.names import shortened
-from kpcamon.reporting.narrator import Narrator
-from kpcamon.reporting.timeline import ChartTimeline
+from kpcamon.evaluation.episodes import ALARM, Episode
+from kpcamon.history.events import CHANGE, FAILURE, IGNORE, NORMAL, OVERHAUL, Event
+from kpcamon.reporting.figure import BLUE, GREEN, INK, SLATE, Figure, Json, named_axis, shortened, view
+from kpcamon.reporting.narrator import KINDS, NUISANCE, URGENCY, WATCHED, Narrator
+from kpcamon.reporting.timeline import DAY, ChartTimeline
 
 # At about 40 bytes each, this many keep the file under its size. The timeline marks every one, listed or not.
 MOST_LISTED = 100_000
+_LOG_KINDS = {
+    FAILURE: ("Failure", INK),
+    OVERHAUL: ("Overhaul", BLUE),
+    NORMAL: ("Judged normal", GREEN),
+    CHANGE: ("Known change", BLUE),
+    IGNORE: ("Ignored", SLATE),
+}
 
 
-class Segment(NamedTuple):
-    """A piece of an entry's band, which lasts until the next."""
+class Cells(NamedTuple):
+    """An entry's row in the list."""
 
-    start: float
-    column: int | None = None  # to chart when it is chosen
-    worst: tuple[float, float] | None = None  # the place and value of its worst reading
+    run: str
+    start: str
+    end: str
+    length: str
+    sensor: str
+    details: str
 
 
 class TimelineEntry(NamedTuple):
     """`start` and `end` are places on the timeline, and all text is plain."""
 
     title: str
-    lane: str
+    lane: str  # with none, it is in the list alone
     colour: str
     start: float
     end: float
+    cells: Cells | None = None
+    column: str = ""  # to chart when it is chosen
     live: bool = False
     listed: bool = True
     severity: float = 0.0
-    cells: tuple[str, ...] = ()  # the run, from, to, how long, the sensor, and the details
-    parts: tuple[Segment, ...] = ()
-    lead: int = 0  # the part to show when the entry is chosen
+    first_column: str = ""  # at fault, if that was another
+    worst: tuple[float, float] | None = None  # the place and the value of the column's worst moment
+    lead_in: float = 0.0  # seconds before its start that are shown with it
 
 
-def entries_of(episodes: list[Episode], narrator: Narrator) -> list[TimelineEntry]:
+def entry(
+    timeline: ChartTimeline, title: str, colour: str, run: int, span: Sequence[float], sensor: str, words: str
+) -> TimelineEntry:
+    """In a lane of its own name. `span` has two times of the run, which are the same for an instant."""
+    start, end = span
+    until = timeline.when(timeline.until(end)) if end > start else ""
+    length = timeline.length(end - start) if end > start else ""
+    cells = Cells(timeline.names[run], timeline.when(start), until, length, sensor, words)
+    first, last = timeline.reach(run)
+    places = [round(min(max(timeline.place(run, time), first), last), 3) for time in span]
+    return TimelineEntry(title, title, colour, places[0], places[1], cells, sensor)
+
+
+def episode_entries(episodes: list[Episode], narrator: Narrator) -> list[TimelineEntry]:
     """Those that are still on come first, then the more urgent kinds, and then the latest."""
-    timeline = narrator.timeline
-    ordered = sorted(
-        episodes, key=lambda e: (not e.standing, URGENCY[e.kind], -timeline.place(e.run, e.start))
-    )
-    return [_entry(episode, narrator, rank < MOST_LISTED) for rank, episode in enumerate(ordered)]
+    place = narrator.timeline.place
+    ordered = sorted(episodes, key=lambda e: (not e.standing, URGENCY[e.kind], -place(e.run, e.start)))
+    entries = [episode_entry(episode, narrator) for episode in ordered]
+    return entries[:MOST_LISTED] + [each._replace(cells=None, listed=False) for each in entries[MOST_LISTED:]]
 
 
-def _entry(episode: Episode, narrator: Narrator, told: bool) -> TimelineEntry:
+def episode_entry(episode: Episode, narrator: Narrator) -> TimelineEntry:
     timeline, kind, culprit = narrator.timeline, KINDS[episode.kind], episode.culprit
+    sensor = narrator.sensor(episode) if culprit else ""
+    span = episode.start, episode.end
+    made = entry(timeline, kind.title, kind.colour, episode.run, span, sensor, narrator.details(episode))
+    made = made._replace(lane=kind.lane, live=episode.standing, listed=kind.listed)
+    if made.cells and episode.standing:
+        made = made._replace(cells=made.cells._replace(end="still on"))
+    if not culprit:
+        return made
+    made = made._replace(column=narrator.columns[culprit.column])
+    if episode.turns[0].column != culprit.column:
+        made = made._replace(first_column=narrator.columns[episode.turns[0].column])
+    if worst := culprit.worst:
+        # A warning's greatest severity may belong to the first steps of the alarm that follows it.
+        severity = episode.severity if episode.kind == ALARM else worst.severity
+        place = round(timeline.place(episode.run, worst.time), 3)
+        made = made._replace(severity=round(severity, 2), worst=(place, float(f"{worst.value:.7g}")))
+    return made
 
-    def place(time: float) -> float:
-        return round(timeline.place(episode.run, time), 3)
 
-    band = TimelineEntry(
-        kind.title, kind.lane, kind.colour, place(episode.start), place(episode.end), episode.standing
-    )
-    if not told:
-        return band._replace(listed=False)
-    return band._replace(
-        listed=kind.listed,
-        severity=0.0 if math.isnan(episode.severity) else round(episode.severity, 2),
-        cells=(
-            timeline.names[episode.run],
-            timeline.when(episode.start),
-            "still on" if episode.standing else timeline.when(timeline.until(episode.end)),
-            timeline.length(episode.seconds),
-            narrator.sensor(episode) if culprit else "",
-            narrator.details(episode),
-        ),
-        parts=tuple(
-            Segment(
-                place(t.start),
-                t.column,
-                None if math.isnan(t.value) else (place(t.time), float(f"{t.value:.7g}")),
-            )
-            for t in episode.turns
-        ),
-        lead=episode.turns.index(culprit) if culprit else 0,
-    )
+def log_entries(log: Iterable[Event], timeline: ChartTimeline) -> list[TimelineEntry]:
+    """The rows that fall in the history. A failure often ends the data, so a day after it counts too."""
+    entries = []
+    for event in log:
+        title, colour = _LOG_KINDS[event.kind]
+        if event.kind == IGNORE and event.sensor:
+            title = "Muted"
+        details = ": ".join(filter(None, [event.name, event.note]))
+        for run in event.runs[:1] if timeline.calendar else event.runs:
+            first, last = timeline.reach(run)
+            if timeline.place(run, event.end) >= first and timeline.place(run, event.time) < last + DAY:
+                span = event.time, event.end
+                entries.append(entry(timeline, title, colour, run, span, event.sensor, details))
+    return entries
 
 
 def timeline_figure(timeline: ChartTimeline, entries: list[TimelineEntry]) -> Figure:
     """The page's script draws the entries into its lanes, as finely as the zoom allows."""
-    used = dict.fromkeys(entry.lane for entry in entries)
-    usual = dict.fromkeys(kind.lane for kind in KINDS.values())
-    lanes = [lane for lane in usual | used if lane != WATCHED and (lane in used or lane == "Alarm")] + [
-        WATCHED
-    ]
-    watched = {
-        "type": "bar",
-        "orientation": "h",
-        "name": WATCHED,
-        "base": timeline.starts.tolist(),
-        "x": timeline.lengths.tolist(),
-        "y": [len(lanes) - 1] * len(timeline.names),
-        "width": 0.8,
-        "marker": {"color": GREEN},
-        "hoverinfo": "skip",
-        "showlegend": True,
-    }
+    used = {"Alarm", *(each.lane for each in entries)} - {"", WATCHED}
+    usual = ["Failure", "Alarm", NUISANCE, *(kind.lane for kind in KINDS.values())]
+    lanes = [lane for lane in dict.fromkeys([*usual, *sorted(used)]) if lane in used] + [WATCHED]
+    watched: Json = {"type": "bar", "orientation": "h", "name": WATCHED, "showlegend": True, "width": 0.8}
+    watched |= {"base": timeline.starts.tolist(), "x": timeline.lengths.tolist(), "hoverinfo": "skip"}
+    watched |= {"y": [len(lanes) - 1] * len(timeline.names), "marker": {"color": GREEN}}
     y = named_axis(lanes, range=[len(lanes) - 0.5, -0.5], showgrid=False)
-    caption = (
-        "All that happened, and when the machine was watched. Choose a band to see it close up; a hatched "
-        "one holds several. Every chart in this section zooms with this one."
-    )
-    views = {
-        "": view(
-            [watched],
-            yaxis=y,
-            barmode="overlay",
-            meta=lanes,
-            legend={"itemclick": False, "itemdoubleclick": False},
-        )
-    }
-    return Figure("timeline", "Timeline", caption, views, height=100 + 30 * len(lanes), wide=True, timed=True)
+    legend = {"itemclick": False, "itemdoubleclick": False}
+    views = {"": view([watched], yaxis=y, barmode="overlay", meta=lanes, legend=legend)}
+    caption = "Choose a band, by mouse or arrow keys, to see it close up. A hatched one holds several."
+    return Figure("timeline", "Timeline", caption, views, height=100 + 26 * len(lanes), wide=True, timed=True)
 
 
 def for_script(entries: Sequence[TimelineEntry], columns: Sequence[str]) -> Json:
-    return {
-        "fields": TimelineEntry._fields,
-        "rows": entries,
-        "columns": [plain(name, 200) for name in columns],
-        "labels": [*map(plain, shortened(columns, 24))],
-    }
+    labels = shortened(columns, 24)
+    return {"fields": TimelineEntry._fields, "rows": entries, "columns": columns, "labels": labels}

@@ -2,13 +2,14 @@
 
 import html
 import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-
-from kpcamon.reporting.names import cut, shortened
 
 Json = dict[str, Any]
 
@@ -17,6 +18,7 @@ BLUE, RED, ORANGE, GREEN, PURPLE, GREY, SLATE, INK, PALE = (
     f"var(--{name})" for name in ("blue", "red", "orange", "green", "purple", "grey", "slate", "ink", "pale")
 )
 PALETTE = (ORANGE, "#009e73", PURPLE, RED, "#56b4e9", "#a86f5f", "#e377c2", "#b5b820", INK, "#17becf")
+_WORD = re.compile(r"(?:[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|[A-Z]|(?=\d))\d*[\W_]*|[\W_]+")
 
 
 @dataclass
@@ -42,7 +44,7 @@ def plain(text: str, longest: int = 40) -> str:
 
     It must also stay out of a hovertemplate, where %{...} means something.
     """
-    return html.escape(cut(text, longest), quote=False)
+    return html.escape(_cut(text, longest), quote=False)
 
 
 def numbers(values: ArrayLike, digits: int = 4) -> list[float | None]:
@@ -74,20 +76,39 @@ def dots(
     }
 
 
-def pooled(figures: Json) -> Json:
-    """The figures with each long list written once, in `pool`, and {"pooled": its index} in its places.
+def _cut(text: str, longest: int) -> str:
+    """Tag names differ most at their ends."""
+    return f"{text[: longest // 3]}…{text[longest // 3 + 1 - longest :]}" if len(text) > longest else text
 
-    Views of a figure, and figures along the timeline, share most of their numbers.
-    """
-    pool: dict[tuple[Any, ...], int] = {}
 
-    def packed(item: Any) -> Any:
-        if isinstance(item, dict):
-            return {key: packed(value) for key, value in item.items()}
-        if isinstance(item, list) and item and isinstance(item[0], dict | list):
-            return [packed(each) for each in item]
-        if isinstance(item, list) and len(item) > 20:
-            return {"pooled": pool.setdefault(tuple(item), len(pool))}
-        return item
+def shortened(names: Sequence[str], longest: int) -> list[str]:
+    """A name that is too long loses the words that all share, and then the commonest that it can spare."""
+    split = [_WORD.findall(name) for name in names]
+    users: defaultdict[str, set[int]] = defaultdict(set)
+    for number, words in enumerate(split):
+        for word in words:
+            users[word].add(number)
 
-    return {"figures": packed(figures), "pool": [*pool]}
+    def alike(words: list[str]) -> int:
+        sets = sorted((users[word] for word in words if word), key=len)
+        return len(set.intersection(*sets)) if sets else len(names) + 1
+
+    def shorter(words: list[str]) -> str:
+        twins = alike(words)
+        for place in sorted(range(len(words)), key=lambda place: -len(users[words[place]])):
+            if len(_joined(words)) <= longest and len(users[words[place]]) < max(len(names), 2):
+                break
+            if alike(fewer := [*words[:place], "", *words[place + 1 :]]) == twins:
+                words = fewer
+        return _joined(words)
+
+    spared = [
+        name if len(name) <= longest else shorter(words) for name, words in zip(names, split, strict=True)
+    ]
+    # One that would be cut into another's likeness stays too long.
+    likes = Counter(_cut(name, longest) for name in spared)
+    return [_cut(name, longest) if likes[_cut(name, longest)] == 1 else name for name in spared]
+
+
+def _joined(words: list[str]) -> str:
+    return re.sub(r"[\s._/:-]*…+", "…", "".join(word or "…" for word in words))

@@ -3,25 +3,27 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from kpcamon.evaluation.episodes import Episode, find_episodes
+from kpcamon.evaluation.episodes import ALARM, Episode, find_episodes
 from kpcamon.evaluation.replay import open_for, scored
+from kpcamon.history.events import Event, read_events
 from kpcamon.history.layout import Layout
 from kpcamon.history.names import NoSuchColumn, key
 from kpcamon.history.reader import Chunk, History
-from kpcamon.reporting.entries import entries_of
-from kpcamon.reporting.machines import machines_of
+from kpcamon.reporting.entries import episode_entries, log_entries
+from kpcamon.reporting.machines import machines_of, standing_of
 from kpcamon.reporting.narrator import Narrator
-from kpcamon.reporting.sample import Sample
-from kpcamon.reporting.thinning import Means, Peaks
+from kpcamon.reporting.thinning import GROUPS, Means, Part, Peaks, Placer, Sample, count_steps
 from kpcamon.reporting.timeline import ChartTimeline
+from kpcamon.training.settings import Settings
 from kpcamon_agent.core.model import Model
-from kpcamon_agent.core.scores import SCORING, STATISTICS, Scores
+from kpcamon_agent.core.scores import STATISTICS, Scores
 
-GROUPS, CELLS = 4000, 600  # the most across a control chart, and across the heat map
+CELLS = 600  # the most across the heat map
 
 Stream = Iterable[tuple[Chunk, Scores]]
 
@@ -35,25 +37,22 @@ class Findings:
         history: History,
         layout: Layout,
         stream: Stream,
+        log: Sequence[Event] = (),
         progress: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self.model, self.quality, self.absent = model, history.quality, history.absent
+        self.model = model
+        self.history = history
         self.target, self.label = layout.target, layout.label
         self.timeline = timeline = ChartTimeline(history.runs, history.timed, model.grid.period, history.zone)
-        self.units = [history.units.get(sensor, "") for sensor, _ in model.columns]
-        self.steps = sum(
-            1 + int(np.count_nonzero(np.diff(model.grid.index(run.times)))) for run in history.runs
-        )
+        self.steps = count_steps(history, model)
         self.machines = machines_of(timeline, len(model.sensors), timeline.calendar and not layout.run)
-        self.narrator = Narrator(model, timeline, self.units, len(self.machines) > 1)
-        self.sample = Sample(self.steps, len(model.columns))
+        self.narrator = Narrator(model, timeline, history.units, len(self.machines) > 1)
+        self.sample = Sample(self.steps, model.column_names)
         self.residuals = Means(timeline.span, timeline.period, CELLS, len(model.columns))
         # For each statistic, the lowest and the highest steps: their place, segment, and ratio to the limit.
         self.extremes = [(Peaks(self.steps, GROUPS, 3), Peaks(self.steps, GROUPS, 3)) for _ in STATISTICS]
         self.scored_steps = self.alarm_steps = 0  # both of those that were scored
         self.errors = np.zeros(3)  # of the prediction: steps, their squared error, and those in the interval
-        self._sensor_of = np.repeat(range(len(model.sensors)), [len(each.columns) for each in model.sensors])
-        self._place = self._segment = 0.0
 
         by_run: list[list[Episode]] = [[] for _ in history.runs]
         for episode in find_episodes(model, self._noting(stream, progress)):
@@ -61,61 +60,71 @@ class Findings:
         for machine in self.machines:
             machine.take(by_run, timeline, model)
         self.episodes = [episode for machine in self.machines for episode in machine.episodes]
-        self.entries = entries_of(self.episodes, self.narrator)
+        self.alarms = [episode for episode in self.episodes if episode.kind == ALARM]
+        self.entries = episode_entries(self.episodes, self.narrator) + log_entries(log, timeline)
+        standings = [standing_of(machine, model, self.narrator) for machine in self.machines]
+        self.standings = sorted(standings, key=lambda standing: standing.urgency)
 
     @property
     def predicts_target(self) -> bool:
         return bool(self.target and key(self.target) == key(self.model.target or ""))
 
+    @property
+    def watched_share(self) -> float:
+        whole = sum(machine.end - machine.start for machine in self.machines)
+        return sum(machine.watched() for machine in self.machines) / whole
+
     def _noting(self, stream: Stream, progress: Callable[[str], None]) -> Iterator[tuple[Chunk, Scores]]:
-        machines, done = {run: machine for machine in self.machines for run in machine.runs}, 0
+        machines = {run: machine for machine in self.machines for run in machine.runs}
+        placer = Placer(self.model, self.timeline)
+        done = 0
         for chunk, scores in stream:
             machines[chunk.run].add(scores)
-            self._add(chunk, scores)
+            self._add(placer.place(chunk, scores))
             done += len(chunk.times)
             progress(f"Scored {done:,} of {self.steps:,} steps")
             yield chunk, scores
 
-    def _add(self, chunk: Chunk, scores: Scores) -> None:
-        places, alarm = self.timeline.place(chunk.run, chunk.times), scores.alarm[:, 0]
-        scoring, estimated = scores.state[:, 0] == SCORING, scores.estimated[:, 0, self._sensor_of]
-        gap = np.diff(places, prepend=self._place) > self.model.patience
-        segments = self._segment + np.cumsum(gap | ~scoring)  # lines are not drawn from one to another
-        self._place, self._segment = places[-1], segments[-1]
-
+    def _add(self, part: Part) -> None:
+        chunk, scores, scoring = part.chunk, part.scores, part.scoring
         ratios = scores.statistics[:, 0] / self.model.limits
         for (lows, highs), ratio in zip(self.extremes, ratios.T, strict=True):
-            rows = np.column_stack([places, segments, ratio])
+            rows = np.column_stack([part.places, part.segments, ratio])
             lows.add(np.where(scoring, -ratio, -np.inf), rows)
             highs.add(np.where(scoring, ratio, -np.inf), rows)
-        self.sample.add(places, segments, chunk, scores, estimated)
-        residuals = np.where(scoring[:, None] & ~estimated, scores.residuals[:, 0], np.nan)
-        self.residuals.add(places, residuals, alarm | scores.warning[:, 0])
+        self.sample.add(part)
+        residuals = np.where(scoring[:, None] & ~part.estimated, scores.residuals[:, 0], np.nan)
+        self.residuals.add(part.places, residuals, scores.alarm[:, 0] | scores.warning[:, 0])
         self.scored_steps += int(scoring.sum())
-        self.alarm_steps += int((scoring & alarm).sum())
+        self.alarm_steps += int((scoring & scores.alarm[:, 0]).sum())
         if scores.prediction is not None and chunk.target is not None:
             known = scoring & np.isfinite(chunk.target)
-            true, (estimate, low, high) = chunk.target[known], scores.prediction[known, 0].T
+            true = chunk.target[known]
+            estimate, low, high = scores.prediction[known, 0].T
             self.errors += len(true), np.square(estimate - true).sum(), ((low <= true) & (true <= high)).sum()
 
 
-def examine(model: Model, files: Sequence[Path], layout: Layout, progress: Callable[[str], None]) -> Findings:
+def examine(
+    model: Model, sources: Sequence[Any], settings: Settings, progress: Callable[[str], None]
+) -> Findings:
     progress("Reading the history")
-    history, layout = _open(model, files, layout)
+    history, layout = _open(model, sources, settings)
+    log = read_events(settings.events, history, replace(settings, events_optional=True), settings.asset)
     # A folder that all the files share tells no run from another.
-    folders = {f"{file.parent}{os.sep}" for file in files}
+    folders = {f"{source.parent}{os.sep}" for source in sources if isinstance(source, Path)}
     folder = folders.pop() if len(folders) == 1 else ""
     history.runs = [run._replace(name=run.name.removeprefix(folder)) for run in history.runs]
-    return Findings(model, history, layout, scored(model, history), progress)
+    return Findings(model, history, layout, scored(model, history), log, progress)
 
 
-def _open(model: Model, files: Sequence[Path], layout: Layout) -> tuple[History, Layout]:
+def _open(model: Model, sources: Sequence[Any], layout: Layout) -> tuple[History, Layout]:
     """The history, with the model's own target and label where none is given and the files have them."""
     own = {"target": model.target, "label": model.summary.get("label")}
     guesses = {role: name for role, name in own.items() if name and not getattr(layout, role)}
     while True:
+        tried = replace(layout, **guesses)
         try:
-            return open_for(model, files, tried := replace(layout, **guesses)), tried
+            return open_for(model, sources, tried), tried
         except NoSuchColumn as error:
             if not guesses.pop(error.option.removeprefix("--"), None):
                 raise

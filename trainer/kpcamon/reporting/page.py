@@ -7,20 +7,30 @@ import json
 import re
 from collections.abc import Sequence
 from importlib.resources import files
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import jinja2
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from kpcamon.reporting.entries import TimelineEntry, for_script
-from kpcamon.reporting.figure import Figure, pooled
+from kpcamon.reporting.figure import Figure, Json
 from kpcamon.reporting.timeline import ChartTimeline
-from kpcamon.reporting.verdict import Verdict
 from kpcamon_agent import __version__
+from kpcamon_agent.atomic import replacing
 
 _ASSETS = files(__package__) / "assets"
 _SCRIPTS = ("timeline.js", "bands.js", "figures.js", "list.js", "main.js")
+
+Level = Literal["alarm", "caution", "blind", "healthy", "model"]
+
+
+class Verdict(NamedTuple):
+    level: Level
+    headline: str
+    sentences: list[str]
+    facts: list[tuple[str, str]]  # a figure, and what it is
 
 
 class Table(NamedTuple):
@@ -29,7 +39,10 @@ class Table(NamedTuple):
     caption: str
     headings: list[str]
     rows: list[list[str]]
-    places: Sequence[tuple[float, float]] = ()  # on the timeline, to which each row's first cell zooms
+    # Where each row's first cell leads: to another page, or to two places on the timeline and a column.
+    links: Sequence[str | tuple[float, float, str]] = ()
+    levels: Sequence[Level] = ()  # which colour the rows
+    unfolded: int = 12  # rows; the rest open on request
 
 
 class Points(NamedTuple):
@@ -47,7 +60,6 @@ class Printout(NamedTuple):
 class EntryList(NamedTuple):
     """Where the page's listed entries stand, a few at a time."""
 
-    title: str
     caption: str
 
 
@@ -68,17 +80,17 @@ class Page(NamedTuple):
     footer: str
     timeline: ChartTimeline | None = None  # for timed figures and entries
     entries: Sequence[TimelineEntry] = ()
-    columns: Sequence[str] = ()  # their names, for the entries' parts
+    columns: Sequence[str] = ()  # the names of those that can be charted
 
 
-def render(page: Page) -> bytes:
+def write(page: Page, path: Path) -> None:
     sections = [section for section in page.sections if section.cards]
     figures = [card for section in sections for card in section.cards if isinstance(card, Figure)]
-    data = pooled({figure.id: [*figure.views.values()] for figure in figures})
+    data = _pooled({figure.id: [*figure.views.values()] for figure in figures})
     data["timeline"] = page.timeline and page.timeline.for_script()
     data["entries"] = for_script(page.entries, page.columns)
     packed = gzip.compress(json.dumps(data, separators=(",", ":"), allow_nan=False).encode(), 4, mtime=0)
-    scripts = [get_plotlyjs(), "\n".join(map(_asset, _SCRIPTS))]
+    scripts = [get_plotlyjs(), "\n".join(map(_asset, _SCRIPTS))] if figures else []
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"kind": lambda card: type(card).__name__, "breakable": _breakable}
     text = environment.from_string(_asset("page.html")).render(
@@ -91,7 +103,27 @@ def render(page: Page) -> bytes:
         scripts=scripts,
         hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
     )
-    return text.encode(errors="replace")  # a file's name need not be Unicode
+    with replacing(path) as file:
+        file.write(text.encode(errors="replace"))  # a file's name need not be Unicode
+
+
+def _pooled(figures: Json) -> Json:
+    """The figures with each long list written once, in `pool`, and {"pooled": its index} in its places.
+
+    Views of a figure, and figures along the timeline, share most of their numbers.
+    """
+    pool: dict[tuple[Any, ...], int] = {}
+
+    def packed(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: packed(value) for key, value in item.items()}
+        if isinstance(item, list) and item and isinstance(item[0], dict | list):
+            return [packed(each) for each in item]
+        if isinstance(item, list) and len(item) > 20:
+            return {"pooled": pool.setdefault(tuple(item), len(pool))}
+        return item
+
+    return {"figures": packed(figures), "pool": [*pool]}
 
 
 def _breakable(text: str) -> Markup:

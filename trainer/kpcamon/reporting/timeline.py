@@ -48,6 +48,11 @@ class ChartTimeline:
     def place(self, run: int, time: Time) -> Time:
         return time + float(self.starts[run] - self.firsts[run])
 
+    def reach(self, run: int) -> tuple[float, float]:
+        """The places between which a time of this run can stand."""
+        start = float(self.starts[run])
+        return (0.0, self.span) if self.calendar else (start, start + float(self.lengths[run]))
+
     def end_of(self, run: int) -> float:
         return float(self.firsts[run] + self.lengths[run])
 

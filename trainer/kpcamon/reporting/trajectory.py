@@ -1,4 +1,4 @@
-"""The figures of a history's path through the components, and of its readings side by side."""
+"""The scatter figures: a history's path through the components, its readings, and the prediction's errors."""
 
 from collections import Counter
 from typing import Any
@@ -9,6 +9,7 @@ from kpcamon.reporting.figure import (
     BLUE,
     GREY,
     INK,
+    ORANGE,
     PALETTE,
     RED,
     SLATE,
@@ -18,11 +19,12 @@ from kpcamon.reporting.figure import (
     dots,
     numbers,
     plain,
+    shortened,
     view,
 )
 from kpcamon.reporting.findings import Findings
 from kpcamon.reporting.learned import Map
-from kpcamon.reporting.names import shortened
+from kpcamon.training.diagnosis.summaries import PredictionSummary
 from kpcamon_agent.core.arrays import Floats
 
 _MESH = 36
@@ -47,7 +49,7 @@ def paths(found: Findings, sample: np.ndarray, space: Map) -> list[Figure]:
         views = {name: view(data, **scene) for name, data in coloured.items()}
         caption = (
             "The same moments with a third component, which can part what overlaps on the map. Each axis "
-            "gives its share of the healthy variance. Drag with the mouse to turn it."
+            "gives its share of the healthy variance. Drag it, or use the arrow keys, to turn it."
         )
         figures.append(
             Figure("trajectory-3d", "Trajectory in 3-D", caption, views, "Colour by", 440, webgl=True)
@@ -91,6 +93,32 @@ def local_means(points: Floats) -> tuple[Floats, Floats, Floats]:
     return x, y, (along * points[:, 2]) @ across.T / np.where(weights > 0.3, weights, np.nan)
 
 
+def predicted_against_true(summary: PredictionSummary, found: Findings | None) -> Figure:
+    chosen = next(each for each in summary.candidates if each.regressor == summary.regressor)
+    clouds = [("Held out in training", BLUE, np.column_stack([summary.true, summary.predicted]))]
+    caption = (
+        f"The nearer the dots lie to the line, the better the estimate of {summary.target}. On data held "
+        f"out in training it was typically off by {chosen.rmse:.3g} (RMSE; R² {chosen.r2:.2f}), against "
+        f"{chosen.raw_rmse:.3g} from the raw sensors."
+    )
+    if found and found.predicts_target and found.errors[0]:
+        sample, (steps, squares, covered) = found.sample.table(), found.errors
+        pairs = np.column_stack([sample["target"], sample["prediction"][:, 0]])
+        clouds.append(("This history", ORANGE, pairs))
+        caption += (
+            f" In this history it was off by {np.sqrt(squares / steps):.3g}, and the 90% interval held the "
+            f"truth {covered / steps:.0%} of the time."
+        )
+    every = np.concatenate([points for *_, points in clouds])
+    ends = numbers([np.nanmin(every), np.nanmax(every)], 6)
+    dashed = {"color": INK, "width": 1, "dash": "dash"}
+    line = {"x": ends, "y": ends, "mode": "lines", "name": "Exact", "line": dashed}
+    name = plain(summary.target)
+    data = [*(dots(which, colour, points, 4, 0.45) for which, colour, points in reversed(clouds)), line]
+    views = {"": view(data, xaxis=axis(f"True {name}"), yaxis=axis(f"Predicted {name}"))}
+    return Figure("accuracy", "Predicted against true", caption, views, height=440)
+
+
 def parallel(found: Findings, sample: np.ndarray, columns: list[int]) -> list[Figure]:
     if len(columns) < 2:
         return []
@@ -99,7 +127,12 @@ def parallel(found: Findings, sample: np.ndarray, columns: list[int]) -> list[Fi
     shown = np.concatenate([kind[:: 1 + len(kind) // most] for kind, most in zip(kinds, _LINES, strict=True)])
     values = np.where(np.isnan(shown["value"]), shown["expected"], shown["value"])
     labels = shortened([found.model.columns[column][1] for column in columns], 16)
-    line = {"color": numbers(shown["alarm"]), "cmin": 0, "cmax": 1, "colorscale": [[0, "#6ea3d4"], [1, RED]]}
+    line = {
+        "color": numbers(shown["alarm"]),
+        "cmin": 0,
+        "cmax": 1,
+        "colorscale": [[0, "#6ea3d4"], [1, RED]],
+    }
     views = {}
     for name, table, digits in (
         ("Read minus expected", values - shown["expected"], 3),
@@ -163,7 +196,10 @@ def _colourings(found: Findings, sample: np.ndarray, points: Floats) -> dict[str
 def _labelled(names: list[str], labels: Floats) -> list[tuple[str, str, np.ndarray]]:
     healthy = np.isin(labels, [index for index, name in enumerate(names) if name.lower() in ("", "normal")])
     faults = _commonest(names, np.where(healthy, np.nan, labels), "other labels")
-    return [("normal", BLUE, healthy), *((name, colour, mask & ~healthy) for name, colour, mask in faults)]
+    return [
+        ("normal", BLUE, healthy),
+        *((name, colour, mask & ~healthy) for name, colour, mask in faults),
+    ]
 
 
 def _commonest(names: list[str], which: np.ndarray, rest: str) -> list[tuple[str, str, np.ndarray]]:

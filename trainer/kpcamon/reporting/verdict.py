@@ -1,17 +1,17 @@
 """What the report says first: the present state, then what led to it, and then what was not seen."""
 
 import math
+import re
 from collections import Counter
-from typing import NamedTuple
 
-from kpcamon.evaluation.episodes import ALARM, DEAD, GAP, Episode
+from kpcamon.evaluation.episodes import DEAD, GAP, Episode
 from kpcamon.reporting.findings import Findings
-from kpcamon.reporting.kinds import BLIND_NOTICES, OTHER_NOTICES, URGENCY
-from kpcamon.reporting.machines import MachineHistory
-from kpcamon.reporting.narrator import Narrator
-from kpcamon.reporting.phrases import interval
-from kpcamon.reporting.standing import LEVELS, Level, Standing, often_lost, standing_of
+from kpcamon.reporting.machines import LEVELS, MachineHistory, Standing, often_lost
+from kpcamon.reporting.narrator import BLIND_NOTICES, OTHER_NOTICES, URGENCY, Narrator, readings
+from kpcamon.reporting.page import Level, Verdict
+from kpcamon.reporting.timeline import ChartTimeline
 from kpcamon.text.wording import count, listed, percent
+from kpcamon.training.dataset.survey import words_of
 from kpcamon.training.describe import false_alarms, history_length, slow_sensors
 from kpcamon.training.diagnosis.countdown import EARLY_LIFE
 from kpcamon.training.summary import Summary
@@ -19,13 +19,7 @@ from kpcamon_agent.core.model import Model
 
 _SLIGHT = 2.0  # the severity up to which a rare alarm may be chance
 _TOLD = 3  # episodes of a kind; the list has the rest
-
-
-class Verdict(NamedTuple):
-    level: Level
-    headline: str
-    sentences: list[str]
-    facts: list[tuple[str, str]]  # a figure, and what it is
+_LIFE_UNIT = re.compile(r"\b(minute|hour|day|week|month|year|cycle|flight|mile)s?\b")
 
 
 def of_model(model: Model, summary: Summary) -> Verdict:
@@ -45,116 +39,126 @@ def counts_down(summary: Summary) -> bool:
     return bool(summary.prediction and summary.prediction.countdown)
 
 
-def standings(found: Findings, summary: Summary) -> list[Standing]:
+def ranked(found: Findings, summary: Summary) -> list[Standing]:
     """The most urgent first or, where the model predicts a remaining life, the one with least."""
-    each = [standing_of(machine, found.model, found.narrator) for machine in found.machines]
-    return sorted(each, key=lambda one: (_life(one.machine) if counts_down(summary) else 0, one.urgency))
+
+    def life(standing: Standing) -> float:
+        return math.inf if standing.machine.prediction is None else float(standing.machine.prediction[0])
+
+    return sorted(found.standings, key=life) if counts_down(summary) else found.standings
+
+
+def estimate(machine: MachineHistory, summary: Summary, timeline: ChartTimeline) -> str:
+    """The latest prediction and its interval. A life's unit is in its name, or else in how fast it fell."""
+    if machine.prediction is None or not (learned := summary.prediction):
+        return ""
+    values = machine.prediction.tolist()
+    words = readings(*values)
+    if learned.countdown and (unit := _LIFE_UNIT.search(words_of(learned.target))):
+        words = [f"{number} {unit[1]}s" for number in words]
+    elif learned.unit_seconds:
+        words = [timeline.length(value * learned.unit_seconds) for value in values]
+    elif learned.countdown:
+        words[0] += f" in the unit of “{learned.target}”"
+    return "{} (90% sure: {} to {})".format(*words)
 
 
 def of_history(found: Findings, summary: Summary) -> Verdict:
-    ranked, narrator = standings(found, summary), found.narrator
-    level, headline, opening = _headline(found, summary, ranked)
-    live = [one.episode for one in sorted(ranked, key=lambda one: one.urgency) if one.episode]
+    level, headline, opening = _headline(found, summary)
+    live = [standing.episode for standing in found.standings if standing.episode]
     sentences = [
         *opening,
-        *_told(live, narrator, "in alarm or warning"),
-        *_outlook(found, summary, ranked),
-        *_blind_spots(found, ranked),
+        *_told(live, found.narrator, "in alarm or warning"),
+        *_outlook(found, summary),
+        *_blind_spots(found),
         *_past_alarms(found, summary.budget),
     ]
     if level == "healthy":
-        sentences.insert(
-            0, "At the end the sensors agreed with the healthy behaviour that the model learned."
-        )
-        sentences += [*slow_sensors(summary), *summary.notes]
-    seconds = sum(machine.end - machine.start for machine in found.machines)
-    facts = [
-        (found.timeline.length(seconds), "of history"),
-        (percent(sum(machine.watched() for machine in found.machines) / seconds), "of it watched"),
-    ]
+        agreed = "At the end the sensors agreed with the healthy behaviour that the model learned."
+        sentences = [agreed, *sentences, *slow_sensors(summary), *summary.notes]
+    lengths = [machine.end - machine.start for machine in found.machines]
+    of_what = f"in the longest of {len(lengths):,} runs" if len(lengths) > 1 else "of history"
+    facts = [(found.timeline.length(max(lengths)), of_what), (percent(found.watched_share), "of it watched")]
     if found.scored_steps:
-        alarms = sum(episode.kind == ALARM for episode in found.episodes)
-        facts.append((f"{alarms:,}", "alarm" if alarms == 1 else "alarms"))
+        facts.append((f"{len(found.alarms):,}", "alarm" if len(found.alarms) == 1 else "alarms"))
         facts.append((percent(found.alarm_steps / found.scored_steps), "of watched time in alarm"))
     return Verdict(level, headline, sentences, facts)
 
 
-def _life(machine: MachineHistory) -> float:
-    return math.inf if machine.prediction is None else float(machine.prediction[0])
+def _headline(found: Findings, summary: Summary) -> tuple[Level, str, list[str]]:
+    """With the sentence that comes next, where both a state and a remaining life could lead."""
+    worst, runs = found.standings[0], len(found.standings)
+    level, state = LEVELS[worst.state], worst.state
+    if runs > 1 and level == "alarm":
+        alarms = sum(standing.state == worst.state for standing in found.standings)
+        state = f"{alarms:,} of {runs:,} runs {'ends' if alarms == 1 else 'end'} in alarm"
+    reason = f"none of the {runs:,} runs ends in alarm" if runs > 1 and level == "healthy" else worst.reason
+    headline = f"{state}: {reason}"
 
-
-def _headline(found: Findings, summary: Summary, ranked: list[Standing]) -> tuple[Level, str, list[str]]:
-    """And what would have been the headline, if a remaining life takes its place."""
-    worst, several = min(ranked, key=lambda one: one.urgency), len(ranked) > 1
-    level, headline = LEVELS[worst.state], f"{worst.state}: {worst.reason}"
-    if several and level == "healthy":
-        headline = f"Healthy: none of the {len(ranked):,} runs ends in alarm"
-    elif several and level == "alarm":
-        alarms = sum(one.state == worst.state for one in ranked)
-        headline = f"{alarms:,} of {len(ranked):,} runs end{'s' * (alarms == 1)} in alarm: {worst.reason}"
-    least = ranked[0].machine
+    least = ranked(found, summary)[0].machine
     if not (summary.prediction and counts_down(summary)) or least.prediction is None:
         return level, headline, []
-    life = f"Run {least.name} has the least life left" if several else "Life left"
-    life += f": {found.model.target} {interval(*least.prediction)}"
-    if level == "alarm" and several:
-        return level, f"{life}. {headline.partition(':')[0]}", []
-    if level != "healthy":
-        return (level, life, [f"{headline}."]) if several else (level, headline, [f"{life}."])
-    # A machine can wear out with no alarm, so late life is never green.
-    return "caution" if least.prediction[1] < EARLY_LIFE * max(summary.prediction.true) else level, life, []
+    whose = f"Run {least.name} has the least life left," if runs > 1 else "The machine's remaining life is"
+    life = f"{whose} about {estimate(least, summary, found.timeline)}"
+    if level == "healthy":
+        # A machine can wear out with no alarm, so late life is never green.
+        late = least.prediction[1] < EARLY_LIFE * max(summary.prediction.true)
+        return "caution" if late else level, life, []
+    if runs == 1:
+        return level, headline, [f"{life}."]
+    return (level, f"{life}. {state}", []) if level == "alarm" else (level, life, [f"{headline}."])
 
 
 def _told(episodes: list[Episode], narrator: Narrator, what: str, most: int = _TOLD) -> list[str]:
     sentences = [narrator.story(episode) for episode in episodes[:most]]
-    return sentences + [f"The list below has {len(episodes) - most:,} more {what}."] * (len(episodes) > most)
+    if len(episodes) > most:
+        sentences.append(f"The list below has {len(episodes) - most:,} more {what}.")
+    return sentences
 
 
-def _outlook(found: Findings, summary: Summary, ranked: list[Standing]) -> list[str]:
+def _outlook(found: Findings, summary: Summary) -> list[str]:
     sentences, timeline = [], found.timeline
-    if drifting := [
-        one.machine for one in ranked if one.machine.time_to_limit >= 0 and one.state != "In alarm"
-    ]:
+    calm = [standing.machine for standing in found.standings if standing.state != "In alarm"]
+    if drifting := [machine for machine in calm if machine.time_to_limit >= 0]:
         first = min(drifting, key=lambda machine: machine.time_to_limit)
         sentences.append(
             f"Drift was last rising steadily{found.narrator.where(first.runs[-1])}. At that rate it "
             f"reaches its limit in about {timeline.length(max(first.time_to_limit, timeline.period))}."
         )
-    known = [
-        (one.machine.name, one.machine.prediction) for one in ranked if one.machine.prediction is not None
-    ]
+    known = [one.machine for one in ranked(found, summary) if one.machine.prediction is not None]
     if counts_down(summary) and len(known) > 1:
-        others = [f"run {name} with {interval(*prediction)}" for name, prediction in known[1:3]]
+        others = [f"run {machine.name} with {estimate(machine, summary, timeline)}" for machine in known[1:3]]
         sentences.append(f"Next by life left: {', then '.join(others)}.")
-    elif known and len(ranked) == 1 and not counts_down(summary):
-        sentences.append(f"The latest estimate of {found.model.target} is {interval(*known[0][1])}.")
+    elif known and len(found.machines) == 1 and not counts_down(summary):
+        latest = estimate(known[0], summary, timeline)
+        sentences.append(f"The latest estimate of {found.model.target} is {latest}.")
     return sentences
 
 
-def _blind_spots(found: Findings, ranked: list[Standing]) -> list[str]:
+def _blind_spots(found: Findings) -> list[str]:
     """What still holds, and then the longest times in which the monitor could not see."""
-    narrator, absent, episodes = found.narrator, set(found.absent), found.episodes
-    episodes = [e for e in episodes if not (e.kind == DEAD and e.turns[0].sensor in absent)]
+    narrator, absent = found.narrator, found.history.absent
+    episodes = [e for e in found.episodes if not (e.kind == DEAD and e.turns[0].sensor in absent)]
     blind = (*BLIND_NOTICES, DEAD, GAP, "stale")
     on = [e for e in episodes if e.standing and e.kind in (*blind, *OTHER_NOTICES, "off", "warming_up")]
-    if len(ranked) > 1:  # of many machines, some are always at rest
+    if len(found.machines) > 1:  # of many machines, some are always at rest
         on = [episode for episode in on if episode.kind != "off"]
     past = [episode for episode in episodes if episode.kind in blind and not episode.standing]
     on.sort(key=lambda episode: URGENCY[episode.kind])
     past.sort(key=lambda episode: -episode.seconds)
     dead = {episode.turns[0].sensor for episode in [*on[:_TOLD], *past[:2]] if episode.kind == DEAD}
-    lost = [name for one in ranked for name in often_lost(one.machine, found.model) if name not in dead]
+    lost = [name for one in found.machines for name in often_lost(one, found.model) if name not in dead]
     paragraphs = [
         " ".join(_told(on, narrator, "that are still on")),
         " ".join(_told(past, narrator, "such blind spots", 2)),
     ]
-    if lost := [*dict.fromkeys([*found.absent, *lost])]:
+    if lost := [*dict.fromkeys([*absent, *lost])]:
         paragraphs.append(f"Absent or often missing, so a fault there could go unseen: {listed(lost)}.")
     return [*filter(None, paragraphs)]
 
 
 def _past_alarms(found: Findings, budget: float) -> list[str]:
-    alarms = [episode for episode in found.episodes if episode.kind == ALARM]
+    alarms = found.alarms
     if not (past := [episode for episode in alarms if not episode.standing]):
         return []
     timeline, narrator = found.timeline, found.narrator
@@ -165,12 +169,9 @@ def _past_alarms(found: Findings, budget: float) -> list[str]:
         sentences = [f"An alarm {about} lasted {span}, and is over."]
     else:
         sentences = [f"{len(past):,} alarms are over. The last, {about}, lasted {span}."]
-        blamed = [
-            f"{name} ({n:,} alarms)"
-            for name, n in Counter(map(narrator.sensor, past)).most_common(3)
-            if n > 1
-        ]
-        sentences += [f"Most often to blame: {listed(blamed)}."] * bool(blamed)
+        commonest = Counter(map(narrator.sensor, past)).most_common(3)
+        if blamed := [f"{name} ({times:,} alarms)" for name, times in commonest if times > 1]:
+            sentences.append(f"Most often to blame: {listed(blamed)}.")
     slight = max(episode.severity for episode in alarms) < _SLIGHT
     if slight and len(past) == len(alarms) and found.alarm_steps <= budget * found.scored_steps:
         sentences.append(

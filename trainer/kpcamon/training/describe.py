@@ -37,7 +37,7 @@ def describe(model: Model, summary: Summary, details: bool = False) -> str:
         "Fault modes": mode_lines(summary.modes) if summary.modes else [],
         "Accepted as normal since training": lineage(model),
         "Accepted before this training": [_accepted(change) for change in summary.accepted[-_MOST_LISTED:]],
-        "History": [*_history(model, summary), *quality_lines(summary.quality)],
+        "History": history_lines(model, summary),
         "Inside the detector": _inside_the_detector(model) if details else [],
     }
     lines = [
@@ -185,8 +185,8 @@ def _limits_already_broken(model: Model) -> list[str]:
     return lines
 
 
-def _history(model: Model, summary: Summary) -> list[str]:
-    """What training did with the history."""
+def history_lines(model: Model, summary: Summary) -> list[str]:
+    """What training did with the history, and how it was read."""
 
     def when(seconds: float) -> str:
         return moment(seconds) if summary.timed else f"row {seconds / model.grid.period + 1:.0f}"
@@ -225,7 +225,7 @@ def _history(model: Model, summary: Summary) -> list[str]:
             f"The units differ by offsets, which were taken off: {listed(offsets)}. Limits are wider "
             "by as much, until `kpcamon rebaseline` or `kpcamon-agent accept` gives a unit its own baseline."
         )
-    return lines
+    return lines + quality_lines(summary.quality)
 
 
 def lineage(model: Model) -> list[str]:

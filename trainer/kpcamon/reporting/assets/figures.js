@@ -3,9 +3,11 @@
 
 // The buttons are named one by one, since plotly's own choice includes one that uploads the chart.
 const CONFIG = { displaylogo: false, scrollZoom: false, showTips: false, doubleClick: "reset", modeBarButtons: [["toImage", "resetViews"]] };
-const TIMED_CONFIG = { ...CONFIG, doubleClick: false, showAxisDragHandles: false, modeBarButtons: [["toImage"]] };
+const DOUBLE_CLICK = 400; // ms
+const TIMED_CONFIG = { ...CONFIG, doubleClick: false, doubleClickDelay: DOUBLE_CLICK, showAxisDragHandles: false, modeBarButtons: [["toImage"]] };
 const MARGIN = { l: 132, r: 12, b: 60 }; // alike in all timed figures, so that they line up
 const NARROW = 500;
+const ARROWS = { ArrowLeft: -1, ArrowRight: 1 };
 
 function template() {
   const axis = { automargin: true, gridcolor: "var(--grid)", ticklabelstandoff: 4, zeroline: false, title: { standoff: 8, font: { size: 13 } } };
@@ -52,7 +54,7 @@ class Figures {
     this.timeline = report.timeline && new Timeline(report.timeline);
     this.bands = new Bands(report.entries, this.timeline);
     this.whole = this.range = [0, this.timeline?.span];
-    this.worst = null; // the reading to ring: its column, place and value
+    this.chosen = null; // the entry
     this.plots = [];
   }
 
@@ -72,15 +74,40 @@ class Figures {
     for (const touch of ["touchstart", "touchmove", "touchend"]) {
       plot.addEventListener(touch, (event) => event.stopPropagation(), { capture: true, passive: true });
     }
+    plot.addEventListener("keydown", (event) => event.key in ARROWS && this.step(plot, ARROWS[event.key]));
     if (!("timed" in plot.dataset)) return;
     plot.on("plotly_relayout", (change) => "xaxis.range[0]" in change && this.zoom(plot.layout.xaxis.range));
-    plot.on("plotly_doubleclick", () => this.zoom(this.whole));
-    plot.on("plotly_click", ({ points: [point] }) => {
-      const band = plot.bands?.[point.curveNumber]?.[point.pointNumber];
-      if (band?.crowd?.size > 1) this.show(band.start, band.end);
-      else if (band) this.choose(band.entry, band.part);
-      else if (point.data.columns) this.chart(point.data.columns[point.y]);
+    // A click may scroll the page, so it waits until it is known not to begin a double click.
+    let waiting;
+    plot.on("plotly_doubleclick", () => {
+      clearTimeout(waiting);
+      this.zoom(this.whole);
     });
+    plot.on("plotly_click", ({ points: [point], event }) => {
+      const band = plot.bands?.[point.curveNumber]?.[point.pointNumber];
+      const column = this.bands.columns[point.data.columns?.[point.y]];
+      clearTimeout(waiting);
+      if (event.detail < 2) waiting = setTimeout(() => this.clicked(band, column), DOUBLE_CLICK);
+    });
+  }
+
+  clicked(band, column) {
+    if (band?.crowd.length > 1) this.zoomTo(band.start, band.end);
+    else if (band) this.choose(band.crowd[0]);
+    else if (column) this.chart(column);
+  }
+
+  // An arrow key goes to the next band of the timeline, or turns a 3-D figure.
+  step(plot, direction) {
+    if (plot.layout.scene) {
+      const { x, y, z } = plot.layout.scene.camera.eye;
+      const [cos, sin] = [Math.cos(0.3), Math.sin(0.3 * direction)];
+      Plotly.relayout(plot, { "scene.camera.eye": { x: x * cos - y * sin, y: x * sin + y * cos, z } });
+    } else if (plot.id === "timeline" && this.bands.byTime.length) {
+      const { byTime } = this.bands;
+      const now = byTime.indexOf(this.chosen);
+      this.choose(byTime.at((now < 0 ? Math.min(direction, 0) : now + direction) % byTime.length));
+    }
   }
 
   // It has drawn all but WebGL by the time that it returns, which printing relies on.
@@ -88,7 +115,7 @@ class Figures {
     const index = chooserOf(plot)?.selectedIndex ?? 0;
     const { data, layout, heading } = this.unpacked(this.report.figures[plot.id][index]);
     const [width, timed] = [plot.clientWidth, "timed" in plot.dataset];
-    plot.previousElementSibling.textContent = heading ?? "";
+    if (heading) plot.previousElementSibling.textContent = heading;
     for (const trace of data) {
       if (trace.places) trace.text = trace.places.map((place) => this.timeline.words(place));
       if (trace.dimensions) trace.dimensions.length = Math.min(trace.dimensions.length, Math.floor(width / 85));
@@ -100,6 +127,8 @@ class Figures {
     if (timed) this.alongTimeline(plot, index, data, layout);
     const figure = { data, layout: { ...layout, template: template(), width, height: plot.clientHeight } };
     painted(figure, getComputedStyle(plot));
+    // At a new width, plotly makes room for a legend only if the legend is new too.
+    if (plot.layout && plot.layout.width !== width && !("webgl" in plot.dataset)) Plotly.relayout(plot, { showlegend: false });
     return Plotly.react(plot, figure.data, figure.layout, timed ? TIMED_CONFIG : CONFIG);
   }
 
@@ -119,10 +148,10 @@ class Figures {
       if (trace.mode) trace.text = trace.x.map((place) => (place === null ? "" : timeline.words(place)));
       if (!trace.columns) continue;
       const times = trace.z[0].map((_, i) => timeline.words(i * trace.dx));
-      trace.text = trace.columns.map((column) => times.map((time) => `${bands.columns[column]}<br>${time}`));
+      trace.text = trace.columns.map((column) => times.map((time) => `${escaped(bands.columns[column])}<br>${time}`));
     }
-    if (plot.id === "readings" && this.worst?.[0] === index) {
-      const [, place, value] = this.worst;
+    if (plot.id === "readings" && this.chosen?.worst && this.chosen.column === bands.columns[index]) {
+      const [place, value] = this.chosen.worst;
       const marker = { symbol: "circle-open", size: 11, color: "var(--ink)", line: { width: 2 } };
       data.push({ ...data.at(-1), name: "Worst", mode: "markers", showlegend: true, x: [place], y: [value], text: [timeline.words(place)], marker });
     }
@@ -155,25 +184,31 @@ class Figures {
   }
 
   // A stretch with what led up to it and what followed, but nothing of another machine.
-  show(start, end) {
+  zoomTo(start, end) {
     const room = Math.max((end - start) / 4, 30 * this.timeline.period);
-    const run = this.timeline.calendar ? { start: 0, end: Infinity } : lastUpTo(this.timeline.runs, (each) => each.start, start + 0.001);
-    return this.zoom([Math.max(start - room, run.start), Math.min(end + room, Math.max(end, run.end), this.whole[1])]);
+    const run = this.timeline.calendar ? { start: 0, end: Infinity } : lastUpTo(this.timeline.runs, (each) => each.start, end - 0.001);
+    this.zoom([Math.max(start - room, run.start), Math.min(end + room, Math.max(end, run.end), this.whole[1])]);
   }
 
-  choose(entry, part = entry.lead) {
-    const [, column, worst] = entry.parts[part] ?? [];
-    this.worst = worst ? [column, ...worst] : null;
-    this.show(entry.start, entry.end);
-    return this.chart(column);
+  choose(entry) {
+    this.chosen = entry;
+    document.getElementById("timeline").previousElementSibling.textContent = [entry.title, ...(entry.cells?.slice(1, 5) ?? [])].filter(Boolean).join(" · ");
+    this.zoomTo(entry.start - entry.lead_in, entry.end);
+    this.reveal(entry.column);
+  }
+
+  // The timeline comes into view, with as much of the column's readings as there is room for.
+  reveal(column) {
+    this.chart(column);
+    document.getElementById("timeline").scrollIntoView({ block: "nearest" });
   }
 
   chart(column) {
     const plot = this.plots.find((each) => each.id === "readings");
     if (!plot) return;
-    if (chooserOf(plot) && column != null) chooserOf(plot).selectedIndex = column;
+    if (chooserOf(plot) && this.bands.columns.includes(column)) chooserOf(plot).selectedIndex = this.bands.columns.indexOf(column);
     plot.closest(".card").scrollIntoView({ block: "nearest" });
-    return this.draw(plot);
+    this.draw(plot);
   }
 }
 

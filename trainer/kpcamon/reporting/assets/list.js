@@ -44,7 +44,7 @@ class EntryList {
       return cell;
     });
     const row = element("tr", { className: entry.live ? "live" : "" }, element("td", {}, button), ...cells);
-    row.addEventListener("click", () => getSelection().isCollapsed && this.figures.choose(entry));
+    row.addEventListener("click", ({ target }) => (target === button || getSelection().isCollapsed) && this.figures.choose(entry));
     return row;
   }
 

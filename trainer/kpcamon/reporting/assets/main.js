@@ -12,6 +12,15 @@ function hasWebGL() {
   return Boolean(context);
 }
 
+// A WebGL canvas is wiped once it has been shown, and so prints blank. Paper gets a copy of a fresh frame.
+function addStill(plot) {
+  const { glplot } = plot._fullLayout.scene._scene;
+  glplot.redraw();
+  const still = Object.assign(glplot.canvas.cloneNode(), { className: "still" });
+  still.getContext("2d").drawImage(glplot.canvas, 0, 0);
+  glplot.canvas.after(still);
+}
+
 function listen(figures, list) {
   for (const button of document.querySelectorAll("[data-zoom]")) {
     const [left, right] = JSON.parse(button.dataset.zoom); // the new ends, as shares of the present range
@@ -21,7 +30,11 @@ function listen(figures, list) {
     });
   }
   for (const button of document.querySelectorAll("[data-range]")) {
-    button.addEventListener("click", () => figures.zoom(JSON.parse(button.dataset.range)));
+    const [from, to, column] = JSON.parse(button.dataset.range);
+    button.addEventListener("click", () => {
+      figures.zoom([from, to]);
+      if (column !== undefined) figures.reveal(column);
+    });
   }
   // A phone resizes whenever its address bar slides away, so only a new width counts.
   addEventListener("resize", () => figures.redraw((plot) => plot.layout.width !== plot.clientWidth));
@@ -32,6 +45,8 @@ function listen(figures, list) {
       document.documentElement.classList.toggle("paper", printing);
       list?.forPrint(printing);
       figures.redraw();
+      for (const still of document.querySelectorAll(".still")) still.remove();
+      if (printing) figures.plots.filter((plot) => plot.layout.scene).forEach(addStill);
     });
   }
 }

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kpcamon.training.dataset.gather import Steps
 from kpcamon.training.diagnosis.clusters import cluster_modes
-from kpcamon.training.diagnosis.countdown import healthy_rows
+from kpcamon.training.diagnosis.countdown import healthy_rows, unit_seconds
 from kpcamon.training.diagnosis.modes import fit_modes
 from kpcamon.training.diagnosis.predictor import fit_predictor
 from kpcamon.training.diagnosis.summaries import ModeSummary, PredictionSummary
@@ -45,6 +45,9 @@ def fit_heads(
         heads.predictor, heads.prediction_summary = fit_predictor(
             settings.target, runs, steps.by_run(steps.target), regressor=settings.regressor, seed=seed
         )
+        if heads.prediction_summary.countdown:
+            pace = unit_seconds(steps.times, steps.target)
+            heads.prediction_summary = replace(heads.prediction_summary, unit_seconds=pace)
     if settings.label:
         progress("Learning the fault modes")
         heads.modes, heads.mode_summary = fit_modes(

@@ -27,6 +27,7 @@ class PredictionSummary(msgspec.Struct, frozen=True):
     interval_width: float  # its mean
     true: list[float]  # a sample of held-out pairs
     predicted: list[float]
+    unit_seconds: float | None = None  # in which a remaining life fell by 1
 
 
 class ModeResult(msgspec.Struct, frozen=True):
