@@ -58,7 +58,8 @@ def _readings(layout: CaseLayout, values: list[float]) -> Iterator[tuple[str, st
     """A text state is its word again. Of a waveform only the features were kept."""
     at = 0
     for sensor in layout.sensors:
-        own, at = values[at : at + len(sensor.columns)], at + len(sensor.columns)
+        own = values[at : at + len(sensor.columns)]
+        at = at + len(sensor.columns)
         if not sensor.states:
             yield from zip(sensor.columns, map(_number, own), strict=True)
         elif math.isnan(own[0]):

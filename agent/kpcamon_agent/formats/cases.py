@@ -96,7 +96,10 @@ def decode_case(content: bytes) -> CaseContent:
     """All that comes before any damage. ValueError says why there is nothing."""
     if content.startswith(_NAME) and not content.startswith(_READABLE):
         raise ValueError("it has a newer format than this agent reads")
-    case, layouts, steps, size = None, {}, [], 0
+    case = None
+    layouts = {}
+    steps = []
+    size = 0
     records = decode_records(content, len(MAGIC), _DECODER) if content.startswith(_READABLE) else ()
     for record, size in records:  # noqa: B007
         if isinstance(record, Case):

@@ -152,7 +152,8 @@ def _from_format_2(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
-    memory, stream = fields["monitor"], fields["timeline"]
+    memory = fields["monitor"]
+    stream = fields["timeline"]
     return fields | {
         "alarm": _format_1_alarm(memory, len(stream["inbox"]["cadence"]["last"])),
         "monitor": {FORMAT_1_MEMORY: memory},
@@ -168,7 +169,8 @@ def _format_1_alarm(memory: bytes, columns: int) -> bool:
     """
     vector = np.frombuffer(memory, "<f8")
     whole = vector == np.floor(vector)
-    count, average = whole & (vector >= 0), ~whole & (vector > 0)
+    count = whole & (vector >= 0)
+    average = ~whole & (vector > 0)
     for at in range(16 * columns + 16, len(vector) - 4):
         if vector[at] <= 1 and average[at - 10 : at].all() and count[at : at + 5].all():
             return bool(vector[at])

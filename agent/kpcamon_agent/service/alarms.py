@@ -18,7 +18,8 @@ SETTLING_WINDOWS = 20  # after an alarm or news, in which the smoothed statistic
 LASTING_WINDOWS = 10
 GROWTH = 3.0
 # A faulty sensor drags the residuals of sound ones along, but seldom this far or with this much of the blame.
-LEAST_RESIDUAL, LEAST_BLAME = 1.5, 0.15
+LEAST_RESIDUAL = 1.5
+LEAST_BLAME = 0.15
 NEWS_SHOWN = 8
 ANOTHER_SENSOR = "another_sensor"
 SEVERITY = "severity"
@@ -71,7 +72,8 @@ class Alarms:
         self._suspects: dict[str, int] = {}  # windows in a row for which each has been wrong
 
     def forget(self) -> None:
-        self.raised, self.wake = {}, math.inf
+        self.raised = {}
+        self.wake = math.inf
 
     def end(self) -> None:
         self.standing = False
@@ -88,8 +90,11 @@ class Alarms:
         log.warning("%s: ALARM stands again%s", self.name, sensor and f", raised by {sensor}")
 
     def restore(self, saved: SavedAsset, same_model: bool, now: float, wall: float) -> None:
-        self.standing, self.sensor, self.raised = saved.alarm, saved.sensor, saved.raised
-        self.known, self.news = set(saved.known), saved.news
+        self.standing = saved.alarm
+        self.sensor = saved.sensor
+        self.raised = saved.raised
+        self.known = set(saved.known)
+        self.news = saved.news
         fixed = {limit.written(self._model.column_names) for limit in self._model.fixed_limits}
         self.broken_limits = {limit: name for limit, name in saved.broken_limits.items() if limit in fixed}
         self.severity = saved.severity if same_model else 0.0  # another model has another scale
@@ -158,9 +163,11 @@ class Alarms:
         return sensor, f"the fixed limit {written} is broken"
 
     def _name(self, sensor: str, now: float, wall: float) -> None:
-        self.sensor, self.raised = sensor, self.raised | {sensor: wall}
+        self.sensor = sensor
+        self.raised = self.raised | {sensor: wall}
         self.known.add(sensor)
-        self._shown_until, self.wake = now + SHOWN_SECONDS, math.inf
+        self._shown_until = now + SHOWN_SECONDS
+        self.wake = math.inf
 
     def _judge(self, severity: float, wrong: frozenset[str]) -> tuple[str, str, str] | None:
         """The reason, the sensor and the words, if this window makes news."""
@@ -184,7 +191,8 @@ class Alarms:
         number = self.news[-1].number + 1 if self.news else 1
         self.news = [*self.news, News(number, sensor, reason)][-NEWS_SHOWN:]
         self.known.add(sensor)
-        self._settling, self._grown = SETTLING_WINDOWS, 0
+        self._settling = SETTLING_WINDOWS
+        self._grown = 0
 
 
 def _worst(scores: Scores, step: int, stream: int) -> str:

@@ -145,6 +145,8 @@ class Asset:
         self.logbook = logbook
         self.recorder.note_verdicts(logbook)
         self.mutes = {mute.sensor: mute.until for mute in logbook.standing_mutes() if mute.until > wall}
+        if self.mutes:
+            self._unmute_at = -math.inf  # `run_timers` has both clocks, and sets it
         self._mute()
 
     def _mute(self) -> None:
@@ -162,7 +164,8 @@ class Asset:
 
     def start_afresh(self, model: Model) -> None:
         """Go on with another baseline. Only held values carry over, so a replay from here gives the same."""
-        entry, holding = self.configured.with_model(model), self.entry.monitor.save(self.slot)["holding"]
+        entry = self.configured.with_model(model)
+        holding = self.entry.monitor.save(self.slot)["holding"]
         self.entry.monitor.close(self.slot)
         self.entry = entry
         self.slot = entry.monitor.open()
@@ -171,7 +174,8 @@ class Asset:
         if self.alarms.standing:
             entry.monitor.raise_alarm(self.slot)
         self.recorder.sister = None
-        self.advisories, self.scores = Advisories(self.journal), None
+        self.advisories = Advisories(self.journal)
+        self.scores = None
         self.state = WARMING_UP if self.state == SCORING else self.state
         self.recorder.use(model)
 
@@ -188,7 +192,8 @@ class Asset:
             entry.monitor.restore(slot, self.entry.monitor.save(self.slot))
             self.entry.monitor.close(self.slot)
             self.slot = slot
-        moved, self.entry = entry.topics != self.entry.topics, entry
+        moved = entry.topics != self.entry.topics
+        self.entry = entry
         self._mute()
         self.timeline.configure(entry.holds, max_skew)
         if moved:
@@ -241,7 +246,8 @@ class Asset:
 
     def restore(self, saved: SavedAsset, now: float, wall: float) -> None:
         """Take the alarm, and under the same model all the rest. ValueError if that rest does not fit."""
-        same_model, monitor = saved.model_id == self.entry.model.id, self.entry.monitor
+        same_model = saved.model_id == self.entry.model.id
+        monitor = self.entry.monitor
         self.alarms.restore(saved, same_model, now, wall)
         try:
             if same_model:
@@ -264,7 +270,8 @@ class Asset:
         self.timeline.restore(timeline, max(wall - saved.wall, 0.0), now)
         self.interrupt()
         self.last_window = saved.last_window
-        self.advisories.warning, self.advisories.notices = saved.warning, saved.notices
+        self.advisories.warning = saved.warning
+        self.advisories.notices = saved.notices
         self.running = saved.running
         if saved.sister:
             self.recorder.sister = Sister(self.entry.model, saved.sister)
@@ -272,7 +279,8 @@ class Asset:
 
     def note_source(self, quiet_for: float, now: float) -> None:
         """A resting machine has nothing to report, so it stays off for as long as its source is alive."""
-        self._alive_at, self._ask_at = max(self._alive_at, now - quiet_for), now + ASK_SECONDS
+        self._alive_at = max(self._alive_at, now - quiet_for)
+        self._ask_at = now + ASK_SECONDS
         if self.state == STALE and now < self.stale_at and not self.timeline.dead:
             self.note_state(OFF, [])
 
@@ -283,7 +291,8 @@ class Asset:
             quiet = (
                 f"no usable value for {self.entry.stale_after:g} s; `kpcamon-agent probe` shows what comes"
             )
-            self.plan_save(now)  # so that an accept after the next start knows that it had stopped
+            if self.running:  # an accept after the next start must know that it had stopped
+                self.plan_save(now)
             self.give_up("its source says that it has no values" if self.timeline.dead else quiet)
         if now >= self.alarms.wake:
             self.alarms.forget()
@@ -311,12 +320,15 @@ class Asset:
         self.journal.say(NEEDS_BASELINE, True, f"notice {NEEDS_BASELINE}: {remedy}; {why}")
 
     def give_up(self, why: str) -> None:
-        self.state, self.scores, self._logged = STALE, None, (STALE, [])
+        self.state = STALE
+        self.scores = None
+        self._logged = (STALE, [])
         self.running = False
         self.journal.say("state", STALE, f"stale: {why}")
 
     def note_state(self, state: int, lost: list[str]) -> None:
-        self.state, self.resting = state, state == OFF and bool(self.entry.changes_only)
+        self.state = state
+        self.resting = state == OFF and bool(self.entry.changes_only)
         self.running = state == SCORING
         if (state, lost) != self._logged:
             self._logged = state, lost

@@ -12,7 +12,7 @@ from kpcamon_agent.mqtt.backlog import Batch
 from kpcamon_agent.payloads.router import Sample
 from kpcamon_agent.service import accept, verdicts
 from kpcamon_agent.service.asset import Asset, Entry
-from kpcamon_agent.service.cases.book import Book, read_cases
+from kpcamon_agent.service.cases.book import Book
 from kpcamon_agent.service.cases.recorder import Recorder
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.history.archive import Archive
@@ -41,7 +41,8 @@ class Fleet:
         self._evictions_shown = 0
         self.online = True  # without the broker, nothing shows that a quiet source is alive
         self.wake = now  # when `settle` has to be called again if nothing comes
-        self._drops, self._repeats = drops, Repeats()
+        self._drops = drops
+        self._repeats = Repeats()
         self._touched: dict[Asset, None] = {}
         self._resumed_at = -math.inf
         self._waiting = 0
@@ -51,7 +52,8 @@ class Fleet:
 
     def configure(self, setup: Setup, now: float, wall: float) -> None:
         """Keep each asset that has the same name and model as before."""
-        before, self._setup = self.store.folder, setup
+        before = self.store.folder
+        self._setup = setup
         self.store.open(setup.state_folder)
         if moved := setup.state_folder != before:
             self._move_from(before)
@@ -66,7 +68,8 @@ class Fleet:
                 asset.close()
                 self._touched.pop(asset, None)
         self._book.limit(setup.config.limits)
-        self.assets, self.wake = assets, now
+        self.assets = assets
+        self.wake = now
         self._waiting = sum(asset.size for asset in assets.values())
 
     def take(self, batch: Batch) -> None:
@@ -109,7 +112,8 @@ class Fleet:
     def settle(self, now: float, wall: float) -> None:
         """Score what is whole, and let the timers run. `now` is no later than any message still unread."""
         self._deliver(self._setup.router.overdue(wall), now, wall)
-        due, self._touched = self._touched, {}
+        due = self._touched
+        self._touched = {}
         for asset in due:
             asset.plan_save(now)
         if now >= self.wake:
@@ -169,7 +173,6 @@ class Fleet:
                 answer = verdicts.unmute(asset, request, said, self.store)
         self._save(asset, now, wall)
         asset.publish()
-        self._touched[asset] = None
         self.wake = now
         return answer
 
@@ -215,7 +218,8 @@ class Fleet:
 
     def _homes(self) -> dict[str, Entry]:
         """Each known asset's entry. One that traffic named stays known, so that its silence shows."""
-        config, entries = self._setup.config, self._setup.entries
+        config = self._setup.config
+        entries = self._setup.entries
         named = [(settings.name, entry) for settings, entry in zip(config.assets, entries, strict=True)]
         homes = {name: entry for name, entry in named if name}
         by_topics = {tuple(entry.topics): entry for name, entry in reversed(named) if not name}
@@ -250,7 +254,8 @@ class Fleet:
 
     def _place(self, name: str, entry: Entry, count: int, now: float, wall: float) -> Asset:
         """The running asset of this name if its model is the same, or else its heir, or else a new one."""
-        max_skew, old = self._setup.config.limits.max_clock_skew, self.assets.get(name)
+        max_skew = self._setup.config.limits.max_clock_skew
+        old = self.assets.get(name)
         recorder = old.recorder if old else Recorder(name, entry.model, self._book, self._archive, count)
         recorder.share_with(count)
         if old and old.configured.model.id == entry.model.id:
@@ -269,7 +274,7 @@ class Fleet:
             asset.inherit_values(old, now, wall)
             old.close()
             self._touched.pop(old, None)
-        self._touched[asset] = None
+            self._touched[asset] = None
         self._restore(asset, saved, now, wall)
         if not asset.alarms.standing:
             recorder.end()
@@ -297,7 +302,7 @@ class Fleet:
         logbook = self.store.logbook(name)
         if saved and saved.earlier_baselines and not logbook.verdicts:
             models = self._models.readable(name, saved.earlier_baselines.model_ids)
-            cases = {number: content.case for number, content in read_cases(self.store.folder, name)}
+            cases = self._book.cases_of(name)
             logbook.verdicts = earlier_verdicts(saved.earlier_baselines, models, cases, saved.wall)
             if logbook.verdicts:
                 self.store.keep_logbook(logbook)

@@ -24,7 +24,8 @@ class ScoringPace:
         self.gaps = 0
         self.last_step = math.inf
         self.look_at = -math.inf
-        self._model, self._journal = model, journal
+        self._model = model
+        self._journal = journal
         self._lag: tuple[float, float] | None = None  # the latest long lag, and when it was seen
         self._behind = False
 
@@ -50,7 +51,8 @@ class ScoringPace:
         """The newest sample's time, and when it came. A backlog closes its lag; a wrong clock does not."""
         self.look_at = now + LOOK_SECONDS
         lag = wall - (now - came) - newest
-        before, self._lag = self._lag, (lag, came) if BEHIND_SECONDS < lag < math.inf else None
+        before = self._lag
+        self._lag = (lag, came) if BEHIND_SECONDS < lag < math.inf else None
         if not self._lag:
             self._behind = False
         elif before and not self._behind and abs(lag - before[0]) < (came - before[1]) / 2:

@@ -14,7 +14,8 @@ class Repeats:
     def seen(self, message: Hashable, now: float) -> bool:
         if now > self._turn_at or len(self._young) >= MOST:
             self._old = self._young if now < self._turn_at + SECONDS else set()
-            self._young, self._turn_at = set(), now + SECONDS
+            self._young = set()
+            self._turn_at = now + SECONDS
         digest = hash(message)
         if digest in self._young or digest in self._old:
             return True

@@ -65,7 +65,8 @@ class RequestQueue:
         with suppress(OSError):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.mkdir(exist_ok=True)
-            old, self._lock = self._lock, os.open(path, os.O_RDONLY)
+            old = self._lock
+            self._lock = os.open(path, os.O_RDONLY)
             if old is not None:
                 os.close(old)
             fcntl.flock(self._lock, fcntl.LOCK_SH)
@@ -121,7 +122,8 @@ def agent_runs(folder: Path) -> Iterator[bool]:
     if not (folder / REQUESTS).exists():
         yield False
         return
-    lock, runs = os.open(folder / REQUESTS, os.O_RDONLY), False
+    lock = os.open(folder / REQUESTS, os.O_RDONLY)
+    runs = False
     try:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -135,7 +137,8 @@ def agent_runs(folder: Path) -> Iterator[bool]:
 def ask(folder: Path, request: Request, patience: float = PATIENCE) -> str:
     """What the running agent answers."""
     path = folder / REQUESTS / f"{secrets.token_hex(8)}.request"
-    answer, deadline = path.with_suffix(".reply"), time.monotonic() + patience
+    answer = path.with_suffix(".reply")
+    deadline = time.monotonic() + patience
     try:
         _put(path, request)
         while not answer.exists():

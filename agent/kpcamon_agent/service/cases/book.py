@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kpcamon_agent.atomic import replacing
 from kpcamon_agent.config.schema import Limits
-from kpcamon_agent.formats.cases import MAGIC, CaseContent, CaseSteps, Record, decode_case
+from kpcamon_agent.formats.cases import MAGIC, Case, CaseContent, CaseSteps, Record, decode_case
 from kpcamon_agent.formats.logbook import Logbook
 from kpcamon_agent.formats.records import encode_records
 from kpcamon_agent.service.store import Store, asset_key
@@ -65,7 +65,8 @@ class Book:
     """Never raises: monitoring goes on without its cases."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._limits = store, Limits()
+        self._store = store
+        self._limits = Limits()
         self._files: dict[CaseFile, None] = {}  # oldest first
         self._open: set[CaseFile] = set()
         self._unclaimed: dict[str, CaseFile] = {}
@@ -76,7 +77,8 @@ class Book:
 
     def open(self) -> None:
         """Take stock of the store's folder."""
-        self._files, self._open = {}, set()
+        self._files = {}
+        self._open = set()
         with suppress(OSError):
             for partial in self._store.folder.glob("cases/.*.partial"):
                 partial.unlink()
@@ -123,6 +125,11 @@ class Book:
         """The names of the assets with these keys, where they have a case that is yet to be resumed."""
         contents = [self.read(file) for key, file in self._unclaimed.items() if key in keys]
         return [content.case.asset for content in contents if content]
+
+    def cases_of(self, asset: str) -> dict[int, Case]:
+        key = asset_key(asset)
+        contents = {file.number: self.read(file) for file in self._files if file.key == key}
+        return {number: content.case for number, content in contents.items() if content}
 
     def find(self, key: str, number: int) -> CaseFile | None:
         return next((file for file in self._files if file.key == key and file.number == number), None)
@@ -175,10 +182,12 @@ class Book:
             return 0
         head: list[CaseSteps] = []
         tail: list[CaseSteps] = []
-        steps, room = content.steps[::-1], self.share // 2
+        steps = content.steps[::-1]
+        room = self.share // 2
         while steps and (room := room - len(steps[-1].rows) - 64) >= 0:
             head.append(steps.pop())
-        steps, room = steps[::-1], self.share // 4
+        steps = steps[::-1]
+        room = self.share // 4
         while steps and ((room := room - len(steps[-1].rows) - 64) >= 0 or not tail):
             tail.append(steps.pop())
         data = MAGIC + encode_records(content.case, *content.layouts.values(), *head, *tail[::-1])
@@ -233,7 +242,8 @@ class Book:
             self.remove(max(closed, key=lambda each: held[each.key]))
 
     def _resize(self, file: CaseFile, size: int) -> None:
-        self._total, file.size = self._total + size - file.size, size
+        self._total = self._total + size - file.size
+        file.size = size
 
     def _cannot_write(self, error: OSError) -> None:
         folder = self._store.folder / "cases"

@@ -7,7 +7,8 @@ from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import Scores
 from kpcamon_agent.formats.cases import ALARM, READINGS, SEVERITY, TIME
 
-FLEET_BYTES, ASSET_BYTES = 8 << 20, 256 << 10
+FLEET_BYTES = 8 << 20
+ASSET_BYTES = 256 << 10
 FEWEST_ROWS, MOST_ROWS = 20, 1000  # the fewest are enough for a baseline
 
 
@@ -26,8 +27,11 @@ def case_rows(scores: Scores, times: Floats, values: Floats, model: Model) -> Fl
         values = np.where(fresh, values, held)
     rows = np.empty((streams, steps, READINGS + 2 * count))
     view = rows.swapaxes(0, 1)
-    view[..., TIME], view[..., SEVERITY], view[..., ALARM] = times, scores.severity, scores.alarm
-    view[..., READINGS:-count], view[..., -count:] = values, scores.expected
+    view[..., TIME] = times
+    view[..., SEVERITY] = scores.severity
+    view[..., ALARM] = scores.alarm
+    view[..., READINGS:-count] = values
+    view[..., -count:] = scores.expected
     if not scores.window.all():
         view[~scores.window, SEVERITY] = view[~scores.window, -count:] = np.nan
     return rows
@@ -49,7 +53,8 @@ class Recent:
         rows = rows[-self.size :]
         at = self._added % self.size
         if (over := at + len(rows) - self.size) > 0:
-            self._rows[at:], self._rows[:over] = rows[:-over], rows[-over:]
+            self._rows[at:] = rows[:-over]
+            self._rows[:over] = rows[-over:]
         else:
             self._rows[at : at + len(rows)] = rows
         self._added += len(rows)

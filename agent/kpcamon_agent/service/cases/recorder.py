@@ -53,12 +53,14 @@ class Recorder:
         self._on_disk: tuple[Case | None, str] = None, ""  # the file's latest `Case` and layout
         self._failing = False
         if resumed := book.resume(name):
-            self._file, self.case = resumed[0], resumed[1].case
+            self._file = resumed[0]
+            self.case = resumed[1].case
 
     @property
     def open_case(self) -> tuple[int, float] | None:
         """Its number and start, while its alarm stands."""
-        case, file = self.case, self._file
+        case = self.case
+        file = self._file
         return (file.number, case.start) if case and file and self._in_alarm else None
 
     @property
@@ -66,10 +68,12 @@ class Recorder:
         return self.case is not None and self.case.end is None
 
     def share_with(self, assets: int) -> None:
-        self._assets, columns = assets, len(self._model.columns)
+        self._assets = assets
+        columns = len(self._model.columns)
         if (size := rows_for(columns, assets)) != self._recent.size:
             self.flush()
-            rows, self._recent = self._recent.last(size), Recent(columns, size)
+            rows = self._recent.last(size)
+            self._recent = Recent(columns, size)
             self._recent.add(rows)
 
     def use(self, model: Model) -> None:
@@ -85,7 +89,8 @@ class Recorder:
         if self.sister:
             self.sister.add(rows)
         if self.case and self.case.end is not None and len(rows) >= self._steps_left:
-            last, rows = rows[: self._steps_left], rows[self._steps_left :]
+            last = rows[: self._steps_left]
+            rows = rows[self._steps_left :]
             self._keep(last)
             self.finish()
         self._steps_left -= len(rows)
@@ -166,7 +171,9 @@ class Recorder:
         return rows[np.flatnonzero(np.diff(rows[:, TIME]) <= 0).max(initial=-1) + 1 :]
 
     def flush(self, sync: bool = False, more: Floats | None = None) -> None:
-        case, file, model = self.case, self._file, self._model
+        case = self.case
+        file = self._file
+        model = self._model
         if not case or not file or (not self._unwritten and more is None and case == self._on_disk[0]):
             return
         rows = self._recent.last(self._unwritten)
@@ -177,7 +184,8 @@ class Recorder:
         if file.size + rows.nbytes > room:
             case.left_out += self._book.shorten(file)
         if (excess := len(rows) - max(self._book.share // 4 // (8 * rows.shape[1]), 1)) > 0:
-            rows, case.left_out = rows[excess:], case.left_out + excess
+            rows = rows[excess:]
+            case.left_out = case.left_out + excess
         records: list[Record] = [] if file.size and case == self._on_disk[0] else [case]
         if not file.size or model.id != self._on_disk[1]:
             sensors = [CaseSensor(each.name, list(each.columns), list(each.states)) for each in model.sensors]
@@ -185,7 +193,8 @@ class Recorder:
         records += [steps_of(model.id, rows)] if len(rows) else []
         self._failing = not self._book.append(file, records, sync)
         if not self._failing:
-            self._unwritten, self._on_disk = 0, (replace(case), model.id)
+            self._unwritten = 0
+            self._on_disk = (replace(case), model.id)
 
     def _begin(self, start: float) -> Case:
         self.finish()
@@ -197,7 +206,8 @@ class Recorder:
         return self.case
 
     def _keep(self, rows: Floats) -> None:
-        file, direct = self._file, False
+        file = self._file
+        direct = False
         if file and self._unwritten + len(rows) > self._recent.size and not self._failing:
             ended = self.case is not None and self.case.end is not None
             if ended or file.size + rows.nbytes < self._book.share // 2:
