@@ -113,7 +113,7 @@ def test_a_full_disk_stops_nothing_and_the_write_is_tried_again(tmp_path, entry,
 def test_a_folder_that_cannot_be_made_is_reported_at_the_start(tmp_path, entry, caplog):
     (tmp_path / "state").touch()
     rig = Rig(tmp_path, [entry])
-    assert "set state_dir" in caplog.text
+    assert "cannot save state" in caplog.text
     rig.send(plant.objects(plant.faulty(100)))
     assert rig.page().value("alarm") == 1
 
