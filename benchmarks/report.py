@@ -1,9 +1,10 @@
-"""The report on a long history: its size, time and memory, and whether every alarm is in it."""
+"""The report on a long history and on a site: size, time, memory, and whether every alarm is in it."""
 
 import base64
 import gzip
 import json
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,6 +41,20 @@ def measure(folder: Path, name: str, history: pl.DataFrame) -> Iterator[Row]:
     )
 
 
+def site(folder: Path, machines: int, rows: int) -> Row:
+    """Sisters that share a model, each with a file of its own."""
+    models = folder / "models"
+    models.mkdir()
+    files = [folder / f"pump{number}.parquet" for number in range(machines)]
+    for number, file in enumerate(files):
+        shutil.copy(folder / "m.onnx", models / f"{file.stem}.onnx")
+        simulate(rows, seed=number).write_parquet(file)
+    seconds, _, peak = command("report", models, *files, "-o", folder / "site.html")
+    size = sum(path.stat().st_size for path in folder.glob("site-machines/*"))
+    work = f"report, a site of {machines} machines with {rows:,} rows each: CPU time, memory, size"
+    return Row(work, f"{seconds:.1f} s, {peak:.0f} MiB, {size / 1e6:.0f} MB")
+
+
 def rows(quick: bool) -> Iterator[Row]:
     count = 20_000 if quick else 1_000_000
     burst = pl.int_range(pl.len()) % 25 < 4
@@ -48,6 +63,7 @@ def rows(quick: bool) -> Iterator[Row]:
         yield from measure(Path(scratch), "a late fault", simulate(count, seed=2, fault_from=count - 2000))
         bursts = simulate(count, seed=2).with_columns(pl.col(FAULT_SENSOR) + 0.6 * burst)
         yield from measure(Path(scratch), "a short fault every 25 rows", bursts)
+        yield site(Path(scratch), 3 if quick else 50, 4320)
 
 
 if __name__ == "__main__":

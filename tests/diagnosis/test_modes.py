@@ -4,7 +4,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize_scalar
 from sklearn.datasets import load_iris
 
-from kpcamon.training.diagnosis import cluster_modes, fit_modes, mode_lines
+from kpcamon.training.diagnosis.clusters import cluster_modes
+from kpcamon.training.diagnosis.modes import fit_modes
+from kpcamon.training.diagnosis.summaries import mode_lines
 from kpcamon_agent.core.diagnosis.modes import SIZES
 from kpcamon_agent.errors import InputError
 from tests.diagnosis.machines import SENSORS, machine, name, streamed

@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from kpcamon.training.diagnosis import PredictionSummary, fit_predictor, healthy_rows, prediction_lines
-from kpcamon.training.diagnosis.countdown import unit_seconds
+from kpcamon.training.diagnosis.countdown import healthy_rows, unit_seconds
 from kpcamon.training.diagnosis.examples import Examples
 from kpcamon.training.diagnosis.intervals import Errors, calibrate
+from kpcamon.training.diagnosis.predictor import fit_predictor
+from kpcamon.training.diagnosis.summaries import PredictionSummary, prediction_lines
 from kpcamon_agent.errors import InputError
 from tests.diagnosis.machines import CAP, life, predict, streamed, wander
 

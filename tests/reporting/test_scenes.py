@@ -110,7 +110,7 @@ def test_the_engine_with_least_life_leads_with_its_interval(engine, tmp_path):
     [
         ({"target": "life", "unit_seconds": 1200}, "4.17 h"),
         ({"target": "CyclesLeft"}, "12.5 cycles"),
-        ({"target": "life", "unit_seconds": None}, "12.5 in the unit of “life”"),
+        ({"target": "life", "unit_seconds": 0}, "12.5 in the unit of “life”"),
     ],
 )
 def test_a_remaining_life_has_a_unit(engine, tmp_path, known, left):

@@ -5,13 +5,13 @@ import re
 from collections import Counter
 
 from kpcamon.evaluation.episodes import DEAD, GAP, Episode
+from kpcamon.history.names import words_of
 from kpcamon.reporting.findings import Findings
 from kpcamon.reporting.machines import LEVELS, MachineHistory, Standing, often_lost
 from kpcamon.reporting.narrator import BLIND_NOTICES, OTHER_NOTICES, URGENCY, Narrator, readings
 from kpcamon.reporting.page import Level, Verdict
 from kpcamon.reporting.timeline import ChartTimeline
 from kpcamon.text.wording import count, listed, percent
-from kpcamon.training.dataset.survey import words_of
 from kpcamon.training.describe import false_alarms, history_length, slow_sensors
 from kpcamon.training.diagnosis.countdown import EARLY_LIFE
 from kpcamon.training.summary import Summary

@@ -5,11 +5,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from kpcamon.training.diagnosis.components import Components, first_directions
 from kpcamon.training.diagnosis.examples import Examples, FeatureSettings
 from kpcamon.training.diagnosis.folds import thinned
 from kpcamon.training.diagnosis.intervals import Errors, calibrate
-from kpcamon.training.diagnosis.regressors import REGRESSORS, Problem
+from kpcamon.training.diagnosis.regressors import REGRESSORS, Components, Problem, first_directions
 from kpcamon.training.diagnosis.summaries import Candidate, PredictionSummary
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.core.diagnosis.prediction import Interval, Predictor

@@ -27,7 +27,7 @@ class PredictionSummary(msgspec.Struct, frozen=True):
     interval_width: float  # its mean
     true: list[float]  # a sample of held-out pairs
     predicted: list[float]
-    unit_seconds: float | None = None  # in which a remaining life fell by 1
+    unit_seconds: float = 0.0  # in which a remaining life fell by 1; 0 if that is not known
 
 
 class ModeResult(msgspec.Struct, frozen=True):
@@ -56,7 +56,8 @@ def prediction_lines(summary: PredictionSummary) -> list[str]:
     ]
     for one in summary.candidates:
         marks = f"{one.rmse:>10.4g}{one.r2:>8.3f}{one.raw_rmse:>21.4g}{one.raw_r2:>8.3f}"
-        lines.append(f"  {one.regressor:<6}{marks}{'  chosen' * (one.regressor == summary.regressor)}")
+        chosen = "  chosen" if one.regressor == summary.regressor else ""
+        lines.append(f"  {one.regressor:<6}{marks}{chosen}")
     lines.append(
         f"The 90% interval covered {summary.coverage:.0%} of them, "
         f"and is {summary.interval_width:.4g} wide on average."
@@ -74,7 +75,7 @@ def mode_lines(summary: ModeSummary) -> list[str]:
     if summary.labelled:
         lines = ["Fault modes, with the share of held-out steps named rightly:"]
     else:
-        lines = ["Fault modes found among the abnormal steps of the history:"]
+        lines = ["The stretches that were set aside fall into these kinds. Name them with `mode_names`:"]
     width = max(len(mode.name) for mode in summary.modes)
     for mode in summary.modes:
         accuracy = "" if mode.accuracy is None else f"{mode.accuracy:.0%}"
