@@ -31,7 +31,7 @@ def exported_assets(export: Path, older: Sequence[Path]) -> list[FleetAsset]:
             folder.name,
             folder,
             [*files[folder.name], HISTORY_FILE],
-            Settings(previous=MODEL_FILE, events=LOG_FILE, asset=folder.name),
+            Settings(previous=MODEL_FILE, events=LOG_FILE, events_optional=True, asset=folder.name),
         )
         for folder in folders
     ]

@@ -66,7 +66,8 @@ def read_again(previous: Model, sources: Sequence[Any], given: Mapping[str, Any]
     from_gateway = [read_export([each], Layout()) for each in sources if _is_from_gateway(each)]
     export = _read([*(each for each in sources if not _is_from_gateway(each)), *from_gateway], given, kept)
     if from_gateway:
-        kept.pop("encoding", None)  # or it would apply to the gateway's log
+        for name in "encoding", "event_columns", "event_kinds":  # or they would apply to the gateway's log
+            kept.pop(name, None)
     if from_gateway and previous.summary.get("machines", 1) == 1:
         export.runs = [Bundle(export.series)]  # a historian may have the same days as the gateway
         kept.pop("run", None)

@@ -136,6 +136,8 @@ def count_or_share(amount: float) -> int | float:
     return float(amount) if amount < 1 else int(amount)
 
 
+_ADDED_TO = "ignore", "exclude", "limits"  # lists that an option extends, where it replaces any other
+_LISTS = *_ADDED_TO, "only", "inputs", "angles", "shifts", "event_columns", "event_kinds"
 Config = str | os.PathLike[str] | Settings | None
 
 
@@ -176,15 +178,7 @@ def _plain(name: str, value: Any) -> Any:
         return share(str(value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, str) and name in (
-        "only",
-        "inputs",
-        "angles",
-        "shifts",
-        "event_columns",
-        "event_kinds",
-        *_ADDED_TO,
-    ):
+    if isinstance(value, str) and name in _LISTS:
         value = [value]
     if name == "shifts":
         pairs = value.items() if isinstance(value, Mapping) else map(_shift_pair, value)
@@ -197,9 +191,6 @@ def _shift_pair(text: str) -> tuple[str, str]:
     if not sensor:
         raise InputError(f"{text!r} is not a shift: write the sensor and the size, like vib=0.3")
     return sensor.strip(), size
-
-
-_ADDED_TO = "ignore", "exclude", "limits"
 
 
 def _overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
