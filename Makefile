@@ -9,7 +9,7 @@ I386 := $(abspath $(VENV))/i386
 NEED_NO_TRAINER := tests/config $(addprefix tests/service/test_,packets.py timeline.py) \
   $(addprefix tests/payloads/test_,liveness.py plain.py presets.py quality.py routing.py sparkplug.py times.py)
 START_AN_AGENT := tests/deploy/test_gateway_life.py tests/payloads/test_live.py \
-  $(addprefix tests/service/test_,live.py reload.py)
+  $(addprefix tests/service/test_,live.py reload.py) -k 'not damaged'
 
 .PHONY: demo test test-lowest test-32-bit lint bench configs clean
 

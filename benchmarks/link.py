@@ -68,7 +68,7 @@ def _microseconds(broker: Broker, qos: int, count: int, read: Callable[[], int])
     sender = threading.Thread(target=send)
     sender.start()
     rhythm = Rhythm(shortest_period=1.0, qos=qos)
-    rhythm.start_tick(0.0)
+    rhythm.start_tick(0.0, assets=1000)
     before, deadline = time.thread_time(), time.monotonic() + 10 * count / RATE
     total = 0
     while total < count:

@@ -2,6 +2,9 @@
 
 YAML's own guess at a scalar's type is never used. The Struct says what each value is, so `1e-3` is a
 number, `NO` is text and `name: 007` keeps its zeros.
+
+PyYAML parses. The values are converted here because `msgspec.convert` cannot give a line number, read
+`5min` into a float, or take one value for a list of one.
 """
 
 import difflib
@@ -178,7 +181,10 @@ class _Reader:
         """The parser is a loop and the composer recurses, so limits are checked before composing."""
         depth = 0
         for count, event in enumerate(yaml.parse(data, _Loader)):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             self.check_size(event.start_mark, depth, count)
             tag = getattr(event, "tag", None)
             if tag and not re.fullmatch(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)", tag):

@@ -14,28 +14,29 @@ from paho.mqtt.properties import Properties
 
 from kpcamon_agent.config.schema import Mqtt
 from kpcamon_agent.mqtt.packets import Packets
-from kpcamon_agent.mqtt.tls import client_context
+from kpcamon_agent.mqtt.tls import SECURE, client_context
 
-SECURE = ("mqtts:", "wss:")
 BLOCK_BYTES = 65_536
 # A topic is at most 64 KiB; the rest is room for MQTT 5 properties.
 HEADER_BYTES = 2 * 65_536
 SESSION_SECONDS = 7 * 86_400
-_PING_ANSWER, _VOUCH_SECONDS = b"\xd0\x00", 0.5
+_PING_ANSWER = b"\xd0\x00"
+_VOUCH_SECONDS = 0.5
 
 
 class Client(paho.Client):
     """paho keeps the connection and the session, and `Packets` reads the messages.
 
-    Speed needs two of paho's private methods. It would spend more on a message than the scoring does, and
-    keep one of up to 256 MB, so `_sock_recv`, the one place where it reads, is overridden to give it only the
-    other packets. `_packet_queue` is called to send a block's acknowledgements in one write, not one each.
+    paho's own reader would hold a message of up to 256 MB in memory, and takes four to six times as long
+    (benchmarks/link.py). So `_sock_recv`, the private method through which it reads, is overridden to give
+    it only the other packets. `_packet_queue` is called to send a block's acknowledgements in one write.
     """
 
     def __init__(
         self, settings: Mqtt, protocol: str, client_id: str, persistent: bool, max_payload: int
     ) -> None:
-        url, five = urlsplit(settings.url), protocol == "5"
+        url = urlsplit(settings.url)
+        five = protocol == "5"
         super().__init__(
             CallbackAPIVersion.VERSION2,
             client_id,
@@ -48,7 +49,8 @@ class Client(paho.Client):
         self.packets = Packets(five, max_payload + HEADER_BYTES)
         self._in_records = url.scheme != "mqtt"
         self._for_paho = io.BytesIO()
-        self._ended, self._vouch_at = False, 0.0
+        self._ended = False
+        self._vouch_at = 0.0
 
         self.on_socket_open = _send_at_once
         self.ws_set_options(url.path or "/mqtt")
@@ -64,7 +66,9 @@ class Client(paho.Client):
 
     def dial(self) -> None:
         """Open the connection. DNS, TCP and the TLS and WebSocket handshakes all block."""
-        self.read_error, self._ended, self._for_paho = None, False, io.BytesIO()
+        self.read_error = None
+        self._ended = False
+        self._for_paho = io.BytesIO()
         self.packets = Packets(self.packets.has_properties, self.packets.longest)
         self.reconnect()
 
@@ -80,23 +84,27 @@ class Client(paho.Client):
 
     def read_block(self, now: float) -> None:
         """Take in up to about one block of what has come. Its messages are then in `packets.messages`."""
-        packets, allowance = self.packets, BLOCK_BYTES
+        packets = self.packets
+        allowance = BLOCK_BYTES
         try:
             while allowance > 0 and not self._ended:
                 block = super()._sock_recv(BLOCK_BYTES)
                 packets.feed(block)
+                self._ended = not block
                 # TLS and WebSockets give a record at a time, and plain TCP all that there is.
-                allowance, self._ended = allowance - len(block) if self._in_records else 0, not block
+                allowance = allowance - len(block) if self._in_records else 0
         except BlockingIOError:
             pass
         except OSError as error:
-            self.read_error, self._ended = error if isinstance(error, ssl.SSLError) else None, True
+            self.read_error = error if isinstance(error, ssl.SSLError) else None
+            self._ended = True
         if packets.messages and now > self._vouch_at:
             # paho sees no message, and the answer to its ping may be far back in the queue behind them.
             packets.others += _PING_ANSWER
             self._vouch_at = now + _VOUCH_SECONDS
         if packets.others or self._ended:
-            self._for_paho, size = io.BytesIO(packets.others), len(packets.others)
+            size = len(packets.others)
+            self._for_paho = io.BytesIO(packets.others)
             packets.others.clear()
             while (self._for_paho.tell() < size or self._ended) and not self.loop_read():
                 pass

@@ -22,8 +22,8 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from kpcamon_agent.config.schema import Mqtt
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.mqtt import terms, tls
-from kpcamon_agent.mqtt.client import SECURE, SESSION_SECONDS, Client
+from kpcamon_agent.mqtt import tls
+from kpcamon_agent.mqtt.client import SESSION_SECONDS, Client
 from kpcamon_agent.mqtt.packets import Message
 from kpcamon_agent.throttle import Throttle, log
 
@@ -32,7 +32,10 @@ __all__ = ["OFFLINE", "Link", "Message"]
 OFFLINE = b"offline"  # the will
 
 # The wait between attempts is a share of the outage so far, so that a short outage ends soon after its cause.
-RETRY_SHARE, RETRY_SOONEST, RETRY_FLAPPING, RETRY_LATEST = 0.05, 0.5, 2.0, 30.0
+RETRY_SHARE = 0.05
+RETRY_SOONEST = 0.5
+RETRY_FLAPPING = 2.0
+RETRY_LATEST = 30.0
 STEADY_SECONDS = 10.0  # a connection that ends sooner is a flap
 FLAPS_TO_NAME = 3
 RESUBSCRIBE_SECONDS = 10.0
@@ -104,7 +107,7 @@ class Link:
         self._flaps = 0
         self._throttle = Throttle()
         if not purpose:
-            for risk in terms.risks(settings):
+            for risk in tls.risks(settings):
                 log.warning("%s: %s", settings.url, risk)
 
     def __enter__(self) -> Self:
@@ -189,7 +192,8 @@ class Link:
 
     def listen_to(self, filters: Iterable[str]) -> None:
         """Change the subscriptions, and leave those that stay as they are."""
-        old, self._filters = self._filters, set(filters)
+        old = self._filters
+        self._filters = set(filters)
         self.refused &= self._filters
         self._granted = {each: qos for each, qos in self._granted.items() if each in self._filters}
         if self.accepted:
@@ -237,7 +241,8 @@ class Link:
         elif (wait := self._retry_at - time.monotonic()) > 0:
             time.sleep(min(wait, timeout))
         else:
-            self._client, self._falling_back = self._clients[-1 if self._falling_back else 0], False
+            self._client = self._clients[-1 if self._falling_back else 0]
+            self._falling_back = False
             if self._will_topic:  # at QoS 0, which is all that some brokers take
                 self._client.will_set(self._will_topic, OFFLINE, retain=self.retains)
             self._dialler = threading.Thread(target=self._dial, name="dial", daemon=True)
@@ -252,7 +257,8 @@ class Link:
     def _await_dialler(self, dialler: threading.Thread, timeout: float) -> None:
         dialler.join(timeout)
         if not dialler.is_alive():
-            error, self._dialler, self._dial_error = self._dial_error, None, None
+            error = self._dial_error
+            self._dialler = self._dial_error = None
             self._dialled_at = time.monotonic()
             if error:
                 self._failed(self._explain(error))
@@ -310,11 +316,24 @@ class Link:
         if self._persistent:
             self.session_expiry = getattr(said, "SessionExpiryInterval", SESSION_SECONDS) if five else None
             self.session_resumed = flags.session_present
-            for shortfall in terms.session_shortfalls(self.session_resumed, self.session_expiry):
-                self._throttle.say(shortfall, f"{self._name}: {shortfall}")
+            self._check_session()
         if self.connects > 1 and not self.session_resumed and not self._purpose:
             self._note_outage(self._accepted_at - self._outage_began)
         self._subscribe(self._filters)
+
+    def _check_session(self) -> None:
+        if not self.session_resumed:
+            self._throttle.say(
+                "session",
+                f"{self._name}: the broker had no saved session, so it queued nothing while the agent was "
+                "away; unless this is the agent's first start, check that the broker saves its sessions",
+            )
+        if self.session_expiry is not None and self.session_expiry < SESSION_SECONDS:
+            self._throttle.say(
+                "expiry",
+                f"{self._name}: the broker keeps the session for {self.session_expiry:,} s, not the "
+                f"{SESSION_SECONDS:,} s asked for; a longer outage loses the messages",
+            )
 
     def _note_outage(self, seconds: float) -> None:
         self.gaps += 1
@@ -375,7 +394,7 @@ class Link:
         elif reason == "Keep alive timeout":
             self._ended(f"the broker did not answer for {self._client.keepalive} s")
         elif self._accepted_at is None:
-            secure = self.settings.url.startswith(SECURE)
+            secure = self.settings.url.startswith(tls.SECURE)
             lacking = "a client certificate that it trusts in mqtt.cert_file" if secure else "TLS"
             advice = (
                 f"allows a retained will on {self._will_topic}" if self._will_topic else f"needs {lacking}"
@@ -390,12 +409,14 @@ class Link:
     def _ended(self, problem: str) -> None:
         """Old brokers turn down MQTT 5 in every way there is, so any failed greeting tries the next."""
         if self._may_fall_back:
-            self._falling_back, self._retry_at = True, time.monotonic() + RETRY_SOONEST
+            self._falling_back = True
+            self._retry_at = time.monotonic() + RETRY_SOONEST
         else:
             self._failed(problem)
 
     def _failed(self, problem: str) -> None:
-        now, soonest = time.monotonic(), RETRY_SOONEST
+        now = time.monotonic()
+        soonest = RETRY_SOONEST
         if self._accepted_at is not None:
             self._outage_began = now
             self._flaps = self._flaps + 1 if now - self._accepted_at < STEADY_SECONDS else 0
@@ -417,7 +438,7 @@ class Link:
     def _explain(self, error: Exception) -> str:
         if isinstance(error, ssl.SSLError):
             return tls.explain(error)
-        if isinstance(error, ConnectionResetError) and self.settings.url.startswith(SECURE):
+        if isinstance(error, ConnectionResetError) and self.settings.url.startswith(tls.SECURE):
             return "the broker hung up on the handshake; check that this port speaks TLS"
         if isinstance(error, TimeoutError):
             return "cannot connect: no answer"

@@ -63,16 +63,20 @@ class Packets:
             self._lacking -= len(block)
             if self._lacking > 0:
                 return
-            block, self._begun = b"".join(self._begun), []
-        at, size, keep = self._to_skip, len(block), self.messages.append
+            block = b"".join(self._begun)
+            self._begun = []
+        at = self._to_skip
+        size = len(block)
         while at < size:
             try:
                 length, start = _variable_integer(block, at + 1)
-            except IndexError:
+            except IndexError:  # not even its length has come
                 length, start = 0, size + 1
             end = start + (length if length < self.longest else self.longest)
             if end > size:
-                self._begun, self._lacking, self._to_skip = [block[at:]], end - size, 0
+                self._begun = [block[at:]]
+                self._lacking = end - size
+                self._to_skip = 0
                 return
             first = block[at]
             if first >> 4 == _PUBLISH:
@@ -90,7 +94,7 @@ class Packets:
                     self.receipts += receipt
                     if missed := self._numbering.missed_before(int.from_bytes(number)):
                         self._gaps.append((len(self.messages), missed))
-                keep((topic, block[body:end], first & 1 == 1))
+                self.messages.append((topic, block[body:end], first & 1 == 1))
             elif length > self.longest:
                 raise ValueError("a control packet of enormous size")
             else:

@@ -1,11 +1,15 @@
 """TLS contexts for the broker and for /metrics, and failures in words that name the remedy."""
 
+import ipaddress
 import ssl
+from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from kpcamon_agent.config.schema import Mqtt
 from kpcamon_agent.errors import InputError
 
+SECURE = ("mqtts:", "wss:")
 # OpenSSL's X509_V_ERR numbers.
 _UNKNOWN_CA = {2, 7, 18, 19, 20, 21}
 _OUT_OF_DATE = {9, 10}
@@ -49,6 +53,22 @@ def explain(error: ssl.SSLError) -> str:
     if "alert" in reason:
         return f"TLS: the broker refused this client ({reason}); check mqtt.cert_file and mqtt.key_file"
     return f"TLS: {reason}; check that this port speaks TLS"
+
+
+def risks(settings: Mqtt) -> Iterator[str]:
+    """Where these settings leave the connection unprotected."""
+    if settings.url.startswith(SECURE):
+        if settings.tls_insecure:
+            yield "with mqtt.tls_insecure, anyone on the way can pose as the broker; set mqtt.ca_file instead"
+    elif settings.password and not _is_loopback(urlsplit(settings.url).hostname or ""):
+        yield "the password crosses the network unencrypted; use mqtts:// or wss://"
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _identify(context: ssl.SSLContext, cert_file: Path, key_file: Path | None) -> None:

@@ -1,4 +1,8 @@
-"""The HTTP server for /metrics. It has threads of its own, so that no scraper can hold up scoring."""
+"""The HTTP server for /metrics. It has threads of its own, so that no scraper can hold up scoring.
+
+It is built on http.server because the servers of prometheus_client and cheroot do the TLS handshake on
+their one accepting thread. There, a single idle connection locks Prometheus out.
+"""
 
 import errno
 import gzip
@@ -36,20 +40,23 @@ class Endpoint(socketserver.ThreadingTCPServer):
         patient: bool = False,
     ) -> None:
         """A `patient` one keeps trying an address that is not up yet, such as that of a VPN."""
-        self.settings, self.tls = settings, tls
+        self.settings = settings
+        self.tls = tls
         self._page = page
         self._rendering = threading.Lock()
         self._latest = 0.0, b""
         self._connections: dict[socket.socket, None] = {}  # oldest first
         self._throttle = Throttle()
         self.address_family = socket.AF_INET6 if ":" in settings.address[0] else socket.AF_INET
-        self._bound, self._closed = False, threading.Event()
+        self._bound = False
+        self._closed = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="metrics", daemon=True)
         try:
             super().__init__(settings.address, _Handler, bind_and_activate=False)
             self._listen()
         except OSError as error:
-            if not (patient and (error.errno == errno.EADDRNOTAVAIL or isinstance(error, socket.gaierror))):
+            not_up_yet = error.errno == errno.EADDRNOTAVAIL or isinstance(error, socket.gaierror)
+            if not (patient and not_up_yet):
                 with suppress(AttributeError):  # if not even the socket could be made
                     self.server_close()
                 raise InputError(f"{self._problem(error)}; change metrics.listen") from None
@@ -80,12 +87,10 @@ class Endpoint(socketserver.ThreadingTCPServer):
 
     @property
     def url(self) -> str:
-        host = (
-            f"[{self.server_address[0]!s}]"
-            if self.address_family == socket.AF_INET6
-            else self.server_address[0]
-        )
-        return f"{'https' if self.tls else 'http'}://{host!s}:{self.server_address[1]}/metrics"
+        host, port = self.server_address[:2]
+        if self.address_family == socket.AF_INET6:
+            host = f"[{host!s}]"
+        return f"{'https' if self.tls else 'http'}://{host!s}:{port}/metrics"
 
     def close(self) -> None:
         self._closed.set()

@@ -162,7 +162,7 @@ class Agent:
             self._fleet.settle(began, time.time())
         self._messages += count
         if count and not unread:
-            self._rhythm.start_tick(began)
+            self._rhythm.start_tick(began, len(self._fleet.assets))
         outgoing = self._setup.router.outgoing
         for topic, payload in outgoing:
             self._link.publish(topic, payload)

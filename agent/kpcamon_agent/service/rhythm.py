@@ -8,6 +8,7 @@ import math
 
 SHORTEST_TICK = 0.025
 LONGEST_TICK = 0.3
+TICK_PER_ASSET = 0.005  # waiting gains little where few assets send, and only delays their alarms
 SHORTEST_NAP = 0.0005
 # A message with no time of its own gets the time at which it is read. So the loop may leave the socket
 # alone, to nap or to score a tick's messages, for only a small share of a model's step.
@@ -22,13 +23,13 @@ CROWD = {0: 256, 1: 10}  # so many messages after one nap mean that it may have 
 class Rhythm:
     def __init__(self, shortest_period: float, qos: int) -> None:
         self.tick_ends = -math.inf
-        self._tick = min(max(shortest_period * TICK_PER_STEP, SHORTEST_TICK), LONGEST_TICK)
+        self._longest_tick = min(shortest_period * TICK_PER_STEP, LONGEST_TICK)
         self._longest_nap = min(shortest_period * NAP_PER_STEP, LONGEST_NAP[qos])
         self._nap = self._longest_nap
         self._crowd = CROWD[qos]
 
-    def start_tick(self, now: float) -> None:
-        self.tick_ends = now + self._tick
+    def start_tick(self, now: float, assets: int) -> None:
+        self.tick_ends = now + max(min(assets * TICK_PER_ASSET, self._longest_tick), SHORTEST_TICK)
 
     def nap(self, messages: int, now: float) -> float:
         """Seconds to sleep after a read that gave so many messages. Naps shorten as traffic thickens."""
