@@ -52,7 +52,7 @@ groups:
             The machine has stopped; the alarm stands until it runs and is scored as healthy.{{ end }}
             {{- range query (printf "kpcamon_state%[1]s == 1 and kpcamon_state{state=~`stale|warming_up`} and on (job, instance, asset) last_over_time(kpcamon_alarm%[1]s[15m]) == 1" $this) }}
             It is now {{ .Labels.state }}; the alarm stands until it is scored as healthy.{{ end }}
-            {{- range query (printf "group by (job, instance, asset) (kpcamon_notice%[1]s and kpcamon_notice{kind=`needs_baseline`})" $this) }}
+            {{- range query (printf "kpcamon_notice%[1]s and kpcamon_notice{kind=`needs_baseline`}" $this) }}
             It has no baseline of its own yet, so this may be only how it differs from its sisters.{{ end }}
             {{- range query (printf "kpcamon_alarm%[1]s == 0" $this) }}
             The alarm has cleared again.{{ end }}

@@ -23,6 +23,7 @@ PLANT = {
         "severity": "",
         'contribution_ratio,sensor="oil"': "",
     },
+    "resting": {'notice,kind="appears_off"': ON},
     "frozen": {'notice,kind="frozen"': "_x45 1x14", 'notice,kind="feed_differs"': ON},
 }
 HEALTHY = {
@@ -55,12 +56,20 @@ def test_the_table_says_what_to_look_at_first(tmp_path):
         samples = [{"labels": f'{{instance="g",asset={labels}}}', "value": value} for labels, value in rows]
         return {"expr": expr, "eval_time": "59m", "exp_samples": samples}
 
-    ranks = {"worse": 7.9, "bad": 7.7, "stopped": 7, "frozen": 5.3, "moved": 3.3, "sound": 0.3}
+    ranks = {
+        "worse": 7.9,
+        "bad": 7.7,
+        "stopped": 7,
+        "frozen": 5.3,
+        "moved": 3.3,
+        "resting": 1.3,
+        "sound": 0.3,
+    }
     checks = [
         check(f"round(({status}) * 10) / 10", *((f'"{name}"', rank) for name, rank in ranks.items())),
         check(
             f"count by (instance, asset, sensor) ({blame}) "
-            'unless on (asset) kpcamon_alarm{asset=~"sound|frozen"}',
+            'unless on (asset) kpcamon_alarm{asset=~"sound|frozen|resting"}',
             *((f'"{name}",sensor="oil"', 1) for name in ("bad", "worse", "moved")),
             ('"stopped",sensor="seal"', 1),
         ),
@@ -68,6 +77,7 @@ def test_the_table_says_what_to_look_at_first(tmp_path):
         check(
             f"({notice}) * 0 + 1 == 1",
             ('"moved",notice="A setting has changed: valve"', 1),
+            ('"resting",notice="It appears to have stopped"', 1),
             ('"frozen",notice="Not watched: its readings have frozen"', 1),
         ),
         check(f"({waiting}) > 0", ('"sound"', 2)),

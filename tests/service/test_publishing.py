@@ -1,6 +1,7 @@
 import json
 import socket
 import threading
+import time
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
@@ -209,12 +210,17 @@ def test_the_verdicts_of_assets_that_are_gone_are_cleared_before_it_says_online(
     assert levels == {"assets/renamed": "unknown"}
 
 
+def sound_report(name):
+    levels = {"state": SCORING, "alarm": False, "warning": False, "alarms": 0, "scores": None, "case": None}
+    return SimpleNamespace(name=name, news=[], notices={}, raised={}, broken_limits={}, **levels)
+
+
 def test_a_large_fleet_is_paced_and_an_alarm_goes_first(broker):
     """The publisher's clock is given, so a slow machine changes nothing."""
-    quiet = {"state": SCORING, "alarm": False, "warning": False, "alarms": 0, "scores": None, "case": None}
-    quiet |= {"news": [], "notices": {}, "raised": {}, "broken_limits": {}}
-    reports = [SimpleNamespace(name=f"a{number}", **quiet) for number in range(250)]
+    reports = [sound_report(f"a{number}") for number in range(250)]
     reports[-1].alarm = True
+    reports[-1].broken_limits = {"vib < 4.5": "vib"}
+    reports[1].notices = {"appears_off": ""}
     reports[0].name = "saved\ufffe"  # by a release that let such names in
     with listening(broker) as heard, Link(Mqtt(broker.url, publish_to="scada/kpcamon")) as readings:
         readings.wait_until_connected(10)
@@ -228,10 +234,24 @@ def test_a_large_fleet_is_paced_and_an_alarm_goes_first(broker):
 
         wait_for(turn, seconds=60)
         topics = [topic for topic, _ in heard()]
+        alarmed, sound, stopped = (json.loads(payload) for _, payload in heard()[:3])
         publisher.stop([], 0)
     assert topics[:2] == ["assets/a249", "assets/saved%EF%BF%BE"]
+    assert (alarmed["broken_limits"], sound["level"], stopped["level"]) == (["vib < 4.5"], "ok", "unknown")
     assert topics.index("status") == len(set(topics)) - 1 == 250
     assert max(later - earlier for earlier, later in zip(counts, counts[20:], strict=False)) <= 100
+
+
+def test_a_verdict_that_is_not_repeated_expires(broker, monkeypatch):
+    """This clears it even where the access list does not let the agent read what it left."""
+    monkeypatch.setattr("kpcamon_agent.service.publisher.EXPIRY_SECONDS", 1)
+    with listening(broker) as heard, Link(Mqtt(broker.url, publish_to="scada/kpcamon")) as readings:
+        readings.wait_until_connected(10)
+        publisher = Publisher(readings)
+        wait_for(lambda: publisher.send([sound_report("pump")], time.monotonic(), 0.0) or heard())
+        assert heard()[0][0] == "assets/pump"
+        publisher.stop([], 0)
+    wait_for(lambda: retained(broker) == {"status": "offline"})
 
 
 def test_nothing_is_published_unless_asked(agent, broker):

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from kpcamon_agent import __version__
 from kpcamon_agent.errors import InputError
@@ -38,6 +39,13 @@ _QUEUE_WAS_FULL = (
 )
 
 
+class _Break(NamedTuple):
+    """A point in the stream before which messages may have been missed."""
+
+    time: float
+    resumed: bool  # a persistent session's queued messages follow
+
+
 class Agent:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -47,9 +55,7 @@ class Agent:
         self._link = setup.link
         self._backlog = Backlog(setup.config.limits.max_backlog)
         self._messages = self._connects = self._gaps = 0
-        self._breaks: deque[float] = (
-            deque()
-        )  # times of the breaks in the stream that are still in the backlog
+        self._breaks: deque[_Break] = deque()  # those that the fleet has yet to reach
         self._reload_worked = True
         self._rhythm = _rhythm_of(setup)
         # The port is taken first, so that a second agent on this config stops before it touches any state.
@@ -123,7 +129,7 @@ class Agent:
             messages = link.poll(timeout)
             now = time.monotonic()
             if link.connects != connects or link.gaps != gaps:
-                self._breaks.append(now)
+                self._breaks.append(_Break(now, link.connects != connects and bool(link.session_resumed)))
                 self._connects += link.connects - connects
                 self._gaps += link.gaps - gaps
             if lost := link.dropped - dropped:
@@ -175,11 +181,11 @@ class Agent:
         self._systemd.feed_watchdog(began)
 
     def _pass_breaks(self, now: float) -> None:
-        while self._breaks and self._breaks[0] <= now:
-            connected_at = self._breaks.popleft()
+        while self._breaks and self._breaks[0].time <= now:
+            passed = self._breaks.popleft()
             self._fleet.interrupt()
-            if self._link.session_resumed:
-                self._fleet.expect_backlog(connected_at)
+            if passed.resumed:
+                self._fleet.expect_backlog(passed.time)
 
     def _reload(self) -> None:
         self._systemd.reloading()

@@ -27,6 +27,7 @@ EXPIRY_SECONDS = 600  # an MQTT 5 broker deletes a verdict that has not been rep
 RETAINED_WAIT_SECONDS = 0.5  # nothing marks the last retained message, so a pause this long stands for it
 EVICTION_SECONDS = 2.0
 EVICTIONS_TO_SHARE = 2  # one could be chance
+_UNWATCHED = (*BLIND, "appears_off")  # notices under which no alarm is raised
 _UNFIT_FOR_A_LEVEL = re.compile(f"[%/+#]|{CONTROL.pattern}")
 
 
@@ -178,13 +179,14 @@ class Publisher:
 
 
 def _gist(report: Report) -> object:
-    return report.state, _level(report), report.alarms, report.news, report.notices
+    return report.state, _level(report), report.alarms, report.news, report.notices, report.broken_limits
 
 
 def _level(report: Report) -> str:
     if report.alarm or report.warning:
         return "alarm" if report.alarm else "warning"
-    return "ok" if report.state == SCORING and report.notices.keys().isdisjoint(BLIND) else "unknown"
+    watched = report.state == SCORING and report.notices.keys().isdisjoint(_UNWATCHED)
+    return "ok" if watched else "unknown"
 
 
 def _message(report: Report, wall: float) -> dict[str, object]:
@@ -202,6 +204,7 @@ def _message(report: Report, wall: float) -> dict[str, object]:
             {"sensor": each.sensor, "share": each.ratio, "value": each.value, "expected": each.expected}
             for each in blamed
         ],
+        "broken_limits": sorted(report.broken_limits),
         "notices": sorted(report.notices),
         "case": report.case and report.case[0],
     }

@@ -106,7 +106,7 @@ groups:
         to: 0
       model:
         refId: J
-        expr: (group by (job, instance, asset) (kpcamon_notice and kpcamon_notice{kind=`needs_baseline`})) or on () vector(0)
+        expr: (kpcamon_notice and kpcamon_notice{kind=`needs_baseline`}) or on () vector(0)
         instant: true
         range: false
     - refId: K
