@@ -9,6 +9,18 @@ from benchmarks.machines import swing
 DAY = 86_400
 START = 1_704_067_200  # 1 January 2024
 
+_DATASET = "kpcamon.training.dataset."
+# What `mock.patch` must set, in order to switch off each way of choosing the healthy steps.
+SWITCHES = {
+    "spikes": {_DATASET + "training_set.find_spikes": lambda values, *_: np.zeros(len(values), dtype=bool)},
+    "short faults": {_DATASET + "training_set.find_excursions": lambda *_: []},
+    "long faults": {_DATASET + "faults._repaired": lambda _: []},
+    "lasting steps": {_DATASET + "baselines._lasts": lambda *_: False},
+    "trends": {_DATASET + "baselines.SHORTEST_TREND": np.inf},
+    "inherited wear": {_DATASET + "known.Known.began_before": lambda *_: False},
+    "sisters' offsets": {_DATASET + "lives._level_units": lambda *_: None},
+}
+
 
 def timed(period: float, columns: dict[str, np.ndarray]) -> pl.DataFrame:
     frame = pl.DataFrame(columns)

@@ -34,7 +34,7 @@ def test_wear_that_ends_in_a_stop_is_set_aside_and_then_alarms(seed, shape, off_
         assert found.end == pytest.approx(failure.trip, abs=2 * DAY)
         assert share(model, hourly(life), failure.trip - 3 * DAY, failure.trip) > 0.5
     assert share(model, hourly(life), life.failures[1].restart + DAY) < 0.02
-    assert "Set aside as wear that ended in a stop: 2024-" in str(model)
+    assert "Set aside as wear that ended in a repair: 2024-" in str(model)
 
 
 def test_wear_is_found_in_a_sampled_history_of_many_files(monkeypatch):

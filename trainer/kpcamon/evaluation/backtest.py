@@ -17,7 +17,7 @@ from kpcamon.history.reader import History, open_history
 from kpcamon.history.stepping import stepped
 from kpcamon.history.times.dates import DAY
 from kpcamon.text.wording import moment, name_of
-from kpcamon.training.dataset.lives import Failure
+from kpcamon.training.dataset.faults import Fault
 from kpcamon.training.dataset.training_set import TrainingSet, prepare
 from kpcamon.training.settings import Settings
 from kpcamon.training.trainer import fit_model
@@ -109,13 +109,19 @@ def backtest(
     )
     for number, runs in enumerate(hindsight.lives.machines):
         own = [each._replace(runs=(0,)) for each in log if not set(runs).isdisjoint(each.runs)]
-        failures = [each for each in hindsight.lives.failures if each.machine == number]
+        failures = [each for each in hindsight.lives.faults.get(number, []) if each.why != "abnormal"]
         if events is None:  # whoever mended the machine knew of it
             own = [Event(each.time, OVERHAUL, each.time, (0,)) for each in failures]
         result.log += [each._replace(runs=(number,)) for each in own]
         walk = _Walk(result, number, runs, sources, settings, hindsight, own, first, progress)
         walk.go()
-        _mark(result, number, [each for each in failures if each.logged or events is None], own, walk.first)
+        _mark(
+            result,
+            number,
+            [each for each in failures if each.why == "failure" or events is None],
+            own,
+            walk.first,
+        )
     if not result.watched:
         raise InputError(
             f"{name}: nothing could be watched after the first training; export a longer stretch"
@@ -244,7 +250,7 @@ class _Walk:
         self._progress(f"{doing}{f' (machine {self._number + 1} of {len(machines)})' * (len(machines) > 1)}")
 
 
-def _mark(result: Backtest, number: int, failures: list[Failure], events: list[Event], first: float) -> None:
+def _mark(result: Backtest, number: int, failures: list[Fault], events: list[Event], first: float) -> None:
     """An alarm is a nuisance unless it led up to a failure, or began in its wear or in a time to ignore."""
     raised = [each for each in result.episodes if each.run == number and each.kind in (ALARM, WARNING)]
     alarms = [each for each in raised if each.kind == ALARM]
@@ -258,7 +264,9 @@ def _mark(result: Backtest, number: int, failures: list[Failure], events: list[E
         sensor = longest.shares[0][0] if longest and longest.shares else None
         watched = failure.time > watched_from
         result.outcomes.append(
-            Outcome(number, failure.time, failure.logged, watched, lead, warning_lead or lead, sensor)
+            Outcome(
+                number, failure.time, failure.why == "failure", watched, lead, warning_lead or lead, sensor
+            )
         )
         excused.append(
             (min([failure.onset, *(each.start for each in leading)]), max(failure.end, failure.time))

@@ -209,7 +209,7 @@ def _verdict(result: Backtest) -> Verdict:
     ]
     if not all(each.logged for each in result.outcomes):
         sentences.append(
-            "With no --events, wear that ended in a stop was taken for a failure and an overhaul."
+            "With no --events, wear that ended in a repair was taken for a failure and an overhaul."
         )
     figures = [
         (f"{len(leads)} of {len(watched)}", "failures foreseen"),

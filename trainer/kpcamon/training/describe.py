@@ -15,7 +15,7 @@ _WIDTH = 110
 _SHIFT_LINES = 3  # on the first screen; a longer table follows further down
 _MOST_LISTED = 8  # stretches set aside, and overhauls
 _DAY, _DAYS_A_MONTH = 86_400, 30
-_WHY = {"abnormal": "abnormal", "wear": "wear that ended in a stop", "failure": "a logged failure"}
+_WHY = {"abnormal": "abnormal", "wear": "wear that ended in a repair", "failure": "a logged failure"}
 _ROLES: dict[Role, str] = {
     "sensor": "Watched",
     "input": "Inputs, which explain the others and are never blamed",
@@ -164,12 +164,28 @@ def _rate(alarms_a_month: float) -> str:
 
 
 def _next_steps(model: Model, summary: Summary) -> list[str]:
-    steps = [*_limits_already_broken(model), *summary.notes]
+    steps = [*_limits_already_broken(model), *_moved_baselines(summary), *summary.notes]
     if summary.set_aside:
         steps.append("Check that the stretches set aside, under History, were not healthy running.")
     steps.append("Try the model on later data: kpcamon report MODEL.onnx later.csv -o report.html")
     steps.append("Then name it in the gateway's agent.yaml, and test that with kpcamon-agent check.")
     return steps
+
+
+def _moved_baselines(summary: Summary) -> list[str]:
+    lines = []
+    if drifts := [f"{each.sensor} {each.size:+.3g} {each.machine}".strip() for each in summary.drifts]:
+        lines.append(
+            f"The history drifts: {listed(drifts, _MOST_LISTED)} by its end. That was taken for wear, so the "
+            "model stands at the first healthy level, and may raise the alarm at once. If the machine is "
+            "healthy, give its latest days the kind `normal` in the log, and train again."
+        )
+    if sensors := list(dict.fromkeys(each.sensor for each in summary.lasting_steps if not each.confirmed)):
+        lines.append(
+            f"Check the lasting steps of {listed(sensors)}, under History. The model takes the latest level "
+            "as healthy. If a step was a fault, leave out the time since then with --exclude."
+        )
+    return lines
 
 
 def _limits_already_broken(model: Model) -> list[str]:
@@ -218,6 +234,13 @@ def history_lines(model: Model, summary: Summary) -> list[str]:
             found = f"moved {moves(overhaul.moved) or 'nothing'}"
         whose = f" of {overhaul.machine}" if overhaul.machine else ""
         lines.append(f"Overhaul{whose} at {when(overhaul.time)}: {found}")
+
+    for step in summary.lasting_steps[-_MOST_LISTED:]:
+        where = f" in {step.machine}" if step.machine else ""
+        told = "confirmed" if step.confirmed else "not in the log"
+        lines.append(f"Lasting step{where} at {when(step.time)}: {step.sensor} {step.size:+.3g} ({told})")
+    if earlier := summary.lasting_steps[:-_MOST_LISTED]:
+        lines.append(f"Lasting steps: {len(earlier)} earlier ones")
 
     spreads = zip(model.column_names, summary.sisters, strict=False)
     if offsets := [f"{name} ±{spread:.2g}" for name, spread in spreads if spread]:

@@ -17,13 +17,35 @@ class SetAside(msgspec.Struct, frozen=True):
     end: float
     steps: int
     sensor: str
-    why: Literal["abnormal", "wear", "failure"] = "abnormal"  # wear ended in a stop, and a failure is logged
+    why: Literal["abnormal", "wear", "failure"] = (
+        "abnormal"  # wear ended in a repair, and a failure is logged
+    )
     machine: str = ""  # where there are several
 
 
 class Overhauled(msgspec.Struct, frozen=True):
     time: float
     moved: dict[str, float] | None  # None if too little has followed to tell
+    machine: str = ""
+
+
+class LastingStep(msgspec.Struct, frozen=True):
+    """The readings before it were moved by its size, so that the model stands at the latest level."""
+
+    time: float
+    sensor: str
+    size: float  # after less before, in the sensor's own unit
+    confirmed: bool  # by the log, or by an accept
+    machine: str = ""
+
+
+class Drift(msgspec.Struct, frozen=True):
+    """Wear that was taken out of the readings, so that the model stands at the first healthy level."""
+
+    sensor: str
+    start: float
+    end: float
+    size: float  # how far the sensor is from that level at the end
     machine: str = ""
 
 
@@ -56,6 +78,9 @@ class Summary(msgspec.Struct, kw_only=True):
     tested_days: float = 0.0  # of running, which the forward test covered
     machines: int = 1  # whose histories were pooled
     overhauls: list[Overhauled] = []
+    lasting_steps: list[LastingStep] = []  # but for those of the overhauls
+    drifts: list[Drift] = []
+    first_baseline: float | None = None  # the start of the first model's history, if this is a later model
     sisters: list[float] = []  # for each column, the deviation of pooled units' offsets, in its own unit
     prediction: PredictionSummary | None = None
     modes: ModeSummary | None = None
@@ -67,3 +92,9 @@ class Summary(msgspec.Struct, kw_only=True):
 def accepted_changes(model: Model) -> list[Change]:
     """All that was accepted as normal for this model and for those before it, oldest first."""
     return [*msgspec.convert(model.summary.get("accepted", []), list[Change]), *model.changes]
+
+
+def first_baseline(model: Model) -> float:
+    """When the history of the first model in its line began."""
+    first = model.summary.get("first_baseline")
+    return float(model.summary.get("start", 0.0) if first is None else first)

@@ -14,7 +14,7 @@ from kpcamon.training.detector import fit_detector
 from kpcamon.training.diagnosis.heads import Heads, fit_heads
 from kpcamon.training.phases import fit_phases
 from kpcamon.training.settings import Settings
-from kpcamon.training.summary import Overhauled, Sensitivity, SetAside, Summary, accepted_changes
+from kpcamon.training.summary import Sensitivity, SetAside, Summary, accepted_changes, first_baseline
 from kpcamon.training.tuning import with_shifts_and_limits
 from kpcamon_agent.core.arrays import Floats, one_stream
 from kpcamon_agent.core.constants import Constants
@@ -73,7 +73,12 @@ def fit_model(
     )
     summary = _summary(model, history, settings, data, calibrated, heads)
     if previous:
-        summary = replace(summary, previous=previous.id, accepted=accepted_changes(previous))
+        summary = replace(
+            summary,
+            previous=previous.id,
+            accepted=accepted_changes(previous),
+            first_baseline=min(summary.start, first_baseline(previous)),
+        )
     model = replace(model, summary=msgspec.to_builtins(summary))
     return with_shifts_and_limits(model, settings.shifts, settings.limits)
 
@@ -87,16 +92,6 @@ def _unit_widening(detector: Detector, units: list[Floats]) -> Floats | None:
     furthest = np.abs([np.median(each.residuals, axis=0) for each in compared]).max(axis=0)
     widening: Floats = 1 + detector.constants.margin * furthest / detector.charts.tighter_limits
     return widening
-
-
-def _furthest_off(model: Model, rows: Floats) -> str:
-    """The column that reads furthest from what is expected of it, for its usual scatter."""
-    if not len(rows):
-        return ""
-    behaviour = model.detector.behaviour
-    errors = np.median(behaviour.compare(behaviour.scaled(rows).clip(*behaviour.bounds)).errors, axis=0)
-    sizes = np.abs(errors) * behaviour.watched * behaviour.scale / behaviour.units[: len(errors)]
-    return model.column_names[int(sizes.argmax())]
 
 
 def _summary(
@@ -114,7 +109,6 @@ def _summary(
     share = float(alarm.mean())
     tested_days = len(alarm) * found.grid.period / 86400
     start = float(min(run.times[0] for run in history.runs))
-    machines = [history.runs[runs[0]].name * (len(data.lives.machines) > 1) for runs in data.lives.machines]
     return Summary(
         quality=replace(history.quality, dropped=[*history.quality.dropped, *found.dropped]),
         timed=history.timed,
@@ -130,28 +124,11 @@ def _summary(
             SetAside(float(times[span][0]), float(times[span][-1]), span.stop - span.start, names[column])
             for span, column in data.cleaning.excursions
         ]
-        + [
-            SetAside(
-                max(each.onset, start),
-                each.time,
-                each.steps,
-                _furthest_off(model, peak),
-                "failure" if each.logged else "wear",
-                machines[each.machine],
-            )
-            for each, peak in zip(data.lives.failures, data.peaks, strict=True)
-        ],
-        overhauls=[
-            Overhauled(
-                each.time,
-                None
-                if each.moved is None
-                else {names[i]: float(each.moved[i]) for i in np.flatnonzero(each.moved)},
-                machines[each.machine],
-            )
-            for each in data.lives.overhauls
-        ],
-        machines=len(machines),
+        + data.lives.set_aside,
+        overhauls=data.lives.overhauls,
+        lasting_steps=data.lives.lasting_steps,
+        drifts=data.lives.drifts,
+        machines=len(data.lives.machines),
         sisters=data.lives.sisters.tolist(),
         label=settings.label,
         settings={name: value for name, value in settings.changed().items() if name not in _NOT_STORED},

@@ -1,49 +1,49 @@
-"""The machines in a history, and what befell each: wear that is set aside, and overhauls that moved it."""
+"""The machines in a history: each one's life, and the offsets by which sister machines differ."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, fields
 
 import numpy as np
+from msgspec.structs import replace
 
-from kpcamon.history.events import FAILURE, OVERHAUL, Event
+from kpcamon.history.events import Event
 from kpcamon.history.reader import History
+from kpcamon.training.dataset.faults import Fault
 from kpcamon.training.dataset.gather import Steps
+from kpcamon.training.dataset.known import Known
+from kpcamon.training.dataset.life import Life
 from kpcamon.training.dataset.offsets import FEWEST_STEPS, find_offsets
-from kpcamon.training.dataset.ramps import Ramp, Wear
 from kpcamon.training.settings import Settings
+from kpcamon.training.summary import Drift, LastingStep, Overhauled, SetAside
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.model import Model
 from kpcamon_agent.fitting.behaviour import Columns
-
-_SLIP = 86_400.0  # seconds by which a time in the log may be out
-
-
-class Failure(NamedTuple):
-    machine: int
-    onset: float
-    time: float
-    end: float  # of what was set aside
-    steps: int  # that were set aside
-    peak: Ints  # the last running steps of its wear; none if nothing was to be seen beforehand
-    logged: bool
-
-
-class Overhaul(NamedTuple):
-    machine: int
-    time: float
-    moved: Floats | None  # (C,), from the life before it; None if too little has followed to tell
 
 
 @dataclass
 class Lives:
     """Arrays are over the steps that were given."""
 
-    machines: list[list[int]]
-    worn: Bools
+    machines: list[list[int]]  # each one's runs
+    faulty: Bools
+    fault_names: np.ndarray  # "" where the log names none
     offsets: Floats  # (n, C): what to take off each step
-    failures: list[Failure] = field(default_factory=list)
-    overhauls: list[Overhaul] = field(default_factory=list)
+    faults: dict[int, list[Fault]] = field(default_factory=dict)  # by machine
+    set_aside: list[SetAside] = field(default_factory=list)
+    lasting_steps: list[LastingStep] = field(default_factory=list)
+    drifts: list[Drift] = field(default_factory=list)
+    overhauls: list[Overhauled] = field(default_factory=list)
     sisters: Floats = field(default_factory=lambda: np.zeros(0))  # (C,): the spread of the units' offsets
     units: list[Ints] = field(default_factory=list)  # the sound steps of each, if they differ by offsets
+
+    def add(self, life: Life, machine: int, name: str, rows: Ints) -> None:
+        self.faulty[rows] = life.faulty
+        self.fault_names[rows] = life.fault_names
+        self.offsets[rows] = life.offsets
+        self.faults[machine] = life.faults
+        self.set_aside += [replace(each, machine=name) for each in life.set_aside]
+        self.lasting_steps += [replace(each, machine=name) for each in life.lasting_steps]
+        self.drifts += [replace(each, machine=name) for each in life.drifts]
+        self.overhauls += [replace(each, machine=name) for each in life.overhauls]
 
 
 def machines_of(history: History, settings: Settings) -> list[list[int]]:
@@ -62,81 +62,43 @@ def machines_of(history: History, settings: Settings) -> list[list[int]]:
 
 def trace_lives(
     steps: Steps,
-    idle: Bools,
+    running: Bools,
     ages: Floats,
     columns: Columns,
+    names: list[str],
     history: History,
     events: list[Event],
+    previous: Model | None,
     settings: Settings,
-    outlier: float,
 ) -> Lives:
-    """`idle` and `ages` are over the steps: the machine stood, and the seconds since it started."""
+    """`running` and `ages`, the seconds since a start, are over the steps."""
+    machines = machines_of(history, settings)
     lives = Lives(
-        machines_of(history, settings), np.zeros(len(steps), dtype=bool), np.zeros_like(steps.values)
+        machines,
+        np.zeros(len(steps), dtype=bool),
+        np.full(len(steps), "", dtype=object),
+        np.zeros_like(steps.values),
     )
     edges = np.searchsorted(steps.run, np.arange(len(history.runs) + 1))
+    unlogged = settings.clean and not settings.target  # a history with a target is meant to hold wear
     units = []
-    for machine, runs in enumerate(lives.machines):
+    for machine, runs in enumerate(machines):
         rows = np.concatenate([np.arange(edges[run], edges[run + 1]) for run in runs])
         rows = rows[np.unique(steps.times[rows], return_index=True)[1]]
-        if len(running := rows[~idle[rows]]) < FEWEST_STEPS:
+        if running[rows].sum() < FEWEST_STEPS:
             continue
-        own = [event for event in events if not set(runs).isdisjoint(event.runs)]
-        own = [event for event in own if steps.times[rows[0]] < event.time]
-        times = steps.times[running]
-        if (search := settings.clean and not settings.target) or own:
-            wear = Wear(times, steps.values[running], times - ages[running], columns, outlier)
-            for ramp, time, logged in _failures(wear, own, search, steps.times[rows[-1]]):
-                # How it stood after the trip is worth keeping, since the history may have no other stop.
-                worn = rows[(steps.times[rows] >= ramp.onset) & (steps.times[rows] <= ramp.end)]
-                worn = worn[(~idle[worn] | (steps.times[worn] < time)) & ~lives.worn[worn]]
-                lives.worn[worn] = True
-                peak = worn[~idle[worn] & (steps.times[worn] <= time) & (ramp.onset < time)]
-                lives.failures.append(
-                    Failure(
-                        machine, ramp.onset, time, ramp.end, len(worn), peak[-1 - len(peak) // 10 :], logged
-                    )
-                )
-        sound = running[~lives.worn[running]]
-        _level_overhauls(lives, machine, steps, running, [e.time for e in own if e.kind == OVERHAUL], columns)
-        units += [(rows, sound)] * (len(sound) >= FEWEST_STEPS)
+        own_steps = Steps(*(getattr(steps, each.name)[rows] for each in fields(Steps)))
+        own_events = [event for event in events if not set(runs).isdisjoint(event.runs)]
+        restarts = np.unique((own_steps.times - ages[rows])[running[rows]])
+        known = Known(own_events, previous if len(machines) == 1 else None, names)
+        life = Life(own_steps, running[rows], restarts, columns, known, unlogged)
+        lives.add(life, machine, history.runs[runs[0]].name if len(machines) > 1 else "", rows)
+        if life.sound.sum() >= FEWEST_STEPS:
+            units.append((rows, rows[life.sound]))
     # A remaining life is read from how far a unit is from the fleet, and runs of batches are no units.
     if len(units) > 1 and (history.timed or settings.run) and not (settings.target or settings.phase):
         _level_units(lives, steps, units, columns)
     return lives
-
-
-def _failures(wear: Wear, events: list[Event], search: bool, last: float) -> list[tuple[Ramp, float, bool]]:
-    """Each one's ramp, its time and whether it is in the log."""
-    ramps, found = wear.ramps() if search else [], []
-    for event in (each for each in events if each.kind == FAILURE):
-        since = max((each.end for each in events if each.time < event.time - _SLIP), default=-np.inf)
-        later = [each.time for each in events if each.kind == OVERHAUL and each.time >= event.time]
-        ramp = wear.around(event.time, since, min(later, default=np.inf))
-        for twin in [each for each in ramps if each.onset < event.time < each.end + 7 * _SLIP]:
-            ramps.remove(twin)
-            ramp = Ramp(min(twin.onset, ramp.onset), max(twin.end, ramp.end))
-        if ramp.onset <= last and (event.time <= last + _SLIP or ramp.onset < event.time):
-            found.append((ramp._replace(end=max(np.nextafter(ramp.end, 0), event.end)), event.time, True))
-    return sorted([*found, *((ramp, ramp.end, False) for ramp in ramps)])
-
-
-def _level_overhauls(
-    lives: Lives, machine: int, steps: Steps, running: Ints, times: list[float], columns: Columns
-) -> None:
-    """Bring each life between overhauls to the level of the last."""
-    eras = np.split(running, np.searchsorted(steps.times[running], times))
-    sound = [era[~lives.worn[era]] for era in eras]
-    shown = [number for number, era in enumerate(sound) if len(era) >= FEWEST_STEPS]
-    levels = np.zeros((len(eras), steps.values.shape[1]))
-    if len(shown) > 1:
-        found = find_offsets([steps.values[sound[number]] for number in shown], columns)
-        levels[shown] = found - found[-1]
-    for number, era in enumerate(eras):
-        lives.offsets[era] = levels[number]
-        if number and (before := [each for each in shown if each < number]):
-            moved = levels[number] - levels[before[-1]] if number in shown else None
-            lives.overhauls.append(Overhaul(machine, times[number - 1], moved))
 
 
 def _level_units(lives: Lives, steps: Steps, units: list[tuple[Ints, Ints]], columns: Columns) -> None:

@@ -1,4 +1,4 @@
-"""Tell the offsets of stretches, such as units or the lives between overhauls, from what they share."""
+"""Tell the offsets by which sister machines differ from the loads and seasons that they happened to have."""
 
 import numpy as np
 

@@ -1,5 +1,6 @@
 """From a history to the steps that stand for the healthy machine."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from kpcamon.training.dataset.roles import find_roles, unwrapped
 from kpcamon.training.dataset.survey import Survey, survey
 from kpcamon.training.dataset.visits import Visits
 from kpcamon.training.diagnosis.heads import healthy_steps
+from kpcamon.training.diagnosis.modes import FEWEST_ROWS
 from kpcamon.training.settings import Settings
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.constants import Constants
@@ -22,6 +24,7 @@ from kpcamon_agent.core.drift.starts import Starts
 from kpcamon_agent.core.kpca.behaviour import Role
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.resample.off import OffCondition
+from kpcamon_agent.core.scores import UNKNOWN_MODE
 from kpcamon_agent.fitting.anchors import KernelSettings
 from kpcamon_agent.fitting.behaviour import Columns, fit_behaviour, thinned
 from kpcamon_agent.fitting.stops import find_stops
@@ -41,8 +44,7 @@ class TrainingSet:
     visits: Visits | None
     lives: Lives
     units: list[Floats]  # some rows of each of `lives.units`, as they were read
-    peaks: list[Floats]  # some rows of each of `lives.failures`
-    unclean: Steps  # the usable ones that are neither worn nor called faulty, with their offsets taken off
+    unclean: Steps  # the usable ones that are not faulty, with their offsets taken off
     starts: Starts  # what counts as a start; nothing is known yet of what follows one
     ages: Floats  # over `unclean`: seconds since a start
     cleaning: Cleaning  # over `unclean`
@@ -83,20 +85,24 @@ def prepare(
     idle = stops.holds(unclean.values, ~unclean.lost) if stops else np.zeros(len(unclean), dtype=bool)
     starts = Starts(1.0, found.pause, stops, np.zeros(len(roles)), bool(idle.mean() < _RARE_STOPS))
     ages, columns = _ages(unclean, idle), Columns.of(unclean.values, roles, angles, stops)
-    lives = trace_lives(unclean, idle, ages, columns, history, events, settings, constants.outlier)
-    raw, sound = unclean.values, ~lives.worn
+    spikes = find_spikes(unclean.values, columns.watched, idle)
+    lives = trace_lives(
+        unclean, ~idle & ~spikes, ages, columns, found.column_names, history, events, previous, settings
+    )
+    raw, sound = unclean.values, ~lives.faulty
     advice.require_steps(name, int(sound.sum()), counts, found.grid.period)
     unclean = replace(unclean, values=raw - lives.offsets).where(sound)
     idle, ages = idle[sound], ages[sound]
     cleaning = Cleaning(np.zeros(len(unclean), dtype=bool), [])
     normal = _logged(unclean, [event for event in events if event.kind == NORMAL])
     if settings.clean:
-        spikes = find_spikes(unclean.values, columns.watched, idle) & ~normal
+        spikes = spikes[sound] & ~normal
         started = ages <= found.grid.period
         cleaning = Cleaning(spikes, find_excursions(unclean.values, roles, idle | spikes, normal | started))
     abnormal = np.zeros(len(usable), dtype=bool)
     abnormal[np.flatnonzero(healthy)[sound]] = cleaning.lasting
     steps = unclean.where(cleaning.kept)
+    _label_named_faults(usable, healthy, lives, settings)
     return TrainingSet(
         found,
         off,
@@ -108,7 +114,6 @@ def prepare(
         visits,
         lives,
         [thinned(raw[rows], 1000) for rows in lives.units],
-        [thinned(raw[each.peak] - lives.offsets[each.peak], 1000) for each in lives.failures],
         unclean,
         starts,
         ages,
@@ -118,6 +123,16 @@ def prepare(
         normal[cleaning.kept],
         notes,
     )
+
+
+def _label_named_faults(usable: Steps, healthy: Bools, lives: Lives, settings: Settings) -> None:
+    """The failures that the log names become fault modes, as if a --label column had named them."""
+    named = lives.fault_names != ""
+    if max(Counter(lives.fault_names[named]).values(), default=0) < FEWEST_ROWS:
+        return
+    usable.labels[healthy] = np.where(lives.faulty & ~named, UNKNOWN_MODE, lives.fault_names)
+    if not settings.label and not settings.target:  # else some steps have no offsets, or are needed as read
+        usable.values[healthy] -= lives.offsets
 
 
 def _logged(steps: Steps, events: list[Event]) -> Bools:

@@ -48,7 +48,7 @@ def fit_heads(
         if heads.prediction_summary.countdown:
             pace = unit_seconds(steps.times, steps.target)
             heads.prediction_summary = replace(heads.prediction_summary, unit_seconds=pace)
-    if settings.label:
+    if settings.label or (steps.labels != "").any():
         progress("Learning the fault modes")
         heads.modes, heads.mode_summary = fit_modes(
             runs, steps.by_run(steps.labels), columns=columns, seed=seed

@@ -1,0 +1,172 @@
+"""Describe each sensor's baseline as lasting steps and a steady trend, where it plainly has them.
+
+Most baselines wander, and the detector must see that in order to allow for it. So a step or a trend counts
+only if it is far larger than the wandering that is left, and if the other sensors cannot explain it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kpcamon.history.times.dates import DAY
+from kpcamon.training.dataset.blocks import Blocks, Residual
+from kpcamon.training.dataset.cleaning import ROUTINE_TIMES
+from kpcamon.training.dataset.offsets import FEWEST_STEPS
+from kpcamon.training.dataset.shapes import BACK, NEAR, Trend, best_trend, find_jumps, wander
+from kpcamon_agent.core.arrays import Floats
+
+# Sizes, in multiples of the wandering that is left. Random walks seldom show a trend that is CLEAR.
+CLEAR = 16.0
+EXPECTED = 4.0  # is enough where the log or the previous model gives a reason to expect it
+SHORTEST_TREND = 14 * DAY  # warming up takes hours and weather takes days, but wear takes weeks
+LASTING, LASTING_SHARE = 7 * DAY, 0.02  # a step has lasted once it has stood for either
+SLIP = 2 * DAY  # by which a time in the log may be out
+
+
+class Step(NamedTuple):
+    time: float  # of the first reading at the new level
+    size: float
+    logged: bool
+
+
+class Baseline(NamedTuple):
+    """In the column's own unit, and 0 at the start of the history."""
+
+    steps: tuple[Step, ...] = ()
+    trend: Trend | None = None
+    rise: float = 0.0  # of the trend
+
+    def stepped(self, times: Floats | float) -> Floats:
+        levels = np.zeros(np.shape(times))
+        for step in self.steps:
+            levels += step.size * (times >= step.time)
+        return levels
+
+    def drifted(self, times: Floats | float) -> Floats:
+        return self.rise * self.trend.at(times) if self.trend else np.zeros(np.shape(times))
+
+
+class Hints(NamedTuple):
+    """What is known of one column, apart from its readings."""
+
+    changes: list[float]  # times at which the log has a change or an overhaul that may have moved it
+    matters: float  # a trend of this size takes it well on its way to an alarm of the previous model
+
+
+def trace_baselines(blocks: Blocks, hints: list[Hints], unlogged: bool) -> dict[int, Baseline]:
+    """By column, for those that have a step or a trend. Without `unlogged`, only the log's steps count.
+
+    A sensor that moves upsets the residuals of the others. So each is left out once it is suspected. They
+    are then judged in the opposite order, and each comes back corrected.
+    """
+    suspects, moving, drifting = blocks.suspects(), list[int](), False
+    while True:
+        tried = {each: _fit(Residual(blocks, each, moving), hints[each], unlogged) for each in suspects}
+        fits = {column: fit for column, fit in tried.items() if fit}
+        if not fits:
+            break
+        column = max(fits, key=lambda each: fits[each].clarity)
+        if drifting and fits[column].baseline.trend:
+            # Wear in two sensors, as at an exchanger's outlets, fits many pairs. Take the least move.
+            trending = [each for each in fits if fits[each].baseline.trend]
+            column = min(trending, key=lambda each: abs(fits[each].baseline.rise) / blocks.scale[each])
+        drifting |= bool(fits[column].baseline.trend)
+        suspects.remove(column)
+        moving.append(column)
+    baselines = {}
+    while moving:
+        column = moving.pop()
+        if fit := _fit(Residual(blocks, column, moving), hints[column], unlogged, strict=True):
+            baselines[column] = fit.baseline
+            blocks.correct(column, fit.baseline.stepped(blocks.times) + fit.baseline.drifted(blocks.times))
+    return baselines
+
+
+class _Fit(NamedTuple):
+    baseline: Baseline
+    clarity: float
+
+
+def _fit(residual: Residual, hints: Hints, unlogged: bool, strict: bool = False) -> _Fit | None:
+    """Fit all that might be there, and drop the weakest until the rest stand clear.
+
+    If `strict`, a shape is also dropped if the other sensors could nearly stand in for it.
+    """
+    steps = _possible_steps(residual, hints.changes, unlogged)
+    trending = unlogged
+    while True:
+        shapes = [residual.average(residual.blocks.times >= step.time) for step in steps]
+        trend = _possible_trend(residual, shapes) if trending else None
+        if trend:
+            shapes.append(trend.at(residual.times))
+        if not shapes:
+            return None
+        sizes, left = residual.refit(shapes)
+        wandering = wander(left) + 1e-12 * residual.blocks.scale[residual.column]
+        needed = [EXPECTED if step.logged else CLEAR for step in steps]
+        if trend:
+            # What wanders nearly as much as it scatters follows something unmeasured, such as the season.
+            steady = wander(left, 3 * NEAR) < residual.noise() / 2
+            reasons = sum([steady, abs(sizes[-1]) > hints.matters])
+            needed.append((3 * CLEAR, CLEAR, EXPECTED)[reasons])
+        strengths = np.abs(sizes) / wandering / needed
+        if strict:
+            own = np.abs(sizes) * residual.unexplained(shapes)
+            strengths = np.minimum(strengths, own / wandering / EXPECTED)
+
+        weakest = int(strengths.argmin())
+        sized = [step._replace(size=float(size)) for step, size in zip(steps, sizes, strict=False)]
+        logged = [step for step in steps if step.logged]
+        if strengths[weakest] < 1 and weakest == len(steps):
+            trending = False
+        elif strengths[weakest] < 1:
+            del steps[weakest]
+        elif steps != logged and _comes_back(sized):
+            steps = logged
+        else:
+            baseline = Baseline(tuple(sized), trend, float(sizes[-1]) if trend else 0.0)
+            return _Fit(baseline, residual.clarity(sizes @ shapes, left))
+
+
+def _possible_trend(residual: Residual, steps: list[Floats]) -> Trend | None:
+    """The trend's shape and the slopes on the other sensors depend on each other, so it is chosen twice."""
+    if rough := best_trend(residual.times, residual.series, steps, SHORTEST_TREND):
+        residual.refit([*steps, rough.at(residual.times)])
+        return best_trend(residual.times, residual.series, steps, SHORTEST_TREND)
+    return None
+
+
+def _possible_steps(residual: Residual, changes: list[float], unlogged: bool) -> list[Step]:
+    """In time order, with no sizes yet. A logged change is moved to a jump near it, if there is one."""
+    blocks, times = residual.blocks, residual.blocks.times
+    logged = {int(start) for start in np.searchsorted(times, changes)}
+    logged = {start for start in logged if FEWEST_STEPS <= start <= len(times) - FEWEST_STEPS}
+    jumps, found = find_jumps(residual.series), []
+    for jump in jumps:
+        start = residual.first_after(jump.block)
+        reach = NEAR * blocks.counts.max()
+        near = {
+            each for each in logged if abs(each - start) < reach or abs(times[each] - times[start]) < SLIP
+        }
+        logged -= near
+        if near or (unlogged and len(jumps) < ROUTINE_TIMES and _lasts(blocks, start)):
+            found.append(Step(float(times[start]), 0.0, bool(near)))
+    return sorted([*found, *(Step(float(times[start]), 0.0, True) for start in logged)])
+
+
+def _lasts(blocks: Blocks, start: int) -> bool:
+    """Whether a jump is a lasting step: no fault that has just begun, and no other way of running."""
+    times = blocks.times
+    steps = min(start, len(times) - start)
+    seconds = min(times[start - 1] - times[0], times[-1] - times[start])
+    if steps < FEWEST_STEPS or (seconds < LASTING and steps < LASTING_SHARE * len(times)):
+        return False
+    reach = min(steps, max(FEWEST_STEPS, len(times) // 10))
+    return not blocks.many_moved(slice(start - reach, start), slice(start, start + reach))
+
+
+def _comes_back(steps: list[Step]) -> bool:
+    """A sensor that returns to an earlier level has two ways of running, and both must be learned."""
+    sizes = np.array([step.size for step in steps])
+    levels = np.sort(np.append(0.0, sizes.cumsum()))
+    return bool(np.diff(levels).min() < BACK * np.abs(sizes).min())
