@@ -146,10 +146,21 @@ def test_a_row_of_the_log_is_drawn_once_and_only_if_it_falls_in_the_history(plan
     log = [row("overhaul", -500), row("normal", -10, 30), row("failure", 305, name="seal", note="leaked")]
     report = scripted(tmp_path, plant, quiet(plant, 300), log=[*log, row("change", 900)])
     assert [(each.title, each.start / 600, each.end / 600) for each in report.entries] == [
-        ("Judged normal", 0, 20),
         ("Failure", 300, 300),
+        ("Judged normal", 0, 20),
     ]
-    assert report.entries[1].cells[1:] == ["2026-03-22 02:50:00", "", "", "", "seal: leaked"]
+    assert report.entries[0].cells[1:] == ["2026-03-22 02:50:00", "", "", "", "seal: leaked"]
+
+
+def test_past_notices_fold_into_one_row_behind_the_log_and_keep_their_bands(plant, tmp_path):
+    script = quiet(plant, 300).fault(x(5), 10, 20).notice("outside_experience", x(1), 290)
+    for start in 50, 100, 150:
+        script.notice("outside_experience", x(start // 50), start, start + 10)
+    report = scripted(tmp_path, plant, script, log=[Event(scenes.START, "overhaul", scenes.START, (0,))])
+    rows = [(each.title, each.cells[3]) for each in report.entries if each.listed]
+    notice = "Outside experience"
+    assert rows == [(notice, "1.67 h"), ("Alarm", "1.67 h"), ("Overhaul", ""), (notice, "3 times")]
+    assert sum(each.lane == "Notice" for each in report.entries) == 4
 
 
 def test_times_are_in_the_historys_zone_across_the_start_of_summer_time(plant, tmp_path):

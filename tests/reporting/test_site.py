@@ -54,7 +54,7 @@ def test_a_sites_export_gives_one_page_with_the_most_urgent_first_and_links_that
         ("P4", "Healthy: no alarm was raised"),
     ]
     with opened(page, NO_WEBGL, linked=[rows["P6"][1]]) as browser:
-        assert browser.inner_text("h1") == "In alarm: P6, of 3 machines"
+        assert browser.inner_text("h1") == "In alarm: P6 (1 of 3 machines)"
         browser.press("#machines a", "Enter")
         browser.wait_for_selector(f"h1:text-is('In alarm: check {FAULT_SENSOR}')")
         browser.wait_for_selector("body[data-drawn]")

@@ -70,7 +70,7 @@ def test_episodes_beyond_the_list_are_still_on_the_timeline(plant, tmp_path, mon
     report = pages.scripted(tmp_path, plant, scenes.crowded(plant))
     assert [entry.listed for entry in report.entries] == [True] * 5 + [False] * 7
     assert report.entries[0].live and len(report.spans("Alarm")) == 12
-    assert "All 12 are on the timeline; the first 5 are listed" in report.text
+    assert "All are on the timeline, and the first 5 are listed" in report.text
 
 
 def test_a_thinned_sample_has_every_step_around_an_alarm_however_the_scores_are_cut(plant):

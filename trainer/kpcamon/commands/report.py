@@ -30,8 +30,10 @@ def run(args: argparse.Namespace) -> int:
     with progress() as say:
         if args.model.is_dir():
             page = write_site_report(args.model, args.files, settings, args.output, say)
+            extent = "which links to a report for each machine"
         else:
             page, _ = write_report(args.model, args.files, settings, args.output, say)
+            extent = f"{args.output.stat().st_size / 1e6:.1f} MB"
     if args.output.is_file():  # else it may be standard output
-        print(f"{page.verdict.headline}\nWrote {args.output} ({args.output.stat().st_size / 1e6:.2g} MB)")
+        print(f"{page.verdict.headline}\nWrote {args.output} ({extent})")
     return 0

@@ -1,6 +1,5 @@
 """A back-test as text, as JSON and as a page."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -8,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from kpcamon.evaluation.backtest import Backtest, Outcome, Pause, Watch
-from kpcamon.evaluation.episodes import ALARM, WARNING, Episode
+from kpcamon.evaluation.episodes import Episode
 from kpcamon.evaluation.replay import scored
 from kpcamon.history.events import FAILURE
-from kpcamon.reporting import charts
-from kpcamon.reporting.entries import TimelineEntry, entry, episode_entry, log_entries, timeline_figure
+from kpcamon.reporting import charts, entries
+from kpcamon.reporting.entries import TimelineEntry, entry, timeline_figure
 from kpcamon.reporting.figure import BLUE, INK, PURPLE, SLATE, Figure
-from kpcamon.reporting.narrator import KINDS, NUISANCE, WATCHED, Narrator
+from kpcamon.reporting.narrator import NUISANCE, WATCHED, Narrator
 from kpcamon.reporting.page import Card, EntryList, Level, Page, Section, Table, Verdict
 from kpcamon.reporting.thinning import Placer, Sample, count_steps
 from kpcamon.reporting.timeline import ChartTimeline
 from kpcamon.text.tables import aligned
-from kpcamon.text.wording import count, duration, listed, percent
+from kpcamon.text.wording import count, duration, percent
 from kpcamon.training.describe import moves
 
 _HEADINGS = ["Failure", "Alarm ahead", "Warning ahead", "Sensor", "Note"]
@@ -80,54 +79,35 @@ def page(result: Backtest, subject: str) -> Page:
         failure = entry(timeline, "Failure", INK, outcome.machine, [outcome.time] * 2, column, details)
         failures.append(failure._replace(lead_in=_lead_in(result, outcome)))
 
-    entries = failures + _other_entries(result, timeline)
+    marks = failures + _other_entries(result, timeline)
     readings = charts.readings(timeline, sample, result.watches[-1].model, units, names)
-    readings.first = next((names.index(each.column) for each in entries if each.column in names), 0)
+    readings.first = next((names.index(each.column) for each in marks if each.column in names), 0)
     links = [(each.start - each.lead_in, each.start + each.lead_in / 10, each.column) for each in failures]
     rows = [_row(result, outcome, timeline) for outcome in result.outcomes]
     table = Table("failures", "Failures", "Choose one to see it on the timeline.", _HEADINGS, rows, links)
     caption = "All that the monitor would have said, with only the past to go by. Choose a row to see it."
-    happened: list[Card] = [timeline_figure(timeline, entries), readings, EntryList(caption)]
+    happened: list[Card] = [timeline_figure(timeline, marks), readings, EntryList(caption)]
     sections = [
         Section("failures", "How early each failure was seen", [table, *traces] if rows else []),
         Section("when", "What happened", happened),
     ]
-    return Page("Back-test", subject, _verdict(result), sections, "Back-test", timeline, entries, names)
+    return Page("Back-test", subject, _verdict(result), sections, "Back-test", timeline, marks, names)
 
 
 def _other_entries(result: Backtest, timeline: ChartTimeline) -> list[TimelineEntry]:
-    """Alarms, nuisance alarms, the log, new models, warnings, and then one row for each other kind."""
-    nuisances = {(each.run, each.start) for each in result.nuisances}
-    by_kind: defaultdict[str, list[TimelineEntry]] = defaultdict(list)
+    """Alarms, nuisance alarms, the log, the trainings, and then the other episodes."""
+    nuisances = {(each.run, each.start, each.kind) for each in result.nuisances}
+    marks = entries.log_entries((event for event in result.log if event.kind != FAILURE), timeline)
+    marks += [_pause_entry(result, pause, timeline) for pause in result.pauses]
     for watch in result.watches:
         narrator = Narrator(watch.model, timeline, watch.readings.units, several=False)
         for episode in watch.episodes:
             # The end of a watch is not the end of the history, so nothing is "still on".
-            made = episode_entry(episode._replace(standing=False), narrator)
-            if episode.kind == ALARM and (episode.run, episode.start) in nuisances:
-                by_kind[NUISANCE].append(made._replace(title=NUISANCE, lane=NUISANCE, colour=PURPLE))
-            else:
-                by_kind[episode.kind].append(made)
-    entries = by_kind.pop(ALARM, []) + by_kind.pop(NUISANCE, [])
-    entries += log_entries((event for event in result.log if event.kind != FAILURE), timeline)
-    entries += [_pause_entry(result, pause, timeline) for pause in result.pauses]
-    entries += by_kind.pop(WARNING, [])
-    for kind in (kind for kind in KINDS if kind in by_kind):
-        if KINDS[kind].listed:
-            entries.append(_folded(by_kind[kind], KINDS[kind].meaning))
-        entries += [each._replace(listed=False) for each in by_kind[kind]]
-    return entries
-
-
-def _folded(entries: list[TimelineEntry], meaning: str) -> TimelineEntry:
-    """One row for all the entries of a kind. Their own bands stand for it on the timeline."""
-    first, last = entries[0], entries[-1]
-    assert first.cells and last.cells
-    sensors = listed(list(dict.fromkeys(each.column for each in entries if each.column)), 3)
-    length = duration(sum(each.end - each.start for each in entries))
-    details = f"{count(len(entries), 'time')} in all. {meaning}".strip()
-    cells = first.cells._replace(run="", end=last.cells.end, length=length, sensor=sensors, details=details)
-    return first._replace(lane="", end=max(first.end, last.end), cells=cells)
+            made = entries.episode_entry(episode._replace(standing=False), narrator)
+            if (episode.run, episode.start, episode.kind) in nuisances:
+                made = made._replace(title=NUISANCE, lane=NUISANCE, colour=PURPLE)
+            marks.append(made)
+    return entries.arranged(marks, ["Alarm", NUISANCE])
 
 
 def _pause_entry(result: Backtest, pause: Pause, timeline: ChartTimeline) -> TimelineEntry:

@@ -11,7 +11,6 @@ from kpcamon.evaluation.episodes import ALARM, WARNING
 from kpcamon.history.quality import describe as quality_lines
 from kpcamon.reporting import charts, entries, learned, trajectory, verdict
 from kpcamon.reporting.findings import Findings, examine
-from kpcamon.reporting.narrator import KINDS
 from kpcamon.reporting.page import Card, EntryList, Page, Points, Printout, Section, Table, write
 from kpcamon.text.wording import listed, percent
 from kpcamon.training.describe import describe, history_lines
@@ -85,8 +84,8 @@ def _happened(found: Findings, summary: Summary) -> list[Card]:
             "Those that are still on come first. Choose one to see its sensor in the charts. Severity is 1 "
             "at the limit and grows with the fault. A sensor that reads as expected may be stuck or unsteady."
         )
-        if (episodes := sum(KINDS[episode.kind].listed for episode in found.episodes)) > entries.MOST_LISTED:
-            caption += f" All {episodes:,} are on the timeline; the first {entries.MOST_LISTED:,} are listed."
+        if any(entry.cells is None for entry in found.entries):
+            caption += f" All are on the timeline, and the first {entries.MOST_LISTED:,} are listed."
         cards.append(EntryList(caption))
     if found.scored_steps:
         cards += [charts.heat_map(found), charts.control_charts(found)]

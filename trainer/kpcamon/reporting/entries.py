@@ -1,13 +1,15 @@
 """What stands on the timeline and in the list: episodes, rows of the log, or anything else with a time."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from kpcamon.evaluation.episodes import ALARM, Episode
 from kpcamon.history.events import CHANGE, FAILURE, IGNORE, NORMAL, OVERHAUL, Event
 from kpcamon.reporting.figure import BLUE, GREEN, INK, SLATE, Figure, Json, named_axis, shortened, view
-from kpcamon.reporting.narrator import KINDS, NUISANCE, URGENCY, WATCHED, Narrator
+from kpcamon.reporting.narrator import KINDS, NOTICE, NUISANCE, WATCHED, Narrator
 from kpcamon.reporting.timeline import DAY, ChartTimeline
+from kpcamon.text.wording import listed
 
 # At about 40 bytes each, this many keep the file under its size. The timeline marks every one, listed or not.
 MOST_LISTED = 100_000
@@ -62,12 +64,33 @@ def entry(
     return TimelineEntry(title, title, colour, places[0], places[1], cells, sensor)
 
 
-def episode_entries(episodes: list[Episode], narrator: Narrator) -> list[TimelineEntry]:
-    """Those that are still on come first, then the more urgent kinds, and then the latest."""
-    place = narrator.timeline.place
-    ordered = sorted(episodes, key=lambda e: (not e.standing, URGENCY[e.kind], -place(e.run, e.start)))
-    entries = [episode_entry(episode, narrator) for episode in ordered]
-    return entries[:MOST_LISTED] + [each._replace(cells=None, listed=False) for each in entries[MOST_LISTED:]]
+def arranged(entries: list[TimelineEntry], leading: list[str]) -> list[TimelineEntry]:
+    """What is still on, the `leading` titles, the log, and then the rest, with past notices folded."""
+    notices: defaultdict[str, list[TimelineEntry]] = defaultdict(list)
+    rows = []
+    for each in entries:
+        if each.lane == NOTICE and not each.live:
+            notices[each.title].append(each._replace(listed=False))
+        else:
+            rows.append(each)
+    rows += map(_folded, notices.values())
+    rank = {kind.title: number for number, kind in enumerate(KINDS.values(), 1)}
+    rank |= {title: number - len(leading) for number, title in enumerate(leading)}
+    rows.sort(key=lambda each: (not each.live, rank.get(each.title, 0)))
+    beyond = [each._replace(cells=None, listed=False) for each in rows[MOST_LISTED:]]
+    return rows[:MOST_LISTED] + beyond + [each for some in notices.values() for each in some]
+
+
+def _folded(notices: list[TimelineEntry]) -> TimelineEntry:
+    """One row for all the notices of a kind. Their own bands stand for it on the timeline."""
+    first = min(notices, key=lambda each: each.start)
+    last = max(notices, key=lambda each: each.end)
+    assert first.cells and last.cells
+    cells = first.cells
+    if len(notices) > 1:
+        sensors = listed(list(dict.fromkeys(each.column for each in notices if each.column)), 3)
+        cells = Cells("", cells.start, last.cells.end, f"{len(notices):,} times", sensors, cells.details)
+    return first._replace(lane="", end=last.end, cells=cells, listed=True)
 
 
 def episode_entry(episode: Episode, narrator: Narrator) -> TimelineEntry:

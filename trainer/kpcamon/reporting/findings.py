@@ -14,7 +14,7 @@ from kpcamon.history.events import Event, read_events
 from kpcamon.history.layout import Layout
 from kpcamon.history.names import NoSuchColumn, key
 from kpcamon.history.reader import Chunk, History
-from kpcamon.reporting.entries import episode_entries, log_entries
+from kpcamon.reporting.entries import arranged, episode_entry, log_entries
 from kpcamon.reporting.machines import machines_of, standing_of
 from kpcamon.reporting.narrator import Narrator
 from kpcamon.reporting.thinning import GROUPS, Means, Part, Peaks, Placer, Sample, count_steps
@@ -61,7 +61,9 @@ class Findings:
             machine.take(by_run, timeline, model)
         self.episodes = [episode for machine in self.machines for episode in machine.episodes]
         self.alarms = [episode for episode in self.episodes if episode.kind == ALARM]
-        self.entries = episode_entries(self.episodes, self.narrator) + log_entries(log, timeline)
+        entries = [episode_entry(episode, self.narrator) for episode in self.episodes]
+        entries += log_entries(log, timeline)
+        self.entries = arranged(sorted(entries, key=lambda each: -each.start), ["Alarm", "Warning"])
         standings = [standing_of(machine, model, self.narrator) for machine in self.machines]
         self.standings = sorted(standings, key=lambda standing: standing.urgency)
 

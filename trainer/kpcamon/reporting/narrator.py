@@ -12,7 +12,7 @@ from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import NO_LIMIT, UNKNOWN_MODE
 
 _NOTABLE = 0.05  # of the blame
-WATCHED, NUISANCE = "Watched", "Nuisance alarm"  # lanes
+WATCHED, NOTICE, NUISANCE = "Watched", "Notice", "Nuisance alarm"  # lanes
 BLIND_NOTICES = ("running_while_off", "frozen")
 OTHER_NOTICES = ("appears_off", "retrain_due", "feed_differs", "outside_experience", "setting_changed")
 
@@ -33,14 +33,14 @@ KINDS = {
     LIMIT: Kind("Past a fixed limit", "Fixed limit", RED, listed=False),
     "running_while_off": Kind(
         "Running while off",
-        "Notice",
+        NOTICE,
         PURPLE,
         "the machine {be} running while counted as off",
         "Nothing is watched meanwhile. Check the off condition and its sensor.",
     ),
     "frozen": Kind(
         "Frozen",
-        "Notice",
+        NOTICE,
         PURPLE,
         "{} {be} frozen",
         "A reading that does not move can hide a fault.",
@@ -51,35 +51,35 @@ KINDS = {
     "stale": Kind("Too few sensors", WATCHED, PURPLE, "too few sensors are reporting"),
     "appears_off": Kind(
         "Appears off",
-        "Notice",
+        NOTICE,
         BLUE,
         "the machine {be} at what looks like a stop",
         "Training saw no stop. Retrain with --off-when.",
     ),
     "retrain_due": Kind(
         "Retrain due",
-        "Notice",
+        NOTICE,
         BLUE,
         "{} {be} beyond what the model knows",
         "Retrain on a history that includes this time.",
     ),
     "feed_differs": Kind(
         "Feed differs",
-        "Notice",
+        NOTICE,
         BLUE,
         "the feed of {} {be} unlike that of training",
         "Check its unit, its scale and its rate.",
     ),
     "outside_experience": Kind(
         "Outside experience",
-        "Notice",
+        NOTICE,
         BLUE,
         "{} {be} outside what the model has seen",
         "Small faults are harder to see there.",
     ),
     "setting_changed": Kind(
         "Setting changed",
-        "Notice",
+        NOTICE,
         BLUE,
         "{} {be} set differently than in training",
         "That is no fault in itself.",

@@ -42,9 +42,7 @@ def site_page(rows: list[SiteRow], subject: str) -> Page:
     rows.sort(key=lambda row: ([*LEVELS].index(row.state), -row.severity))
     states, worst = Counter(row.state for row in rows), rows[0].state
     names = [row.name for row in rows if row.state == worst]
-    headline = f"{worst}: {listed(names, 4)}, of {count(len(rows), 'machine')}"
-    if worst == "Healthy":
-        headline = f"Healthy: no alarm stands on any of {count(len(rows), 'machine')}"
+    headline = f"{worst}: {listed(names, 4)} ({len(names):,} of {count(len(rows), 'machine')})"
     facts = [(f"{number:,}", state.lower()) for state, number in states.items()]
     table = Table(
         "machines",
