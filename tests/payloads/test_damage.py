@@ -58,4 +58,4 @@ def test_every_format_carries_the_same_values(name):
 
 
 def test_the_benchmark_runs():
-    assert len(list(decoders.rows(quick=True))) == len(PUBLISHERS) + len(decoders.WITH_SHORTCUT) + 1
+    assert len(list(decoders.rows(quick=True))) == 2 * len(PUBLISHERS) + 1

@@ -4,6 +4,7 @@ import re
 import string
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 from operator import itemgetter, methodcaller
 from typing import Any
@@ -50,6 +51,7 @@ def _mended(text: str) -> str:
     )
 
 
+@cache
 def getter(keys: Keys) -> Getter:
     """A function that gives the value of the first of `keys` that an object has, or None."""
     dotted = [key.split(".") for key in keys if "." in key]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from kpcamon_agent.config.presets import Extractor
@@ -111,9 +111,7 @@ class Qualities:
         usual = Extractor()
         self.declared = (layout.quality, layout.good) != (usual.quality, usual.good)
         self._sensors = sensors
-        self._good = {to_state(word) for word in layout.good}
-        if "192" in self._good:
-            self._good.update(map(str, GOOD_CODES))
+        self._good = _good_words(layout.good)
         self._layout = layout
         self.quality = getter(layout.quality)
         self._status = getter(layout.status)
@@ -153,6 +151,12 @@ class Qualities:
             if refusal and owner == ALL:
                 return refusal
         return None
+
+
+@cache
+def _good_words(good: tuple[str, ...]) -> frozenset[str]:
+    words = frozenset(map(to_state, good))
+    return words.union(map(str, GOOD_CODES)) if "192" in words else words
 
 
 def _key_in(holder: Mapping[str, Any], keys: tuple[str, ...]) -> str:

@@ -4,6 +4,7 @@ A shortcut gives exactly what the general path would, or None to leave the messa
 same parser, told the keys beforehand. `benchmarks/decoders.py` measures what it saves on paced traffic.
 """
 
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, Any
@@ -40,9 +41,10 @@ def _typed_decoder(
 ) -> Callable[[bytes], Any]:
     """Decodes an object that has no other keys into a Struct, with no dict in between."""
     keys = [key for key, _ in required] + list(optional)
-    fields: list[Any] = [(f"f{at}", kind) for at, (_, kind) in enumerate(required)]
-    fields += [(f"f{at}", Any, UNSET) for at in range(len(required), len(keys))]
-    rename = {f"f{at}": key for at, key in enumerate(keys)}
+    names = [sys.intern(f"f{at}") for at in range(len(keys))]
+    fields: list[Any] = [(name, kind) for name, (_, kind) in zip(names, required, strict=False)]
+    fields += [(name, Any, UNSET) for name in names[len(required) :]]
+    rename = dict(zip(names, keys, strict=True))
     struct = msgspec.defstruct("Message", fields, rename=rename, forbid_unknown_fields=True, gc=False)
     return msgspec.json.Decoder(struct).decode
 
