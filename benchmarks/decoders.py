@@ -16,7 +16,6 @@ from kpcamon_agent.core.resample.timeline import Timeline
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.payloads.extractor import JsonDecoder
 from kpcamon_agent.payloads.router import Router
-from kpcamon_agent.payloads.sparkplug.device import Device
 
 START = 1_767_225_600.0
 # For each format that has a second, quicker way to decode: the method that leads into it.
@@ -26,7 +25,7 @@ QUICK_PATHS = {
     "umh": (Router, "_learn_shortcut"),
     "kepware": (JsonDecoder, "_add_alike"),
     "opcua": (JsonDecoder, "_add_alike"),
-    "sparkplug": (Device, "sweep"),
+    "sparkplug": (Router, "_learn_shortcut"),
 }
 WARM_UP_SECONDS = 3
 

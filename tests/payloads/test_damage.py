@@ -43,6 +43,27 @@ def test_shortcuts_give_what_the_general_path_gives(name):
     assert quick.router._shortcuts[topic].take(original, NOW)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_shortcut_follows_a_publisher_that_changes_its_keys(seed):
+    chance = random.Random(seed)
+    extras = {
+        "quality": ["Good", 192, 0, "Bad"],
+        "a_valid": [True, False, 0],
+        "seq": [1, "x"],
+        "ts": [T, None],
+    }
+    quick, general = Wiretap(["a", "b"]), Wiretap(["a", "b"])
+    general.router._learn_shortcut = lambda *_: None
+    for count in range(600):
+        payload = {"b": count, "a": 1.5}
+        payload |= {key: chance.choice(values) for key, values in extras.items() if chance.random() < 0.5}
+        now = NOW + 60 * count
+        assert quick.send(payload, now=now) == general.send(payload, now=now), payload
+    for now in (NOW + 1e5, NOW + 2e5):
+        quick.send({"a": 1, "b": 2, "new": 3}, now=now)
+    assert quick.router._shortcuts["t"].take(b'{"a": 1, "b": 2, "new": 3}', NOW)
+
+
 @pytest.mark.parametrize("name", PUBLISHERS)
 def test_every_format_carries_the_same_values(name):
     tap = Wiretap(list(VALUES), **PUBLISHERS[name].settings)

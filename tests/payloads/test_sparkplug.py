@@ -14,6 +14,7 @@ from benchmarks.publishers import protobuf
 from kpcamon_agent.config.schema import AssetConfig, Limits
 from kpcamon_agent.core.diagnosis.waveform import Waveform
 from kpcamon_agent.core.sensors import BAD, Sensor
+from kpcamon_agent.payloads.router import Router
 from kpcamon_agent.payloads.sparkplug import device, host
 from tests.payloads.wiretap import NOW, T, Wiretap
 from tests.support.agent import COMMAND
@@ -313,7 +314,7 @@ def test_a_metric_time_that_never_changes_gives_way_to_the_payloads(born, names)
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_reading_by_columns_gives_what_reading_one_by_one_gives(seed, monkeypatch):
+def test_the_shortcut_and_reading_by_columns_give_what_reading_one_by_one_gives(seed, monkeypatch):
     chance, names = random.Random(seed), [f"s{at}" for at in range(12)]
     spellings = {
         DOUBLE: lambda: metric(double=chance.choice([chance.random()] * 5 + [1e35, math.nan, math.inf])),
@@ -338,9 +339,13 @@ def test_reading_by_columns_gives_what_reading_one_by_one_gives(seed, monkeypatc
         messages.append(writer.write("DDATA", *metrics))
     sensors = [Sensor(name, missing=(1.0,)) for name in names[1:]]
     by_columns, general = Node(sensors), Node(sensors)
-    results = [by_columns.send(*message) for message in messages]
+    by_columns.router._learn_shortcut = general.router._learn_shortcut = lambda *_: None
+    quick, read = Node(sensors), []
+    quick.router.read = lambda *given: read.append(1) or Router.read(quick.router, *given)
+    results = [[node.send(*message) for message in messages] for node in (quick, by_columns)]
     monkeypatch.setattr(device.Device, "sweep", lambda *_: None)
-    assert results == [general.send(*message) for message in messages]
+    assert results == [[general.send(*message) for message in messages]] * 2
+    assert len(read) < len(messages) - 20  # so the shortcut took its share
 
 
 @pytest.mark.parametrize("rebirth", [True, False])

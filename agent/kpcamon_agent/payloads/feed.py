@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -74,12 +74,13 @@ class Feed:
             if source.map or source.changes_numbers
         }
         self.has_hex = any(source.hex for source in asset.sensors.values())
-        self._first_column: dict[str, int] = {}
-        self._width = 0
+        self._columns: dict[str, range] = {}
+        width = 0
         for sensor in sensors or ():
-            self._first_column[sensor.name] = self._width
-            self._width += len(sensor.columns)
-        self._names = list(self._first_column)
+            self._columns[sensor.name] = range(width, width + len(sensor.columns))
+            width += len(sensor.columns)
+        self._names = list(self._columns)
+        self.all_numbers = width == len(self._names)
         self._checked = {each.name: each.plain_range for each in sensors or () if each.missing or each.wrap}
         if self.sensors is not None:
             self._check_against(self.sensors)
@@ -151,29 +152,25 @@ class Feed:
 
     def encode(self, values: dict[str, Any]) -> tuple[tuple[int, ...] | None, list[float]]:
         """Readings by sensor → columns (None for all, in order) and their numbers."""
-        names = list(values)
-        if len(names) == len(self._names) and names != self._names:  # a whole row is quicker in its order
-            names = self._names
-            values = {name: values[name] for name in names}
-        if self._width == len(self._names):  # every sensor is one number
-            columns = None if names == self._names else tuple(map(self._first_column.__getitem__, names))
-            return columns, self._numbers(names, values)
-        numbers: list[float] = []
-        spans: list[int] = []
-        for name, value in values.items():
-            part = self.sensor(name).encode(value)
-            numbers += part
-            spans += range(self._first_column[name], self._first_column[name] + len(part))
-        return None if names == self._names else tuple(spans), numbers
+        names, columns = self.in_order(values)
+        if self.all_numbers:
+            return columns, self.numbers(names, list(map(values.__getitem__, names)))
+        return columns, [number for name in names for number in self.sensor(name).encode(values[name])]
 
-    def _numbers(self, names: list[str], values: dict[str, Any]) -> list[float]:
+    def in_order(self, sensors: Collection[str]) -> tuple[list[str], tuple[int, ...] | None]:
+        """These sensors and their columns. All of them are put in the model's order, which is quicker."""
+        if len(sensors) == len(self._names):
+            return self._names, None
+        return list(sensors), tuple([column for name in sensors for column in self._columns[name]])
+
+    def numbers(self, names: list[str], values: list[Any]) -> list[float]:
         """`Sensor.number` of each, in one sweep where all are ordinary numbers."""
         try:
-            numbers = list(map(float, values.values()))
+            numbers = list(map(float, values))
         except (TypeError, ValueError, OverflowError):
             numbers = [math.nan]
         if not math.hypot(*numbers) <= LARGEST:
-            return [self.sensor(name).number(value) for name, value in values.items()]
+            return [self.sensor(name).number(value) for name, value in zip(names, values, strict=True)]
         if self._checked:
             for at, name in enumerate(names):
                 if (plain := self._checked.get(name)) and not plain[0] <= numbers[at] <= plain[1]:
@@ -183,8 +180,4 @@ class Feed:
 
 def says_something(values: dict[str, Any]) -> bool:
     """Null, NaN and empty text say nothing."""
-    for value in values.values():
-        number = value if type(value) is float else to_number(value)
-        if number == number:
-            return True
-    return False
+    return not all(math.isnan(to_number(value)) for value in values.values())

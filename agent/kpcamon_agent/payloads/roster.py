@@ -23,10 +23,13 @@ class _Supply:
 
     def accepts(self, source: str) -> bool:
         if source != self.source:
-            self.source, self.run, self.changes = source, 0, self.changes + 1
+            self.source = source
+            self.run = 0
+            self.changes += 1
         self.run += 1
         if self.run == SETTLED and source != self.owner:
-            self.owner, self.changes = source, 0
+            self.owner = source
+            self.changes = 0
         return self.changes < 2 or source == self.owner
 
 
@@ -42,7 +45,8 @@ class Machine:
     __slots__ = ("_supplies", "entry", "name", "sender", "time")
 
     def __init__(self, entry: int, name: str) -> None:
-        self.entry, self.name = entry, name
+        self.entry = entry
+        self.name = name
         self.time: float | None = None  # the latest readable payload time
         self.sender: Sender | None = None  # of its latest value
         self._supplies: dict[str, _Supply] = {}

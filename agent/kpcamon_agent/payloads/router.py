@@ -44,7 +44,8 @@ class Router:
     def __init__(
         self, config: Config, sensors: Sequence[Sequence[Sensor] | None], drop: Callable[[str, str], None]
     ) -> None:
-        self._drop, self._limits = drop, config.limits
+        self._drop = drop
+        self._limits = config.limits
         self._max_bytes = config.limits.max_payload_bytes
         self.feeds = [Feed(i, *pair) for i, pair in enumerate(zip(config.assets, sensors, strict=True))]
         self._directory = Directory(self.feeds)
@@ -198,7 +199,8 @@ class Router:
     def _reading(
         self, tap: Tap, name: str | None, frame: Frame, fields: dict[str, Any], retained: bool, now: float
     ) -> Reading:
-        feed, asset = tap.feed, tap.feed.asset
+        feed = tap.feed
+        asset = feed.asset
         name = name or tap.machine(frame)
         values = tap.values(frame, fields, name)
         if not says_something(values):
@@ -206,7 +208,7 @@ class Router:
         if not (name or asset.name):
             raise Unusable("no_value", f"no {asset.asset_from!r} in the payload to name the asset by")
         time = frame.time
-        untimed = time is None or time != time
+        untimed = time is None or math.isnan(time)
         if retained and untimed and not asset.accept_retained:
             raise Unusable("retained", "retained and with no time, so of unknown age; see accept_retained")
 
@@ -217,7 +219,8 @@ class Router:
                 raise Unusable("no_value", "a new asset starts with its first good value")
             machine = self._roster.admit(feed.entry, name)
         # `where` picks the machine, but by a label that another publisher may use too.
-        if (source := frame.publisher if asset.where else frame.source) is not None:
+        source = frame.publisher if asset.where else frame.source
+        if source is not None:
             machine.require_one_source(values, source)
         if not untimed:
             machine.time = time
@@ -230,10 +233,10 @@ class Router:
         grave = [problem.args for problem in problems if isinstance(problem, Loss)]
         if used and not grave:
             return
-        if problems:
-            reason, detail = (
-                grave[0] if grave else min((p.args for p in problems), key=lambda p: _VAGUE.get(p[0], 0))
-            )
+        if grave:
+            reason, detail = grave[0]
+        elif problems:
+            reason, detail = min(problems, key=lambda problem: _VAGUE.get(problem.args[0], 0)).args
         elif frames and (labels := frames[0][0].subscription.labels(frames[0][2])):
             reason, detail = "other_machine", f"no asset's `where` fits {labels}"
         else:
@@ -242,18 +245,20 @@ class Router:
 
     def _learn_shortcut(self, topic: str, payload: bytes, reading: Reading) -> None:
         machine = reading.machine
-        if machine.sender is None or BAD in reading.values.values():
+        if machine.sender is None or machine.sender.topic != topic:  # a birth, or another's message
+            return
+        if BAD in reading.values.values():
             return
         # A wildcard can bring new topics without end.
         if len(self._shortcuts) >= self._topics_per_machine * len(self._roster.machines):
             self._shortcuts.clear()
         matches = self._directory.matches(topic)
-        if len(matches) == 1 and not topic.startswith(SPARKPLUG):
-            self._shortcuts[topic] = shortcut_for(
-                matches[0].subscription, matches[0].sensor, machine, payload
-            )
-        else:
-            self._shortcuts[topic] = None
+        shortcut: Shortcut | None = None
+        if self._sparkplug and topic.startswith(SPARKPLUG):
+            shortcut = None if matches else self._sparkplug.shortcut(topic, machine)
+        elif len(matches) == 1:
+            shortcut = shortcut_for(matches[0].subscription, matches[0].sensor, machine, payload)
+        self._shortcuts[topic] = shortcut
 
 
 def _in_time_order(readings: list[Reading]) -> list[Reading]:

@@ -10,7 +10,6 @@ from kpcamon_agent.payloads.json_text import parse_json
 from kpcamon_agent.times import read_time
 
 _RELATIVE_BELOW = 2**28
-_SIMPLE = {"n", "u", "v"}
 
 
 def decode(payload: bytes, now: float) -> list[Frame]:
@@ -23,24 +22,19 @@ def decode(payload: bytes, now: float) -> list[Frame]:
     check_count(len(pack))
     base: dict[str, Any] = {"bn": "", "bt": 0, "bv": 0, "bs": 0}
     groups: dict[tuple[str, str, float], dict[str, Any]] = {}
-    current: dict[str, Any] | None = None  # the group of the records that have only a name and a value
     for record in pack:
         if type(record) is not dict:
             continue
-        name, value = record.get("n", ""), record.get("v")
-        if current and name and type(name) is str and type(value) is float and _SIMPLE.issuperset(record):
-            current[name] = value
-            continue
         if not base.keys().isdisjoint(record):
-            current = None
             base |= {key: to_number(record[key]) for key in ("bt", "bv", "bs") if key in record}
             base["bn"] = record.get("bn", base["bn"])
-        prefix, value = base["bn"], _value(record, base)
+        prefix = base["bn"]
+        name = record.get("n", "")
+        value = _value(record, base)
         if value is not None and type(name) is type(prefix) is str and len(prefix) <= MAX_LABEL:
-            key = prefix, prefix if name else "", base["bt"] + to_number(record.get("t", 0))
-            groups.setdefault(key, {})[name or prefix] = value
-            if name and "t" not in record and not base["bv"]:
-                current = groups[key]
+            time = base["bt"] + to_number(record["t"]) if "t" in record else base["bt"]
+            scope = prefix if name else ""
+            groups.setdefault((prefix, scope, time), {})[name or prefix] = value
     return [
         Frame(_time(time, now), fields, ({"bn": prefix},), prefix, scope)
         for (prefix, scope, time), fields in groups.items()

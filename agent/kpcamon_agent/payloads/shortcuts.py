@@ -4,6 +4,7 @@ A shortcut gives exactly what the general path would, or None to leave the messa
 same parser, told the keys beforehand. `benchmarks/decoders.py` measures what it saves on paced traffic.
 """
 
+import math
 import sys
 from collections.abc import Callable
 from functools import lru_cache
@@ -76,7 +77,7 @@ class BareNumber(Shortcut):
     """A number on a sensor's own topic."""
 
     def __init__(self, machine: Machine, feed: Feed, name: str) -> None:
-        super().__init__(machine, feed.encode({name: None})[0])
+        super().__init__(machine, feed.in_order([name])[1])
         self._correct = feed.corrections.get(name)
         self._low, self._high = feed.sensor(name).plain_range
 
@@ -101,11 +102,14 @@ class FlatObject(Shortcut):
         decoder: JsonDecoder,
         example: dict[str, Any],
     ) -> None:
-        super().__init__(machine, feed.encode(dict.fromkeys(table.values()))[0])
+        names, columns = feed.in_order(table.values())
+        super().__init__(machine, columns)
+        key_of = {name: key for key, name in table.items()}
         self._local = decoder.local
         self._special: list[tuple[int, Any, Any]] = []  # from the last sensor to the first
         kinds = []
-        for at, (key, name) in enumerate(table.items()):
+        for at, name in enumerate(names):
+            key = key_of[name]
             sensor = feed.sensor(name)
             if name in feed.corrections or len(sensor.columns) > 1:
                 self._special.insert(0, (at, feed.corrections.get(name), sensor.encode))
@@ -133,12 +137,12 @@ class FlatObject(Shortcut):
             values = list(values)
             for at, correct, encode in self._special:
                 values[at : at + 1] = encode(correct(values[at]) if correct else values[at])
-            if values[0] != values[0]:  # perhaps nothing was said at all
+            if math.isnan(values[0]):  # perhaps nothing was said at all
                 return None
         for written in row[self._times]:
             if written is not UNSET:
                 time = read_time(written, self._local, now)
-                return self._sample(time, values, now) if time == time else None
+                return self._sample(time, values, now) if time is None or not math.isnan(time) else None
         return self._sample(None, values, now)
 
 

@@ -44,8 +44,9 @@ class Tap:
     """One entry's use of one topic pattern."""
 
     def __init__(self, feed: Feed, table: dict[str, str], takes_any: bool) -> None:
-        self.feed, self.table, self.takes_any = feed, table, takes_any
-        self._as_named = {field for field, sensor in table.items() if field == sensor}
+        self.feed = feed
+        self.table = table  # the sensor that each field is
+        self.takes_any = takes_any  # there is no model, so every field is wanted
         self._machine = _label_getter(feed.asset.asset_from) if feed.asset.asset_from else None
 
     def machine(self, frame: Frame) -> str | None:
@@ -54,10 +55,7 @@ class Tap:
     def values(self, frame: Frame, fields: dict[str, Any], machine: str | None) -> dict[str, Any]:
         """The fields that are this entry's sensors, corrected and under the sensors' names."""
         table = self.table
-        if self._as_named.issuperset(fields):
-            values = fields.copy()
-        else:
-            values = {table[name]: value for name, value in fields.items() if name in table}
+        values = {table[name]: value for name, value in fields.items() if name in table}
         for name, correct in self.feed.corrections.items():
             if name in values:
                 values[name] = correct(values[name])
@@ -83,7 +81,8 @@ class Tap:
 
 class Subscription:
     def __init__(self, pattern: Pattern, taps: Sequence[Tap]) -> None:
-        self.pattern, self.taps = pattern, taps
+        self.pattern = pattern
+        self.taps = taps
         self._known = frozenset(name for tap in taps for name in tap.table)
         self._names = sorted(self._known)
         self._everything = any(tap.takes_any for tap in taps)
@@ -151,7 +150,8 @@ class Subscription:
 
     def fields(self, frame: Frame) -> dict[str, Any]:
         """A frame's fields under each name they answer to: `rpm` and `fan.rpm`; `fan` for `fan.value`."""
-        fields, stem = frame.fields, frame.scope[:-1]
+        fields = frame.fields
+        stem = frame.scope[:-1]
         if frame.scope and self.has_names_from(stem):
             fields = fields | {frame.scope + name: value for name, value in fields.items()}
             if "value" in fields:
@@ -159,11 +159,11 @@ class Subscription:
         if self._known.issuperset(fields):
             return fields
         # Training tidies a name's blanks and accents. Letter case stays, since P and p may be two sensors.
-        tidied = {
-            tidy: fields[name]
-            for name in fields.keys() - self._known
-            if (tidy := " ".join(unicodedata.normalize("NFC", name[:MAX_TOPIC]).split())) in self._known
-        }
+        tidied = {}
+        for name in fields.keys() - self._known:
+            tidy = " ".join(unicodedata.normalize("NFC", name[:MAX_TOPIC]).split())
+            if tidy in self._known:
+                tidied[tidy] = fields[name]
         return tidied | fields if tidied else fields
 
     def taps_for(self, frame: Frame, fields: dict[str, Any]) -> Iterator[Tap]:

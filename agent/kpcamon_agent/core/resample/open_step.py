@@ -2,8 +2,6 @@
 
 import math
 import struct
-from collections.abc import Callable
-from functools import cache
 
 import msgspec
 import numpy as np
@@ -37,21 +35,18 @@ class OpenStep(msgspec.Struct):
         return (total + self.total, count + self.count) if self.count else (total, count)
 
 
-@cache
-def _packer(width: int) -> Callable[..., bytes]:
-    return struct.Struct(f"{width}d").pack
-
-
-def merge(grid: Grid, steps: list[OpenStep]) -> tuple[Floats, Floats]:
+def merge(grid: Grid, steps: list[OpenStep], width: int) -> tuple[Floats, Floats]:
     """One time and one row for each step, as `Grid.steps` would give had nothing been folded."""
-    samples = [sample for step in steps for sample in sorted(step.rows.items())]
-    width = len(samples[0][1])
-    pack = _packer(width)  # three times as fast as NumPy reads lists
-    values: Floats = np.ndarray(
-        (len(samples), width), buffer=bytearray().join([pack(*row) for _, row in samples])
-    )
-    times = np.array([time for time, _ in samples])
-    if len(samples) > len(steps):
+    stamps = []
+    packed = bytearray()
+    layout = f"{width}d"  # `struct` reads a list three times as fast as NumPy does
+    for step in steps:
+        for time in sorted(step.rows):
+            stamps.append(time)
+            packed += struct.pack(layout, *step.rows[time])
+    times = np.array(stamps)
+    values: Floats = np.ndarray((len(stamps), width), np.float64, packed)
+    if len(stamps) > len(steps):
         times, values = grid.steps(times, values)
     for at, step in enumerate(steps):
         if step.count:

@@ -4,6 +4,7 @@ Three times meet here. `time` is a sample's own, `wall` is the gateway's clock, 
 """
 
 import math
+from collections import deque
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
 
@@ -45,7 +46,8 @@ class ReorderBuffer:
 
     - the grid is regular, no sample seems missing, and each live sensor's next one is due after its end;
     - data for a later step came one grace period ago;
-    - it is the newest, and the stream, at its pace, would have passed its end two grace periods ago.
+    - it is the newest, and no more has come for the rest of its period and two grace periods. Old data
+      comes faster than it was made, so there the rest of the period is shortened to match.
 
     Data that runs ahead of real time is a backfill, which may come one sensor after another. Its steps
     wait for the sensors that they lack for as long as the upload goes on.
@@ -76,7 +78,8 @@ class ReorderBuffer:
         self._wary_until = -math.inf  # index up to which no step is released early
         self._learned_at = -math.inf  # `released` when a late sample last lengthened the wait
         self._resumed_at = -math.inf  # `now` at a restart, until the stream moves on
-        self._milestones: list[tuple[float, float]] = []  # (time, now) at the start of the newest two steps
+        # (time, now) at the start of the newest two steps
+        self._milestones: deque[tuple[float, float]] = deque(maxlen=2)
 
     @property
     def size(self) -> int:
@@ -192,11 +195,8 @@ class ReorderBuffer:
     def release(self, now: float, wall: float, keep: int | None = None) -> tuple[Floats, Floats] | None:
         """The steps that are whole. With `keep`, no more than that many stay open, and they are folded."""
         order = sorted(self._open)
-        if self._reordered:  # or a trickle of old steps would hold up the rest for ever
-            self._reordered = False
-            passed_at = math.inf
-            for index in reversed(order):
-                self._open[index].passed_at = passed_at = min(passed_at, self._open[index].passed_at)
+        if self._reordered:
+            self._date_by_later_steps(order)
         forced = 0 if keep is None else len(order) - keep
         due = self._due() if order else math.inf
         steps = []
@@ -204,14 +204,15 @@ class ReorderBuffer:
         for position, index in enumerate(order):
             step = self._open[index]
             end = self._grid.start(index + 1)
-            if due < end or step.holed or index <= self._wary_until or not self._grid.regular:
+            lacks_samples = due < end
+            if lacks_samples or step.holed or index <= self._wary_until or not self._grid.regular:
                 deadline = self._deadline(step, end, wall)
-                if due < end:
+                if lacks_samples:
                     deadline = max(deadline, self._backfill_deadline(index, step, end))
                 if now < deadline and position >= forced:
                     self.wake = deadline
                     break
-                if self._grid.regular and due < end:
+                if self._grid.regular and lacks_samples:
                     self.cadence.give_up(end, end - SILENT_STEPS * self._grid.period)
                     due = self._due()
             del self._open[index]
@@ -227,10 +228,18 @@ class ReorderBuffer:
         if not steps:
             return None
         self._last_row = max(steps[-1].rows.items())
-        times, values = merge(self._grid, steps)
+        times, values = merge(self._grid, steps, self._width)
         if self._carried or self._overdue:
             self.holdover.apply(times, values)
         return times, values
+
+    def _date_by_later_steps(self, order: list[float]) -> None:
+        """No step waits longer than those after it, or a trickle of old steps would hold them up for ever."""
+        self._reordered = False
+        passed_at = math.inf
+        for index in reversed(order):
+            passed_at = min(passed_at, self._open[index].passed_at)
+            self._open[index].passed_at = passed_at
 
     def save(self) -> SavedBuffer:
         return SavedBuffer(self.released, self.newest, self.grace, self.cadence, self._open, self._carried)
@@ -259,7 +268,7 @@ class ReorderBuffer:
             previous.passed_at = now
         self._front = index
         self._resumed_at = -math.inf
-        self._milestones = [*self._milestones[-1:], (time, now)]
+        self._milestones.append((time, now))
         return step
 
     def _expect(self, missing: float, now: float) -> None:
@@ -268,12 +277,13 @@ class ReorderBuffer:
             (self._open.get(index) or self._open_step(index, missing, now)).holed = True
 
     def _late(self, time: float, columns: Sequence[int], values: Sequence[float]) -> str:
+        """Take what is still of use from a sample whose step is released, and say why it is dropped."""
         last = self.cadence.last
-        other = time == self._last_row[0] and _differ(self._last_row[1], columns, values)
-        if not other and self.cadence.repeats(time, columns):
+        adds_to_last_row = time == self._last_row[0] and _differ(self._last_row[1], columns, values)
+        if not adds_to_last_row and self.cadence.repeats(time, columns):
             return "duplicate"
         # A redelivered sample, or one from another time, is no reason to wait longer.
-        worth_waiting = other or abs(self._index(time) - self._missed) <= 1
+        worth_waiting = adds_to_last_row or abs(self._index(time) - self._missed) <= 1
         for column, value in zip(columns, values, strict=True):
             if time > last[column]:
                 self.cadence.note(column, time)
@@ -294,6 +304,7 @@ class ReorderBuffer:
         return due
 
     def _deadline(self, step: OpenStep, end: float, wall: float) -> float:
+        """When to stop waiting for stragglers."""
         if step.passed_at < math.inf:
             return step.passed_at + self.grace
         left = end - self.newest
@@ -302,8 +313,10 @@ class ReorderBuffer:
         return max(self.newest_at + left + 2 * self.grace, self._resumed_at + RESTART_SECONDS)
 
     def _backfill_deadline(self, index: float, step: OpenStep, end: float) -> float:
+        """When to stop waiting for the other sensors of an upload. Minus infinity if this is none."""
         passed_at = min(step.passed_at, self.newest_at)
-        if self.newest - end - (self.newest_at - passed_at) > max(self._grid.period, 2 * GRACE):
+        ahead_of_real_time = self.newest - end - (self.newest_at - passed_at)
+        if ahead_of_real_time > max(self._grid.period, 2 * GRACE):
             self._backfill = self._front
         if index > self._backfill:
             return -math.inf

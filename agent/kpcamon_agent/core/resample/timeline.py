@@ -86,7 +86,7 @@ class Timeline:
         self._arrivals = ArrivalClock(grid.period, len(holds))
         self._last_step = math.inf  # the time of the latest step released
         self._broke_at = -math.inf  # where the stream stood at its latest break
-        self._runs: dict[str, Excursion] = {}
+        self._excursions: dict[str, Excursion] = {}
         self._timed = self._timed_at = -math.inf  # the newest payload time, and when it came
         self._doubtful = False  # the stream stands where one sample alone put it
         # The monitor needs rising times, so it sees a step back as a gap of the same length.
@@ -97,8 +97,8 @@ class Timeline:
     def size(self) -> int:
         """Values held, as a measure of memory."""
         held = len(self._arrivals.held)
-        for run in self._runs.values():
-            held += len(run.held)
+        for excursion in self._excursions.values():
+            held += len(excursion.held)
         return self._buffer.size + held * (self._width + ROW_OVERHEAD)
 
     @property
@@ -147,7 +147,7 @@ class Timeline:
             return
         if self._arrivals.held:
             self._spread_arrivals(now, final=True)
-        if self._runs and self._overtakes(time, now):
+        if self._excursions and self._overtakes(time, now):
             self._adopt(BEHIND, now, wall)
         if not usable and self._cannot_place(time, now):
             self._buffer.end(columns)
@@ -164,13 +164,13 @@ class Timeline:
         """Whole steps as (times, values, shift). `squeeze` stops waiting for stragglers, to free memory."""
         if self._arrivals.held and (squeeze or now >= self._arrivals.wake):
             self._spread_arrivals(now, final=False)
-        for kind in list(self._runs):
+        for kind in list(self._excursions):
             self._judge(kind, now, wall, squeeze)
         self._release(now, wall, STEPS_WHEN_SQUEEZED if squeeze else None)
         self.wake = min(self._buffer.wake, self._arrivals.wake)
-        for run in self._runs.values():
-            if run.held:
-                self.wake = min(self.wake, run.held[0].at + HOLD_SECONDS)
+        for excursion in self._excursions.values():
+            if excursion.held:
+                self.wake = min(self.wake, excursion.held[0].at + HOLD_SECONDS)
         ready = self._ready
         self._ready = []
         return ready
@@ -179,7 +179,7 @@ class Timeline:
         """Use or discard every held sample now, since the agent is stopping."""
         if self._arrivals.held:
             self._spread_arrivals(now, final=True)
-        while kinds := [kind for kind, run in self._runs.items() if run.held]:
+        while kinds := [kind for kind, excursion in self._excursions.items() if excursion.held]:
             self._judge(kinds[0], now, wall, final=True)
 
     def save(self, now: float) -> SavedTimeline:
@@ -246,11 +246,12 @@ class Timeline:
         self._timed_at = now
         self._doubtful = False
         self._buffer.grace = self._buffer.grace or GRACE
-        if self._runs:
+        if self._excursions:
             self._refute(columns, now)
         self._admit(time, columns, values, now)
 
     def _leap(self, sample: OutOfOrder, wall: float) -> None:
+        """Take a sample that is too far ahead to be in line."""
         if sample.time > wall + self.max_skew:
             self._hold(FUTURE, sample)
         elif self._buffer.newest == -math.inf:
@@ -259,21 +260,21 @@ class Timeline:
             self._adopt(GAP, sample.at, wall)
 
     def _hold(self, kind: str, sample: OutOfOrder) -> Excursion:
-        run = self._runs.setdefault(kind, Excursion())
-        run.held.append(sample)
-        run.columns.update(sample.columns or range(self._width))
-        if not run.times:
-            run.began = sample.at
-        if sample.time not in run.times:
-            run.lasted = sample.at - run.began
-            if len(run.times) < MANY_TIMES:
-                run.times.add(sample.time)
-        return run
+        excursion = self._excursions.setdefault(kind, Excursion())
+        excursion.held.append(sample)
+        excursion.columns.update(sample.columns or range(self._width))
+        if not excursion.times:
+            excursion.began = sample.at
+        if sample.time not in excursion.times:
+            excursion.lasted = sample.at - excursion.began
+            if len(excursion.times) < MANY_TIMES:
+                excursion.times.add(sample.time)
+        return excursion
 
     def _behind(self, time: float, columns: Columns) -> bool:
         """Whether a sample that is not the newest is out of line, rather than a little out of order."""
         buffer = self._buffer
-        if BEHIND in self._runs and len(self._runs[BEHIND].times) >= FEW_TIMES:
+        if BEHIND in self._excursions and len(self._excursions[BEHIND].times) >= FEW_TIMES:
             return True
         if self._index(time) <= buffer.released:
             # A column that has not gone back on itself is only late, however late.
@@ -285,66 +286,74 @@ class Timeline:
 
         That is no sign of life from the stream. One that holds the stream's latest row is only a resend.
         """
-        run = self._runs.get(BEHIND)
+        excursion = self._excursions.get(BEHIND)
         return (
-            run is not None
-            and bool(run.held)
-            and self._buffer.newest < time <= run.held[-1].time + self._slack
-            and self._convincing(BEHIND, run, now, final=True)
-            and not self._buffer.ended_with(sample[:3] for sample in run.held)
+            excursion is not None
+            and bool(excursion.held)
+            and self._buffer.newest < time <= excursion.held[-1].time + self._slack
+            and self._convincing(BEHIND, excursion, now, final=True)
+            and not self._buffer.ended_with(sample[:3] for sample in excursion.held)
         )
 
     def _refute(self, columns: Columns, now: float) -> None:
         """The stream has moved on. Only a sample that ran ahead of it may still come into line."""
-        for sample in self._runs.pop(BEHIND, Excursion()).held:
+        for sample in self._excursions.pop(BEHIND, Excursion()).held:
             self._admit(sample.time, sample.columns, sample.values, now)
-        for sample in self._runs.pop(FUTURE, Excursion()).held:
+        for sample in self._excursions.pop(FUTURE, Excursion()).held:
             self._drop("future", sample.time)
-        if run := self._runs.get(GAP):
+        if excursion := self._excursions.get(GAP):
             # A few sensors that are fed from the past say nothing against all the others.
-            outvoted = columns and run.columns.isdisjoint(columns) and len(run.columns) > self._width / 2
+            outvoted = (
+                columns and excursion.columns.isdisjoint(columns) and len(excursion.columns) > self._width / 2
+            )
             if not outvoted:
-                run.times.clear()
+                excursion.times.clear()
 
     def _judge(self, kind: str, now: float, wall: float, final: bool) -> None:
-        run = self._runs.get(kind)
-        if run is None or not run.held:
+        """Follow an excursion that has convinced. Otherwise use or drop its samples as they expire."""
+        excursion = self._excursions.get(kind)
+        if excursion is None or not excursion.held:
             return
-        if kind != GAP and self._convincing(kind, run, now, final):
+        if kind != GAP and self._convincing(kind, excursion, now, final):
             self._adopt(kind, now, wall)
             return
         # Taken out meanwhile, so that its own samples do not refute it.
-        held = self._runs.pop(kind).held
-        run.held = []
+        held = self._excursions.pop(kind).held
+        excursion.held = []
         for sample in held:
             time, columns, values, at = sample
             if kind == GAP and time <= self._horizon(now):
                 self.take(time, columns, values, now, wall)
             elif now < at + HOLD_SECONDS and not final:
-                run.held.append(sample)
+                excursion.held.append(sample)
             elif kind == BEHIND:
                 self._admit(time, columns, values, now)
-            elif kind == GAP and run.times and time <= wall:  # a history that ends just after a gap
+            elif kind == GAP and excursion.times and time <= wall:  # a history that ends just after a gap
                 self._advance(time, columns, values, now)
                 self._doubtful = True
             else:
                 self._drop("future", time)
-        if run.held or run.times:
-            self._runs[kind] = run
+        if excursion.held or excursion.times:
+            self._excursions[kind] = excursion
 
-    def _convincing(self, kind: str, run: Excursion, now: float, final: bool) -> bool:
-        if len(run.times) < FEW_TIMES:
+    def _convincing(self, kind: str, excursion: Excursion, now: float, final: bool) -> bool:
+        if len(excursion.times) < FEW_TIMES:
             return False
         if kind == BEHIND and self._doubtful:
             return True
         pace = min(self._buffer.pace or 0.0, 1.0)
         if now - self._timed_at < 2 * pace * self._grid.period:  # the stream is not even overdue
             return False
-        burst = kind == BEHIND and len(run.times) == MANY_TIMES and (final or now >= run.began + HOLD_SECONDS)
-        return burst or run.lasted >= LASTING_SECONDS
+        burst = (
+            kind == BEHIND
+            and len(excursion.times) == MANY_TIMES
+            and (final or now >= excursion.began + HOLD_SECONDS)
+        )
+        return burst or excursion.lasted >= LASTING_SECONDS
 
     def _adopt(self, kind: str, now: float, wall: float) -> None:
-        first, *rest = sorted(self._runs.pop(kind).held, key=lambda sample: sample.time)
+        """Make an excursion the stream."""
+        first, *rest = sorted(self._excursions.pop(kind).held, key=lambda sample: sample.time)
         if kind == BEHIND:
             self._rewind(first.time, now, wall)
         self._advance(first.time, first.columns, first.values, now)
@@ -352,6 +361,7 @@ class Timeline:
             self.take(time, columns, values, now, wall)
 
     def _rewind(self, time: float, now: float, wall: float) -> None:
+        """Release all that is open, and start again at an earlier time."""
         self._release(now, wall, keep=0)
         steps_back = self._buffer.released - self._index(time)
         gap = max(steps_back, 1)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import compress
 from typing import Any
 
 from kpcamon_agent.core.sensors import BAD
@@ -41,6 +40,9 @@ class Metrics:
     historical: bool = False
     unknown_alias: bool = False
     untyped: list[str] = field(default_factory=list)  # integers whose sign is in doubt, given as BAD
+    ended: set[str] = field(
+        default_factory=set
+    )  # the instances of templates whose members are all given as BAD
 
     def add(self, name: str, value: Any, stamp: int) -> None:
         if value is None:
@@ -58,15 +60,15 @@ class Device:
     """A node's own metrics are kept like a device's."""
 
     def __init__(self, born: bool, memory: Memory, size: int) -> None:
-        self.born, self.size = born, memory.take(size)
+        self.born = born
+        self.size = memory.take(size)
         self._memory = memory
         self._types: dict[str, int] = {}
         self._names: dict[int | bytes, str] = {}  # by alias, and by the name on the wire
         self._members: dict[str, list[str]] = {}  # of each instance of a template
         self._fields: dict[str, str] = {}  # in which each metric's latest value came
         self._stamps: dict[str, int] = {}  # the time that each metric's latest good value came with
-        self._latest: tuple[list[str], list[int]] = [], []  # names and times that are yet to go in there
-        self._newest = 0  # the greatest of those
+        self._newest = 0  # the greatest time that any metric has come with
         # Of the latest sweep: each metric's key, name and field, and the fields in use.
         self._layout: tuple[object, list[str], list[str], list[str]] = _NO_LAYOUT
 
@@ -77,25 +79,23 @@ class Device:
         table = None if birth or len(message.metrics) < _MANY_METRICS else wire.table(payload)
         metrics = None if table is None else self.sweep(table.metrics)
         if metrics is None:
-            self._walk(message.metrics, metrics := Metrics(), "", birth, False, 0, set())
+            metrics = Metrics()
+            self._walk(message.metrics, metrics, birth)
         frames = self._frames(metrics, message.timestamp, birth)
-        names, stamps = metrics.names, metrics.stamps
-        if metrics.flagged:  # Tahu dates a null truly, and the value after it by its start again
-            good = [name not in metrics.flagged for name in names]
-            names, stamps = list(compress(names, good)), list(compress(stamps, good))
-        self.remember_stamps(names, stamps, max(stamps, default=0))
+        self.remember_times(metrics)
         return frames, metrics
 
-    def one_new_stamp(self, metrics: Metrics) -> int | None:
-        """The time that all these metrics have, if none has had it before; 0 if none has a time."""
-        stamp = metrics.stamps[0]
-        is_new = stamp > self._newest or not stamp
-        return stamp if is_new and metrics.stamps.count(stamp) == len(metrics.stamps) else None
+    def share_a_new_time(self, metrics: Metrics) -> bool:
+        """Whether all these metrics have one time that none has had before, or all have none."""
+        first = metrics.stamps[0]
+        return (first > self._newest or not first) and metrics.stamps.count(first) == len(metrics.stamps)
 
-    def remember_stamps(self, names: list[str], stamps: list[int], newest: int) -> None:
-        if names is not self._latest[0]:  # or else these replace them all
-            self._stamps.update(zip(*self._latest, strict=True))
-        self._latest, self._newest = (names, stamps), max(self._newest, newest)
+    def remember_times(self, metrics: Metrics) -> None:
+        dated: Iterable[tuple[str, int]] = zip(metrics.names, metrics.stamps, strict=True)
+        if metrics.flagged:  # Tahu dates a null truly, and the value after it by its start again
+            dated = [(name, stamp) for name, stamp in dated if name not in metrics.flagged]
+        self._stamps.update(dated)
+        self._newest = max(self._newest, max(metrics.stamps, default=0))
 
     def _frames(self, metrics: Metrics, sent: int, birth: bool) -> list[Frame]:
         """A metric's own time is that of its last change, so it dates a value only if it is a new time.
@@ -105,17 +105,17 @@ class Device:
         """
         if not metrics.names:
             return []
-        stamp = sent if birth and sent else self.one_new_stamp(metrics)
-        if stamp is not None:
-            return [Frame(wire.seconds(stamp or sent), dict(zip(metrics.names, metrics.values, strict=True)))]
-        self.remember_stamps([], [], 0)
+        if (birth and sent) or self.share_a_new_time(metrics):
+            stamp = sent if birth and sent else metrics.stamps[0] or sent
+            return [Frame(wire.seconds(stamp), dict(zip(metrics.names, metrics.values, strict=True)))]
         by_time: defaultdict[int, dict[str, Any]] = defaultdict(dict)
         for name, value, own in zip(metrics.names, metrics.values, metrics.stamps, strict=True):
-            by_time[sent if not own or (sent and own == self._stamps.get(name)) else own][name] = value
+            is_repeated = sent and own == self._stamps.get(name)
+            by_time[own if own and not is_repeated else sent][name] = value
         return [Frame(wire.seconds(stamp), fields) for stamp, fields in by_time.items()]
 
     def sweep(self, columns: Any) -> Metrics | None:
-        """What `_walk` would give for known, live and good metrics, in a tenth of the time; else None.
+        """What `_walk` would give for known, live and good metrics, and far more quickly; else None.
 
         A column skips the metrics that lack its field. Its values are theirs whose last value came in that
         field, provided that there are as many of the one as of the other.
@@ -160,11 +160,10 @@ class Device:
         self,
         metrics: Iterable[Any],
         found: Metrics,
-        folder: str,
         birth: bool,
-        bad: bool,
-        stamp: int,
-        ended: set[str],
+        folder: str = "",
+        bad: bool = False,
+        stamp: int = 0,
     ) -> None:
         """Read metrics one by one. The members of a template's instance inherit its flags and its time."""
         for metric in metrics:
@@ -176,21 +175,19 @@ class Device:
                 found.unknown_alias |= not birth
                 continue
             own_stamp = metric.timestamp or stamp
-            is_bad = (
-                bad or metric.is_null or (metric.properties and not wire.has_good_quality(metric.properties))
-            )
+            has_bad_quality = bool(metric.properties) and not wire.has_good_quality(metric.properties)
+            is_bad = bad or metric.is_null or has_bad_quality
             is_template = metric.HasField("template_value")
             if metric.is_historical:
                 found.historical = True
                 if is_template and birth:  # only to learn the members
-                    self._walk(metric.template_value.metrics, Metrics(), f"{name}/", True, False, 0, set())
+                    self._walk(metric.template_value.metrics, Metrics(), birth, f"{name}/")
             elif is_template or name in self._members:
                 if not metric.template_value.is_definition:  # which holds no measurements
-                    self._walk(
-                        metric.template_value.metrics, found, f"{name}/", birth, is_bad, own_stamp, ended
-                    )
-                for member in self._all_members(name, ended) if is_bad else ():  # also those not sent now
-                    found.add_bad(member, own_stamp)
+                    self._walk(metric.template_value.metrics, found, birth, f"{name}/", is_bad, own_stamp)
+                if is_bad:
+                    for member in self._all_members(name, found.ended):  # also those not sent now
+                        found.add_bad(member, own_stamp)
             elif is_bad:
                 found.add_bad(name, own_stamp)
             else:
@@ -201,7 +198,8 @@ class Device:
         if where is None:
             return BAD
         if self._fields.get(name) != where:
-            self._fields[name], self._layout = where, _NO_LAYOUT
+            self._fields[name] = where
+            self._layout = _NO_LAYOUT
         return wire.convert(getattr(metric, where), where, self._types[name])
 
     def _all_members(self, name: str, ended: set[str]) -> Iterator[str]:

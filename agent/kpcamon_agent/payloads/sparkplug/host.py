@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from kpcamon_agent.payloads.directory import Directory
 from kpcamon_agent.payloads.frames import Frame, Loss, Unusable, excerpt
+from kpcamon_agent.payloads.roster import Machine
 from kpcamon_agent.payloads.sparkplug import wire
 from kpcamon_agent.payloads.sparkplug.device import OVERHEAD, Device, Memory, Metrics
 from kpcamon_agent.payloads.sparkplug.order import TICK, Message, Order, Turns
+from kpcamon_agent.payloads.sparkplug.shortcut import DeviceData
 
 REBIRTH_INTERVAL = 60.0
 MAX_WAITING_BYTES = 4 << 20  # of the messages that came early, for all nodes
@@ -39,7 +41,9 @@ class _Node:
 
 class Host:
     def __init__(self, directory: Directory, max_bytes: int, outgoing: list[tuple[str, bytes]]) -> None:
-        self._directory, self._max_bytes, self._outgoing = directory, max_bytes, outgoing
+        self._directory = directory
+        self._max_bytes = max_bytes
+        self._outgoing = outgoing
         self._nodes: dict[str, _Node] = {}
         self._memory = Memory()
         self._waiting: dict[_Node, int] = {}  # bytes, for each node that has early messages
@@ -47,8 +51,10 @@ class Host:
         self._doubted: set[_Node] = set()  # may have sent changes that were missed, and are yet to be asked
 
     def inherit(self, old: "Host") -> None:
-        self._nodes, self._memory = old._nodes, old._memory
-        self._waiting, self._waiting_bytes = old._waiting, old._waiting_bytes
+        self._nodes = old._nodes
+        self._memory = old._memory
+        self._waiting = old._waiting
+        self._waiting_bytes = old._waiting_bytes
         self._doubted = old._doubted
 
     def interrupt(self) -> None:
@@ -59,6 +65,18 @@ class Host:
         """Whether the node or device with this data topic has been heard from, and has not died since."""
         node = self._nodes.get(_parts(home)[2])
         return node is not None and home in node.devices
+
+    def shortcut(self, topic: str, machine: Machine) -> DeviceData | None:
+        """For a data topic that has just given this machine a value."""
+        matches = self._directory.sparkplug(topic)
+        if len(matches) != 1 or len(matches[0].subscription.taps) != 1:
+            return None
+        subscription = matches[0].subscription
+        feed = subscription.taps[0].feed
+        if not feed.all_numbers or feed.corrections:
+            return None
+        node = self._nodes[_parts(topic)[2]]
+        return DeviceData(subscription, machine, node.order, node.devices)
 
     def receive(self, topic: str, payload: bytes, now: float) -> list[Delivery]:
         """A delivery for each message whose turn has come: none if this one is early, or several."""
@@ -105,11 +123,13 @@ class Host:
             if self._waiting_bytes + size > MAX_WAITING_BYTES:
                 turns += node.order.give_up()
             else:
-                self._waiting[node], self._waiting_bytes = size, self._waiting_bytes + size
+                self._waiting[node] = size
+                self._waiting_bytes += size
         return [self._delivery(node, message, gap, now) for message, gap in turns]
 
     def _delivery(self, node: _Node, message: Message, gap: bool, now: float) -> Delivery:
-        kind, home, time = message.kind, message.home, wire.seconds(message.stamp)
+        kind, home = message.kind, message.home
+        time = wire.seconds(message.stamp)
         lost: Frames = []
         if gap:  # any held value may have changed in the messages missed
             lost = [(about, device.no_values(time)) for about, device in node.devices.items()]
@@ -151,11 +171,9 @@ class Host:
         if metrics.unknown_alias or not device.born:
             kind = Loss if metrics.unknown_alias else Unusable
             return kind("waiting_for_birth", f"no Sparkplug birth explains it: {_REMEDY}")
-        return (
-            Unusable("historical", "values that the node stored while offline")
-            if metrics.historical
-            else None
-        )
+        if metrics.historical:
+            return Unusable("historical", "values that the node stored while offline")
+        return None
 
     def _bury(self, node: _Node, homes: Iterable[str], time: float | None) -> Frames:
         dead = {home: node.devices.pop(home) for home in homes if home in node.devices}
@@ -177,5 +195,6 @@ def _parts(topic: str) -> tuple[str, str, str]:
     levels = topic.split("/")
     if len(levels) not in _KINDS or levels[2] not in _KINDS[len(levels)]:
         raise Unusable("protocol", "a Sparkplug command or host state")
-    kind, levels[2] = levels[2], levels[2][0] + "DATA"
+    kind = levels[2]
+    levels[2] = f"{kind[0]}DATA"
     return kind, "/".join(levels), f"{levels[0]}/{levels[1]}/NCMD/{levels[3]}"

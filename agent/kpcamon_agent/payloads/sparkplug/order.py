@@ -34,17 +34,29 @@ class Order:
     def __init__(self) -> None:
         self.early: dict[int, Message] = {}  # by seq, in the order of arrival
         self._seq: int | None = None  # of the latest message whose turn has come
-        self._stamp, self._arrival = 0, 0.0
+        self._stamp = 0
+        self._arrival = 0.0
         self._died_at: float | None = None  # until the next message has its turn
         # A node's first message ever cannot be known to be early. This is when it came, if its seq was 1.
         self._first_at = -math.inf
 
     def clock(self, now: float) -> float | None:
         """The time by the node's own clock. An NDEATH was written at connection, so its time is no use."""
-        return (time := wire.seconds(self._stamp)) and time + max(now - self._arrival, TICK)
+        time = wire.seconds(self._stamp)
+        return None if time is None else time + max(now - self._arrival, TICK)
 
     def is_overdue(self, now: float) -> bool:
         return bool(self.early) and abs(now - next(iter(self.early.values())).arrival) >= REORDER_SECONDS
+
+    def is_next(self, seq: int) -> bool:
+        """Whether a message is in its turn, and none waits for it."""
+        return self._seq is not None and seq == (self._seq + 1) % 256 and not self.early
+
+    def advance(self, seq: int | None, stamp: int, arrival: float) -> None:
+        self._seq = seq
+        self._stamp = stamp
+        self._arrival = arrival
+        self._died_at = None
 
     def add(self, message: Message) -> Turns:
         """The messages whose turn has now come. Not for an NBIRTH or an NDEATH."""
@@ -74,7 +86,8 @@ class Order:
 
     def give_up(self) -> Turns:
         """Wait no longer for what is missing."""
-        waiting, self.early = self.early, {}
+        waiting = self.early
+        self.early = {}
         in_order = sorted(waiting, key=self._distance)
         return [self._take(waiting[seq], self._distance(seq) != 1) for seq in in_order]
 
@@ -82,15 +95,19 @@ class Order:
         """An NBIRTH starts the count again. Messages that overtook it come after it, if they still wait."""
         after = {seq: m for seq, m in self.early.items() if m.stamp >= birth.stamp and seq < _HALF}
         self.early = {seq: m for seq, m in self.early.items() if seq not in after}
-        before, self.early = self.give_up(), after
-        first_at, self._first_at = self._first_at, -math.inf
-        if abs(birth.arrival - first_at) < REORDER_SECONDS and self._stamp >= birth.stamp:
+        before = self.give_up()
+        self.early = after
+        was_overtaken = abs(birth.arrival - self._first_at) < REORDER_SECONDS and self._stamp >= birth.stamp
+        self._first_at = -math.inf
+        if was_overtaken:
             return [*before, (birth, False), *self._following()]  # the count is already past it
         return [*before, self._take(birth, False), *self._following()]
 
     def end(self, now: float) -> None:
         """After an NDEATH nothing is in order but an NBIRTH."""
-        self._seq, self._died_at, self._first_at = None, now, -math.inf
+        self._seq = None
+        self._died_at = now
+        self._first_at = -math.inf
 
     def _refuse_last_words(self, message: Message, died_at: float) -> None:
         """Data that the death overtook must not bring the node back to life."""
@@ -110,8 +127,5 @@ class Order:
         return turns
 
     def _take(self, message: Message, gap: bool) -> tuple[Message, bool]:
-        self._seq = message.seq
-        self._stamp = message.stamp
-        self._arrival = message.arrival
-        self._died_at = None
+        self.advance(message.seq, message.stamp, message.arrival)
         return message, gap
