@@ -28,7 +28,8 @@ def run(args: argparse.Namespace) -> int:
     from kpcamon.reporting.backtest import facts, page, text
     from kpcamon.reporting.page import write
 
-    settings, first = settings_from(args.config, options(args)), args.train_on and seconds(args.train_on)
+    settings = settings_from(args.config, options(args))
+    first = args.train_on and seconds(args.train_on)
     with progress() as say, threadpool_limits(1, "blas"):
         result = backtest(args.files, settings, settings.events, first, say)
         if args.output:

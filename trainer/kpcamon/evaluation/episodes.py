@@ -23,7 +23,11 @@ from kpcamon_agent.core.scores import (
 )
 from kpcamon_agent.core.sensors import first_columns
 
-ALARM, WARNING, LIMIT, DEAD, GAP = "alarm", "warning", "limit", "dead", "gap"
+ALARM = "alarm"
+WARNING = "warning"
+LIMIT = "limit"
+DEAD = "dead"
+GAP = "gap"
 _STATES = (*STATES, GAP)
 UNSCORED = tuple(state for state in _STATES if state != STATES[SCORING])
 
@@ -92,8 +96,11 @@ class _RunTracker:
         self._found: list[Episode] = []
 
     def add(self, chunk: Chunk, scores: Scores) -> None:
-        times, state, estimated = chunk.times, scores.state[:, 0], scores.estimated[:, 0]
-        scoring, previous = state == SCORING, np.append(self._last, times[:-1])
+        times = chunk.times
+        state = scores.state[:, 0]
+        estimated = scores.estimated[:, 0]
+        scoring = state == SCORING
+        previous = np.append(self._last, times[:-1])
         self._last = times[-1]
         # A gap has no steps, so it is given one. Rows with nothing in them are a gap too.
         gaps = np.flatnonzero(times - previous > max(self._model.patience, self._model.grid.period))
@@ -105,7 +112,8 @@ class _RunTracker:
         silent = ~np.isfinite(chunk.values[:, self._first_columns])
         self._add_silences(times, np.where(silent, 0, NO_NOTICE), estimated & scoring[:, None])
 
-        evidence, alarm = self._evidence.read(chunk, scores), scores.alarm[:, 0]
+        evidence = self._evidence.read(chunk, scores)
+        alarm = scores.alarm[:, 0]
         # The steps in which an alarm waits to clear say nothing of its cause.
         self._add_level(ALARM, alarm, scoring & (evidence.severity >= 1), evidence)
         self._add_level(WARNING, scores.warning[:, 0] & ~alarm, scoring, evidence)
@@ -114,7 +122,8 @@ class _RunTracker:
         end = self._last + self._model.grid.period
         for kind in [*self._open]:
             self._close(kind, end, standing=True)
-        ends, nothing = np.array([end]), np.array([[NO_NOTICE]])
+        ends = np.array([end])
+        nothing = np.array([[NO_NOTICE]])
         self._add_states(ends, nothing, standing=True)
         self._add_notices(ends, nothing, standing=True)
         self._add_limits(ends, nothing, standing=True)
@@ -184,10 +193,13 @@ class _Lanes:
         totals = np.concatenate([self._counts[None], np.broadcast_to(counted, shape)]).cumsum(axis=0)
         lane, step = (codes[1:] != codes[:-1]).T.nonzero()
         first, last = np.diff(lane, prepend=-1) != 0, np.diff(lane, append=-1) != 0
-        code, end, total = codes[step, lane], times[step], totals[step, lane]
+        code = codes[step, lane]
+        end = times[step]
+        total = totals[step, lane]
         start = np.where(first, self._starts[lane], np.roll(end, 1))
         kept = (code != NO_NOTICE) & (total - np.where(first, 0, np.roll(total, 1)) > least)
-        self._codes, self._counts = codes[-1], totals[-1]
+        self._codes = codes[-1]
+        self._counts = totals[-1]
         self._starts[lane[last]] = end[last]
         self._counts[lane[last]] -= total[last]
         return zip(*(each[kept].tolist() for each in (lane, code, start, end)), strict=True)

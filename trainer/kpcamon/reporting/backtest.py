@@ -52,7 +52,8 @@ def facts(result: Backtest) -> dict[str, Any]:
 
 
 def text(result: Backtest) -> str:
-    timeline, verdict = _timeline(result), _verdict(result)
+    timeline = _timeline(result)
+    verdict = _verdict(result)
     rows = [_row(result, each, timeline) for each in result.outcomes]
     pauses = [f"{_at(timeline, each.machine, each.end)}: {_done(each)}" for each in result.pauses]
     parts = [[verdict.headline], aligned([_HEADINGS, *rows]) if rows else [], verdict.sentences, pauses]
@@ -180,7 +181,8 @@ def _verdict(result: Backtest) -> Verdict:
         headline += f", at least {duration(min(leads))} ahead"
     if not watched:
         headline = "No failure fell in the time that was watched"
-    rate, share = f"{result.nuisances_per_month:.2g}", percent(min(1.0, result.watched / result.due))
+    rate = f"{result.nuisances_per_month:.2g}"
+    share = percent(min(1.0, result.watched / result.due))
     sentences = [
         f"Nuisance alarms: {len(result.nuisances):,}, which is {rate} a month and "
         f"{percent(result.nuisance_share)} of the time.",

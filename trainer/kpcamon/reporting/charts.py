@@ -86,7 +86,8 @@ def lead_up(sample: np.ndarray, column: int, unit: str, end: float, lead: float 
 
 
 def prediction(found: Findings, sample: np.ndarray) -> Figure:
-    name, (estimate, low, high) = found.model.target or "", sample["prediction"].T
+    name = found.model.target or ""
+    (estimate, low, high) = sample["prediction"].T
     track = _Track(found.timeline, sample["place"], sample["segment"])
     data = [
         *track.line("90% interval", GREY, low),
@@ -108,7 +109,8 @@ def control_charts(found: Findings) -> Figure:
         top = 0.94 - 0.335 * row
         number = row + 1 if row else ""  # plotly's first axis has none
         points = np.unique(np.concatenate([peaks.rows for peaks in found.extremes[statistic]]), axis=0)
-        ratios, track = np.maximum(points[:, 2], FLOOR), _Track(found.timeline, points[:, 0], points[:, 1])
+        ratios = np.maximum(points[:, 2], FLOOR)
+        track = _Track(found.timeline, points[:, 0], points[:, 1])
         data += track.line(name, BLUE, ratios, "× the limit", 4, yaxis=f"y{number}")
         layout[f"yaxis{number}"] = _ratio_axis(ratios) | {"domain": [max(top - 0.27, 0), top]}
         at = {"xref": "paper", "yref": "paper", "x": 0, "y": top, "xanchor": "left", "yanchor": "bottom"}
@@ -122,7 +124,8 @@ def control_charts(found: Findings) -> Figure:
 
 
 def heat_map(found: Findings) -> Figure:
-    means, size = found.residuals.rows, found.residuals.size
+    means = found.residuals.rows
+    size = found.residuals.size
     order = _heat_map_rows(found)
     views = {}
     # Pale up to where noise reaches, so that the eye finds the moves.
@@ -173,7 +176,8 @@ def _heat_map_rows(found: Findings) -> list[int]:
 
 def _first_to_move(means: Floats, marked: Bools) -> Ints:
     """Columns (of cells, C) that met their limit in a marked cell, by when that move began; then the rest."""
-    sizes, cells = np.nan_to_num(np.abs(means)), np.arange(len(means))[:, None]
+    sizes = np.nan_to_num(np.abs(means))
+    cells = np.arange(len(means))[:, None]
     last_calm = np.maximum.accumulate(np.where(np.abs(means) < _STIRRING, cells, -1))
     began = np.where((sizes >= 1) & marked[:, None], last_calm, len(means)).min(axis=0)
     return np.lexsort([-sizes.max(axis=0), began])

@@ -68,7 +68,8 @@ def condition_page(model: TrainedModel, found: Findings | None, names: list[str]
 
 def _happened(found: Findings, summary: Summary) -> list[Card]:
     """The readings stand next to the timeline, so that both are in view when a row is chosen."""
-    model, sample = found.model, found.sample.table(close_ups=True)
+    model = found.model
+    sample = found.sample.table(close_ups=True)
     cards: list[Card] = [_runs(found, summary)] if len(found.machines) > 1 else []
     cards.append(entries.timeline_figure(found.timeline, found.entries))
     if found.scored_steps:
@@ -93,7 +94,8 @@ def _happened(found: Findings, summary: Summary) -> list[Card]:
 
 
 def _paths(found: Findings) -> tuple[list[Card], list[Card]]:
-    sample, space = found.sample.table(), learned.component_map(found.model)
+    sample = found.sample.table()
+    space = learned.component_map(found.model)
     parallel = trajectory.parallel(found, sample, _suspects(found)[:_SIDE_BY_SIDE])
     return [*trajectory.paths(found, sample, space), *parallel], [*trajectory.surface(found, sample, space)]
 
@@ -109,7 +111,8 @@ def _suspects(found: Findings) -> list[int]:
 
 
 def _runs(found: Findings, summary: Summary) -> Table:
-    timeline, target = found.timeline, found.model.target
+    timeline = found.timeline
+    target = found.model.target
     rows, links = [], []
     for machine, state, _, episode in verdict.ranked(found, summary)[:MOST_RUNS]:
         seconds = machine.end - machine.start

@@ -94,7 +94,9 @@ def _folded(notices: list[TimelineEntry]) -> TimelineEntry:
 
 
 def episode_entry(episode: Episode, narrator: Narrator) -> TimelineEntry:
-    timeline, kind, culprit = narrator.timeline, KINDS[episode.kind], episode.culprit
+    timeline = narrator.timeline
+    kind = KINDS[episode.kind]
+    culprit = episode.culprit
     sensor = narrator.sensor(episode) if culprit else ""
     span = episode.start, episode.end
     made = entry(timeline, kind.title, kind.colour, episode.run, span, sensor, narrator.details(episode))

@@ -19,9 +19,11 @@ from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import SCORING, Scores
 
 # The present state is judged by the last week, or by this many steps where those take longer.
-RECENT_SECONDS, RECENT_STEPS = 7 * DAY, 200
+RECENT_SECONDS = 7 * DAY
+RECENT_STEPS = 200
 # A healthy verdict needs this many scored steps, and allows this share of blind time or of estimated steps.
-LEAST_STEPS, MOST_BLIND = 30, 0.05
+LEAST_STEPS = 30
+MOST_BLIND = 0.05
 _BLIND = (GAP, "stale", "warming_up", "running_while_off")
 
 LEVELS: dict[str, Level] = {  # of each state, most urgent first
@@ -52,12 +54,14 @@ class MachineHistory:
     episodes: list[Episode] = field(default_factory=list)
 
     def add(self, scores: Scores) -> None:
-        times, scoring = scores.time[:, 0], scores.state[:, 0] == SCORING
+        times = scores.time[:, 0]
+        scoring = scores.state[:, 0] == SCORING
         recent = scoring & (times >= self.recent)
         self.recent_steps += int(recent.sum())
         self.recent_estimates += scores.estimated[recent, 0].sum(axis=0)
         if scoring.any() and times[last := np.flatnonzero(scoring)[-1]] > self.last_scored:
-            self.last_scored, self.time_to_limit = float(times[last]), float(scores.time_to_limit[last, 0])
+            self.last_scored = float(times[last])
+            self.time_to_limit = float(scores.time_to_limit[last, 0])
             self.prediction = None if scores.prediction is None else scores.prediction[last, 0].copy()
 
     def take(self, by_run: list[list[Episode]], timeline: ChartTimeline, model: Model) -> None:
@@ -128,7 +132,9 @@ class Standing(NamedTuple):
 
 
 def standing_of(machine: MachineHistory, model: Model, narrator: Narrator) -> Standing:
-    timeline, where, steps = narrator.timeline, narrator.where(machine.runs[-1]), machine.recent_steps
+    timeline = narrator.timeline
+    where = narrator.where(machine.runs[-1])
+    steps = machine.recent_steps
     if on := machine.standing(ALARM):
         return Standing(machine, "In alarm", f"check {narrator.sensor(on[-1])}{where}", on[-1])
     doubt = _doubt(machine, model, narrator)
@@ -174,7 +180,8 @@ def _lately(machine: MachineHistory, narrator: Narrator) -> str:
 
 def _doubt(machine: MachineHistory, model: Model, narrator: Narrator) -> str:
     """The first reason, if there is one, why the absence of an alarm proves little."""
-    whole, lately = machine.end - machine.recent, _lately(machine, narrator)
+    whole = machine.end - machine.recent
+    lately = _lately(machine, narrator)
     off, blind = (machine.seconds(kinds, machine.recent) for kinds in (["off"], _BLIND))
     if on := machine.standing(*BLIND_NOTICES) or machine.standing(*_BLIND):
         return f"at the end {narrator.state(on[0])}"

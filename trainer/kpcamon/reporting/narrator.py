@@ -92,7 +92,8 @@ URGENCY = {kind: rank for rank, kind in enumerate(KINDS)}
 
 def readings(*values: float) -> list[str]:
     """To three digits, or as many as it takes to show how far apart they are."""
-    size, apart = max(map(abs, values)), max(values) - min(values)
+    size = max(map(abs, values))
+    apart = max(values) - min(values)
     digits = min(max(3, math.ceil(math.log10(size / apart)) + 2), 9) if apart else 9
     rounded = [float(f"{value:.{digits}g}") for value in values]
     return [f"{value:,.12g}" for value in rounded]
@@ -140,8 +141,11 @@ class Narrator:
 
     def story(self, episode: Episode) -> str:
         """An episode in whole sentences."""
-        timeline, kind, where = self.timeline, episode.kind, self.where(episode.run)
-        since, lasted = timeline.at(episode.start), timeline.length(episode.seconds)
+        timeline = self.timeline
+        kind = episode.kind
+        where = self.where(episode.run)
+        since = timeline.at(episode.start)
+        lasted = timeline.length(episode.seconds)
         span = f"{timeline.between(episode.start, episode.end)} ({lasted})"
         if kind in (ALARM, WARNING):
             ending = f"was still on at the end, {lasted} later" if episode.standing else f"lasted {lasted}"

@@ -40,7 +40,8 @@ def site_page(rows: list[SiteRow], subject: str) -> Page:
     site_end = max(row.end for row in rows)
     rows = [_as_of(site_end, row) for row in rows]
     rows.sort(key=lambda row: ([*LEVELS].index(row.state), -row.severity))
-    states, worst = Counter(row.state for row in rows), rows[0].state
+    states = Counter(row.state for row in rows)
+    worst = rows[0].state
     names = [row.name for row in rows if row.state == worst]
     headline = f"{worst}: {listed(names, 4)} ({len(names):,} of {count(len(rows), 'machine')})"
     facts = [(f"{number:,}", state.lower()) for state, number in states.items()]

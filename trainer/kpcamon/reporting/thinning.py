@@ -58,7 +58,8 @@ class Peaks:
     def __init__(self, steps: int, most: int, width: int) -> None:
         self.stride = -(-steps // most)
         groups = -(-steps // self.stride)
-        self._keys, self._rows = np.full(groups, -np.inf), np.empty((groups, width))
+        self._keys = np.full(groups, -np.inf)
+        self._rows = np.empty((groups, width))
         self._seen = 0
 
     def add(self, keys: Floats, rows: Floats) -> None:
@@ -89,7 +90,8 @@ class Means:
         """What is NaN is left out."""
         parts = np.minimum((places / self.size + 1e-6).astype(np.int64), self._sums.shape[1] - 1)
         starts = np.flatnonzero(np.diff(2 * parts + marked, prepend=-1))
-        at, known = (marked[starts].astype(np.int64), parts[starts]), ~np.isnan(rows)
+        at = (marked[starts].astype(np.int64), parts[starts])
+        known = ~np.isnan(rows)
         np.add.at(self._sums, at, np.add.reduceat(np.where(known, rows, 0.0), starts))
         np.add.at(self._counts, at, np.add.reduceat(known, starts, dtype=np.float64))
 
@@ -159,13 +161,16 @@ class Sample:
 
     def _add_close_ups(self, rows: Floats, levels: Ints) -> None:
         edges = len(self._waiting) + np.flatnonzero(np.diff(levels, prepend=self._level))
-        edges, rows = np.append(self._edge, edges), np.concatenate([self._waiting, rows])
+        edges = np.append(self._edge, edges)
+        rows = np.concatenate([self._waiting, rows])
         steps = np.arange(len(rows))
         near = np.searchsorted(edges, steps - NEAR) < np.searchsorted(edges, steps + NEAR, side="right")
         if near.any():
             self._close_ups = np.concatenate([self._close_ups, rows[near]])[-self._points :]
         done = max(len(rows) - NEAR, steps[near].max(initial=-1) + 1)
-        self._waiting, self._level, self._edge = rows[done:], levels[-1], edges[-1] - done
+        self._waiting = rows[done:]
+        self._level = levels[-1]
+        self._edge = edges[-1] - done
 
     def _number(self, label: str) -> float:
         if len(self._labels) < MOST_LABELS:

@@ -26,10 +26,13 @@ class ChartTimeline:
     """
 
     def __init__(self, runs: Sequence[Run], timed: bool, period: float, zone: str = "UTC") -> None:
-        self.names, self.timed, self.period = [run.name for run in runs], timed, period
+        self.names = [run.name for run in runs]
+        self.timed = timed
+        self.period = period
         self._zone = times.zone(zone)
         self.firsts, lasts = np.array([run.times[[0, -1]] for run in runs]).T
-        self.lengths, order = lasts - self.firsts + period, np.argsort(self.firsts)
+        self.lengths = lasts - self.firsts + period
+        order = np.argsort(self.firsts)
         apart = (self.firsts[order][1:] > lasts[order][:-1]).all()
         self.calendar = bool(timed and apart and 2 * self.lengths.sum() > lasts.max() - self.firsts.min())
         room = self.lengths + max(period, 0.02 * self.lengths.mean())

@@ -32,7 +32,9 @@ _LINES = 400, 120  # with no alarm, and with one: those lie on top
 
 
 def paths(found: Findings, sample: np.ndarray, space: Map) -> list[Figure]:
-    shares, healthy, figures = space.shares, space.healthy, []
+    shares = space.shares
+    healthy = space.healthy
+    figures = []
     if len(shares) >= 2:
         x, y = (axis(f"Component {index + 1} ({shares[index]:.1%} of variance)") for index in range(2))
         coloured = _colourings(found, sample, sample["components"][:, :2])
@@ -102,7 +104,8 @@ def predicted_against_true(summary: PredictionSummary, found: Findings | None) -
         f"{chosen.raw_rmse:.3g} from the raw sensors."
     )
     if found and found.predicts_target and found.errors[0]:
-        sample, (steps, squares, covered) = found.sample.table(), found.errors
+        sample = found.sample.table()
+        (steps, squares, covered) = found.errors
         pairs = np.column_stack([sample["target"], sample["prediction"][:, 0]])
         clouds.append(("This history", ORANGE, pairs))
         caption += (
@@ -158,7 +161,8 @@ def parallel(found: Findings, sample: np.ndarray, columns: list[int]) -> list[Fi
 
 
 def _colourings(found: Findings, sample: np.ndarray, points: Floats) -> dict[str, list[Json]]:
-    timeline, at = found.timeline, sample["place"]
+    timeline = found.timeline
+    at = sample["place"]
 
     def groups(members: list[tuple[str, str, np.ndarray]]) -> list[Json]:
         return [

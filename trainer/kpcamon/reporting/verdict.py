@@ -87,7 +87,8 @@ def of_history(found: Findings, summary: Summary) -> Verdict:
 
 def _headline(found: Findings, summary: Summary) -> tuple[Level, str, list[str]]:
     """With the sentence that comes next, where both a state and a remaining life could lead."""
-    worst, runs = found.standings[0], len(found.standings)
+    worst = found.standings[0]
+    runs = len(found.standings)
     level, state = LEVELS[worst.state], worst.state
     if runs > 1 and level == "alarm":
         alarms = sum(standing.state == worst.state for standing in found.standings)
@@ -117,7 +118,8 @@ def _told(episodes: list[Episode], narrator: Narrator, what: str, most: int = _T
 
 
 def _outlook(found: Findings, summary: Summary) -> list[str]:
-    sentences, timeline = [], found.timeline
+    sentences = []
+    timeline = found.timeline
     calm = [standing.machine for standing in found.standings if standing.state != "In alarm"]
     if drifting := [machine for machine in calm if machine.time_to_limit >= 0]:
         first = min(drifting, key=lambda machine: machine.time_to_limit)
@@ -137,7 +139,8 @@ def _outlook(found: Findings, summary: Summary) -> list[str]:
 
 def _blind_spots(found: Findings) -> list[str]:
     """What still holds, and then the longest times in which the monitor could not see."""
-    narrator, absent = found.narrator, found.history.absent
+    narrator = found.narrator
+    absent = found.history.absent
     episodes = [e for e in found.episodes if not (e.kind == DEAD and e.turns[0].sensor in absent)]
     blind = (*BLIND_NOTICES, DEAD, GAP, "stale")
     on = [e for e in episodes if e.standing and e.kind in (*blind, *OTHER_NOTICES, "off", "warming_up")]
@@ -161,7 +164,8 @@ def _past_alarms(found: Findings, budget: float) -> list[str]:
     alarms = found.alarms
     if not (past := [episode for episode in alarms if not episode.standing]):
         return []
-    timeline, narrator = found.timeline, found.narrator
+    timeline = found.timeline
+    narrator = found.narrator
     last = max(past, key=lambda episode: timeline.place(episode.run, episode.end))
     span = timeline.between(last.start, last.end)
     about = f"on {narrator.sensor(last)}{narrator.where(last.run)}"

@@ -55,7 +55,8 @@ def healthy_rows(targets: list[Floats]) -> tuple[list[Bools], str]:
 def unit_seconds(times: Floats, target: Floats) -> float:
     """The time in which a countdown falls by 1, leaving out its rests at the cap and the starts of lives."""
     known = np.isfinite(target)
-    falls, elapsed = -np.diff(target[known]), np.diff(times[known])
+    falls = -np.diff(target[known])
+    elapsed = np.diff(times[known])
     below_cap = target[known][1:] < np.nanmax(target)
     counting = below_cap & (falls >= 0) & (elapsed > 0)
     return float(elapsed[counting].sum() / falls[counting].sum()) if falls[counting].any() else 0.0

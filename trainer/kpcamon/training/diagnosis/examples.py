@@ -66,7 +66,8 @@ class Examples:
     """
 
     def __init__(self, runs: list[Floats], targets: list[Floats], seed: int) -> None:
-        self.values, target = np.concatenate(runs), np.concatenate(targets)
+        self.values = np.concatenate(runs)
+        target = np.concatenate(targets)
         self.scaling = fit_scaling(self.values, MOST_DIRECTIONS)
         self.starts = np.cumsum([0, *map(len, runs[:-1])])
         known = np.flatnonzero(np.isfinite(target))

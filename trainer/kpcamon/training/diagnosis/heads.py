@@ -39,7 +39,9 @@ def healthy_steps(steps: Steps, settings: Settings) -> tuple[Bools, list[str]]:
 def fit_heads(
     steps: Steps, abnormal: Bools, columns: list[str], settings: Settings, progress: Callable[[str], None]
 ) -> Heads:
-    heads, runs, seed = Heads(), steps.by_run(steps.values), settings.seed
+    heads = Heads()
+    runs = steps.by_run(steps.values)
+    seed = settings.seed
     if settings.target:
         progress(f"Learning to predict {settings.target}")
         heads.predictor, heads.prediction_summary = fit_predictor(

@@ -28,7 +28,8 @@ LOG_ODDS = 10.0
 SPANS = (1, 2, 5, 10, 20)
 # What a choice must add to the share of steps named rightly. A longer span answers later, and a design that
 # goes by size misnames a fault that has grown.
-SPAN_COST, SIZE_COST = 0.002, 0.02
+SPAN_COST = 0.002
+SIZE_COST = 0.02
 QUANTILE = 0.9
 # With this many rows or fewer, a fault's direction is uncertain by some 25°.
 FEW_ROWS = 20

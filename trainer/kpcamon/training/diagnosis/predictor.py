@@ -19,7 +19,9 @@ FEWEST_ROWS = 20
 MEMORIES = ((1,), (1, 2, 4, 16), (4, 16, 64, 256))
 WIDTHS = (1.0, 0.4, 2.5)
 MOST_ROUNDS = 6
-SEARCH_ROWS, SEARCH_ANCHORS, ANCHORS = 2500, 128, 256
+SEARCH_ROWS = 2500
+SEARCH_ANCHORS = 128
+ANCHORS = 256
 # A later, more elaborate choice must lower the error by this much to displace an earlier one.
 WORTH = 0.98
 PAIRS = 400
@@ -76,7 +78,8 @@ def fit_predictor(
     # Coverage is held out too: each fold's interval is calibrated on the others.
     parts = [held_out.where(search.usual & (search.fold == fold)) for fold in range(len(search.test))]
     bands = [interval(search.fold != fold).around(part.estimate, part.age) for fold, part in enumerate(parts)]
-    (middle, low, high), truth = np.concatenate(bands).T, held_out.truth[search.usual]
+    (middle, low, high) = np.concatenate(bands).T
+    truth = held_out.truth[search.usual]
     shown = thinned(np.arange(len(truth)), PAIRS)
     summary = PredictionSummary(
         target=name,
@@ -102,7 +105,8 @@ class Search:
     """Held-out estimates of the standardised target. Whatever sees the target is refitted in each fold."""
 
     def __init__(self, examples: Examples, seed: int) -> None:
-        self.examples, self.seed = examples, seed
+        self.examples = examples
+        self.seed = seed
         self.centre, self.scale = float(examples.target.mean()), float(examples.target.std())
         self.y = (examples.target - self.centre) / self.scale
         self.train = [np.flatnonzero(fold.train) for fold in examples.folds]
@@ -197,7 +201,8 @@ class Search:
         self, trial: RidgeTrial, width: float, regressor: str, strength: int
     ) -> tuple[Components, Floats, Floats, float]:
         """The same steps on every example."""
-        features, rows = trial.features, np.arange(len(self.y))
+        features = trial.features
+        rows = np.arange(len(self.y))
         directions = self._start(trial.settings, features, rows)
         for penalty in trial.strengths:
             components, weights, _ = self._ridge(features, rows, directions, 1.0)

@@ -33,7 +33,8 @@ class Components:
     def __init__(self, features: Floats, directions: Floats, width: float, anchors: int, seed: int) -> None:
         z = features @ directions
         spread = float(np.sqrt(z.var(axis=0).sum())) or 1.0
-        self.directions, z = directions / spread, z / spread
+        self.directions = directions / spread
+        z = z / spread
         chosen = np.random.default_rng(seed).choice(len(z), min(anchors, len(z)), replace=False)
         kernel = Kernel("rbf", gamma=1 / (4 * width**2))
         self.projection = fit_projection(z, kernel, components=anchors, method="nystroem", anchors=z[chosen])
@@ -50,7 +51,8 @@ class Components:
 
     def refined(self, features: Floats, weights: Floats) -> Floats:
         """New directions, each as long as the root of how steeply the fit changes along it."""
-        z, projection = features @ self.directions, self.projection
+        z = features @ self.directions
+        projection = self.projection
         dual, slopes, _ = self.unfold(weights)
         pull = projection.basis(z) * (2 * projection.kernel.gamma * dual)
         gradients = pull @ projection.anchors - pull.sum(axis=1)[:, None] * z + slopes
@@ -76,7 +78,8 @@ class Problem:
 
     def __init__(self, x: Floats, y: Floats) -> None:
         self.x_mean, self.y_mean = x.mean(axis=0), float(y.mean())
-        self.centred, self.y = x - self.x_mean, y - self.y_mean
+        self.centred = x - self.x_mean
+        self.y = y - self.y_mean
         variances, self.axes = np.linalg.eigh(self.centred.T @ self.centred / len(x))
         self.variances = variances.clip(0)
         self.covariances = self.y @ self.centred @ self.axes / len(x)

@@ -120,7 +120,8 @@ def fit_design(
 def _fit_symptoms(stretches: LabelledStretches, rows: Bools, design: Design) -> Symptoms:
     dynamic = design.dynamic
     rows = rows & ~stretches.first if dynamic else rows
-    readings, mode = stretches.readings[rows], stretches.mode[rows]
+    readings = stretches.readings[rows]
+    mode = stretches.mode[rows]
     healthy = mode == 0
     size = readings.shape[1]
     centre = readings[healthy].mean(axis=0)
