@@ -35,8 +35,9 @@ QUIET = page(alarm=0, alarms_total=0)
     [(QUIET, ALARMED, True), (QUIET, QUIET, False), (page(alarm=0, alarms_total=1), ALARMED, False)],
 )
 def test_only_an_alarm_after_the_fault_passes(before, after, passes):
-    assert verdict(before, after, QUIET)[0] == passes
-    assert not verdict(before, after, ALARMED)[0]
+    assert verdict(before, after, QUIET, ALARMED)[0] == passes
+    assert not verdict(before, after, ALARMED, ALARMED)[0]
+    assert not verdict(before, after, QUIET, QUIET)[0]
 
 
 def test_the_panel_shows_the_alarm_and_why(capsys):

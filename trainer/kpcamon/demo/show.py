@@ -1,6 +1,7 @@
-"""Train on the healthy pump, stream a fault to the real agent, judge its alarm, and accept the repair."""
+"""Train on the healthy pump, stream a fault to the real agent, give verdicts, retrain, and fail again."""
 
 import json
+import shutil
 import signal
 import sys
 import time
@@ -25,7 +26,10 @@ PERIOD = 60.0
 HISTORY_ROWS = 2 * 24 * 60
 HEALTHY_ROWS = 200
 REPAIRED_AT = HEALTHY_ROWS + FAULT_ROWS
-ACCEPTED_AT, ROWS = REPAIRED_AT + 80, REPAIRED_AT + 160
+ACCEPTED_AT = REPAIRED_AT + 80
+RETRAINED_AT = ACCEPTED_AT + 80
+WORN_AGAIN_AT = RETRAINED_AT + 80
+ROWS = WORN_AGAIN_AT + FAULT_ROWS // 2
 ROUGHER = 0.5  # mm/s
 FRAME_SECONDS = 0.1
 
@@ -36,9 +40,12 @@ def show(duration: float) -> int:
         # A plain SIGTERM would skip the clean-up and leave the agent running.
         previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         cleanup.callback(signal.signal, signal.SIGTERM, previous)
-        model = Path(cleanup.enter_context(TemporaryDirectory(prefix="kpcamon-demo-"))) / "pump.onnx"
+        folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="kpcamon-demo-"))).resolve()
+        model = folder / "pump.onnx"
         console.print(f"Training on two days of a simulated healthy pump with {len(SENSORS)} sensors...")
-        kpcamon.train(simulate(HISTORY_ROWS, seed=1, period=PERIOD)).save(model)
+        history, life = _pump()
+        history.write_csv(folder / "history.csv")
+        kpcamon.train(history).save(model)
 
         url = cleanup.enter_context(stack.broker())
         agent = cleanup.enter_context(stack.agent(model, url))
@@ -50,42 +57,65 @@ def show(duration: float) -> int:
         )
         view = View(console, live)
 
-        life = _life()
-
         def stream(first: int, last: int, truth: str) -> stack.Scrape:
             return _stream(life[first:last], duration / ROWS, sender, agent, view, truth)
 
+        def type_in(line: str) -> None:
+            console.print(f"$ {line}", style="bold")
+            console.print(agent.command(*line.split()))
+
         before = stream(0, HEALTHY_ROWS, "the pump is sound")
         console.print(f"minute {HEALTHY_ROWS}: a bearing starts to wear; the agent is not told")
-        after = stream(HEALTHY_ROWS, REPAIRED_AT, "its bearing is wearing")
+        worn = stream(HEALTHY_ROWS, REPAIRED_AT, "its bearing is wearing")
         console.print(f"minute {REPAIRED_AT}: a new bearing is fitted, which is sound but a little rougher")
         stream(REPAIRED_AT, ACCEPTED_AT, "it has a new bearing")
-        console.print(f"minute {ACCEPTED_AT}: the engineer reads the case, and accepts the new normal")
-        for words in ["cases"], ["accept", "pump"]:
-            console.print(f"$ kpcamon-agent {' '.join(words)} --config agent.yaml", style="bold")
-            console.print(agent.command(*words))
-        accepted = stream(ACCEPTED_AT, ROWS, "it has a new bearing")
-    passed, said = verdict(before, after, accepted)
+
+        console.print(f"minute {ACCEPTED_AT}: the engineer names the fault, and accepts the new normal")
+        type_in("kpcamon-agent cases --config agent.yaml")
+        type_in("kpcamon-agent close --config agent.yaml pump 1 --fault bearing")
+        type_in("kpcamon-agent accept --config agent.yaml pump --yes")
+        stream(ACCEPTED_AT, RETRAINED_AT, "it has a new bearing")
+
+        console.print(f"minute {RETRAINED_AT}: a new model learns from what the agent saw and was told")
+        type_in("kpcamon-agent export --config agent.yaml -o export")
+        type_in("kpcamon retrain export history.csv -o models")
+        agent.reload(kpcamon.load(shutil.copy(folder / "models/pump.onnx", model)).id)
+        console.print("The agent has reloaded, and has the new model.")
+        retrained = stream(RETRAINED_AT, WORN_AGAIN_AT, "it has a new bearing")
+        console.print(f"minute {WORN_AGAIN_AT}: the new bearing starts to wear too")
+        worn_again = stream(WORN_AGAIN_AT, ROWS, "its new bearing is wearing")
+    passed, said = verdict(before, worn, retrained, worn_again)
     console.print(said)
     return 0 if passed else 1
 
 
-def verdict(before: stack.Scrape, after: stack.Scrape, accepted: stack.Scrape) -> tuple[bool, str]:
-    """Judge the agent by its metrics at the last healthy row, the last faulty one and the last of all."""
+def verdict(
+    before: stack.Scrape, worn: stack.Scrape, retrained: stack.Scrape, worn_again: stack.Scrape
+) -> tuple[bool, str]:
+    """Judge the agent by its metrics at the end of each part of the story."""
     if before.value("alarms_total"):
         return False, "The demo failed: an alarm was raised while the pump was healthy."
-    if not after.value("alarm"):
+    if not worn.value("alarm"):
         return False, f"The demo failed: the fault in {FAULT_SENSOR} raised no lasting alarm."
-    if accepted.value("alarm"):
-        return False, "The demo failed: the alarm stands after the accept."
-    return True, f"No false alarm, and the fault was caught: {blame(after)}. The new normal is quiet."
+    if retrained.value("alarm"):
+        return False, "The demo failed: the new model is in alarm on the mended pump."
+    if not worn_again.value("alarm"):
+        return False, "The demo failed: the new model missed the second fault."
+    return True, (
+        f"No false alarm, and the fault was caught: {blame(worn)}. "
+        "The new model was quiet on the new normal, and caught the next fault too."
+    )
 
 
-def _life() -> pl.DataFrame:
+def _pump() -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Its history, and the life that follows it and ends now."""
     start = datetime.now(UTC).replace(second=0, microsecond=0) - timedelta(seconds=ROWS * PERIOD)
+    history_start = start - timedelta(seconds=HISTORY_ROWS * PERIOD)
+    history = simulate(HISTORY_ROWS, seed=1, period=PERIOD, start=history_start)
     worn = simulate(REPAIRED_AT, seed=2, period=PERIOD, start=start, fault_from=HEALTHY_ROWS)
-    mended = simulate(ROWS, seed=2, period=PERIOD, start=start)[REPAIRED_AT:]
-    return pl.concat([worn, mended.with_columns(pl.col(FAULT_SENSOR) + ROUGHER)]).with_row_index("minute")
+    mended = simulate(ROWS, seed=2, period=PERIOD, start=start, fault_from=WORN_AGAIN_AT)[REPAIRED_AT:]
+    life = pl.concat([worn, mended.with_columns(pl.col(FAULT_SENSOR) + ROUGHER)])
+    return history, life.with_row_index("minute")
 
 
 def _stream(

@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import logging
+import signal
 import socket
 import subprocess
 import sys
@@ -109,11 +110,24 @@ class AgentProcess:
             time.sleep(0.05)
         return False
 
-    def command(self, name: str, *arguments: str) -> str:
-        """What another command of `kpcamon-agent` prints about this agent."""
-        words = _command(name, self.log.with_name("agent.yaml"), *arguments)
-        done = subprocess.run(words, capture_output=True, text=True, timeout=2 * PATIENCE, check=False)
-        return (done.stdout + done.stderr).rstrip()
+    def command(self, program: str, *words: str) -> str:
+        """What `kpcamon` or `kpcamon-agent` prints, when it is run in the agent's folder."""
+        done = subprocess.run(
+            _command(program, *words),
+            cwd=self.log.parent,
+            capture_output=True,
+            text=True,
+            timeout=2 * PATIENCE,
+            check=False,
+        )
+        if done.returncode:
+            raise InputError(f"the demo's `{program} {words[0]}` failed: {done.stderr or done.stdout}")
+        return done.stdout.rstrip()
+
+    def reload(self, model_id: str) -> None:
+        """As `systemctl reload` does. Returns once the agent scores with that model."""
+        self.process.send_signal(signal.SIGHUP)
+        self.scrape(until=lambda page: any(model_id in each.labels.values() for each in page.samples))
 
     def failure(self) -> InputError:
         last_line = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
@@ -142,7 +156,7 @@ def _started(model: Path, broker_url: str, port: int) -> Iterator[AgentProcess]:
         "assets": [{"name": "pump", "model": model.name, "topic": TOPIC}],
     }
     config.write_text(yaml.safe_dump(settings))
-    command = _command("run", config)
+    command = _command("kpcamon-agent", "run", "--config", str(config))
     with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
             yield AgentProcess(process, port, log)
@@ -150,7 +164,6 @@ def _started(model: Path, broker_url: str, port: int) -> Iterator[AgentProcess]:
             process.kill()  # its state is about to be deleted, so it has nothing to save
 
 
-def _command(name: str, config: Path, *arguments: str) -> list[str]:
+def _command(program: str, *words: str) -> list[str]:
     """By this interpreter, since its scripts need not be on the PATH."""
-    start = "from kpcamon_agent.cli import main; raise SystemExit(main())"
-    return [sys.executable, "-P", "-c", start, name, "--config", str(config), *arguments]
+    return [sys.executable, "-P", "-m", program.replace("-", "_"), *words]

@@ -87,6 +87,7 @@ class Summary(msgspec.Struct, kw_only=True):
     settings: dict[str, Any] = {}  # the keys of train.yaml that were not at their defaults
     previous: str | None = None  # the id of the model that it was trained again from
     accepted: list[Change] = []  # by the models before it, oldest first
+    log: list[dict[str, Any]] = []  # the maintenance log of a single machine, without its notes
 
 
 def accepted_changes(model: Model) -> list[Change]:

@@ -55,11 +55,16 @@ def _losses(current: TrainedModel, new: TrainedModel, settings: Settings) -> Ite
 def _what_changed(sides: Sides) -> Iterator[str]:
     current, new = sides.current.model, sides.new.model
     units = {column: f" {sensor.unit}".rstrip() for sensor in new.core.sensors for column in sensor.columns}
-    known = max((step.time for step in known_steps(current) if step.time < current.summary.end), default=0.0)
     for step in known_steps(new):
-        if step.time > max(known, current.summary.start):
+        if step.time > current.summary.end:
             moved = [f"{name} {size:+.3g}{units[name]}" for name, size in step.moved.items()]
-            yield f"A step on {moment(step.time)} was taken out of the history: {listed(moved, 4)}."
+            yield f"A step on {moment(step.time)} is now normal: {listed(moved, 4)}."
+    for step in new.summary.lasting_steps:
+        if step.time > current.summary.end and not step.confirmed:
+            yield f"No verdict covers the step in {step.sensor}: check that it was harmless."
+    for drift in new.summary.drifts:
+        distance = f"{drift.size:+.3g}{units[drift.sensor]}"
+        yield f"{drift.sensor} has drifted {distance} from its first baseline. That was not learned."
     if move := largest_move(sides):
         column, size = move
         yield f"It expects {column} to read {abs(size):.3g}{units[column]} {'more' if size > 0 else 'less'}."

@@ -126,6 +126,7 @@ def known_steps(model: TrainedModel) -> list[KnownStep]:
     """The harmless steps that a model has taken in. It describes the machine as it was after all of them."""
     summary = model.summary
     steps = [KnownStep(each.time, each.moved, each.machine) for each in summary.overhauls if each.moved]
+    steps += [KnownStep(each.time, {each.sensor: each.size}, each.machine) for each in summary.lasting_steps]
     steps += [KnownStep(each.start, each.moved) for each in model.core.changes if each.kind == "offset"]
     return steps
 
