@@ -9,7 +9,7 @@ from collections.abc import Callable
 EXIT_BAD_INPUT = 2
 # What the loader, Python and polars say under a memory cap, when they do not raise MemoryError.
 _NO_MEMORY = re.compile(
-    "failed to map segment|[Cc]annot allocate|can't start new thread|spawn (thread|worker)"
+    "failed to map segment|[Cc]annot allocate|start new thread|(not|to) spawn .*thread"
 )
 
 

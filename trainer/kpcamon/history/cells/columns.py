@@ -1,7 +1,6 @@
 """Text cells → numbers and words, block by block, so that a file is never held as text."""
 
 import re
-from array import array
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -34,9 +33,10 @@ class TableReader:
         verbatim: Callable[[str], bool],
         decimal: str | None,
         usual_mark: str | None,
+        expected_rows: int = 0,
     ) -> None:
         self.names, self.usual_mark, self.height = header, usual_mark, 0
-        self.readers = [_ColumnReader(name, verbatim(name), decimal) for name in header]
+        self.readers = [_ColumnReader(name, verbatim(name), decimal, expected_rows) for name in header]
 
     @property
     def plain(self) -> dict[int, str]:
@@ -95,14 +95,19 @@ def _is_unit(suffix: str, numbers: int, all_whole: bool) -> bool:
 
 
 class _ColumnReader:
-    def __init__(self, name: str, verbatim: bool, mark: str | None) -> None:
+    def __init__(self, name: str, verbatim: bool, mark: str | None, expected_rows: int) -> None:
         self.name, self.verbatim, self.mark = name, verbatim, mark
+        self.expected_rows = expected_rows
         self.doubt: str | None = None
         self.plain = not verbatim
-        # These grow in place, where a list of pieces would need the column twice over to be joined.
-        self.numbers = array("d")
-        self.codes: list[tuple[int, np.ndarray, int]] = []  # first row, codes, first word
+        self.height = 0
+        self.numbers = np.empty(0)  # with room to grow, and only as far as the last cell that has a number
+        self.numbered = 0
+        self.codes: list[
+            tuple[int, np.ndarray]
+        ] = []  # of each block that has words: its first row, and codes
         self.words = pl.Series([""])
+        self.repeats = False
         self.units: set[str] = set()
 
     def add(self, cells: pl.Series, usual_mark: str | None) -> None:
@@ -115,7 +120,19 @@ class _ColumnReader:
             self.plain = False
             values = numbers.to_numpy(writable=True)
             self._add_rest(cells, (numbers.is_null() & cells.is_not_null()).arg_true().to_numpy(), values)
-        self.numbers.frombytes(values.data.cast("B"))
+        if numbers.null_count() < len(cells) or not np.isnan(values).all():
+            self._add_numbers(values)
+        self.height += len(cells)
+
+    def _add_numbers(self, values: np.ndarray) -> None:
+        end = self.height + len(values)
+        if end > len(self.numbers):  # room that is never written takes no memory
+            earlier = self.numbers[: self.numbered]
+            self.numbers = np.empty(self.expected_rows if end <= self.expected_rows else 2 * end)
+            self.numbers[: self.numbered] = earlier
+        self.numbers[self.numbered : self.height] = np.nan
+        self.numbers[self.height : end] = values
+        self.numbered = end
 
     def _settle_mark(self, cells: pl.Series, usual_mark: str | None) -> None:
         """Nothing in the file proves a mark. A column of nothing but 12.345 was written to three places."""
@@ -148,7 +165,8 @@ class _ColumnReader:
         """Cells that are no plain numbers. Each distinct one is looked at once."""
         rest = cells if len(rows) == len(cells) else cells.gather(rows)
         times = _all_times(rest)
-        unrepeated = times and rest.head(64).is_unique().all()
+        # Times that are all new need no search for repeats. A long table has its times again for each tag.
+        unrepeated = times and rest.head(64).is_unique().all() and not self._times_repeat(rest)
         words, index = (rest, np.arange(len(rest))) if unrepeated else distinct(rest)
         words = _normal(words.str.strip_chars(" \t\r\n\0\xa0\u3000"), "NFC")
         if words.str.starts_with("'").any():
@@ -158,12 +176,23 @@ class _ColumnReader:
             values[rows] = numbers[index]
             words, again = distinct(words)
             index = again[index]
-        kept = (words != "").to_numpy()
-        if kept.any():
-            codes = np.zeros(len(cells), np.min_scalar_type(len(words)))
-            codes[rows] = (np.cumsum(kept) * kept)[index]
-            self.codes.append((len(self.numbers), codes, len(self.words) - 1))
-            self.words.append(words.filter(kept))
+        if (words == "").all():
+            return
+        places = np.where((words == "").to_numpy(), 0, -1)
+        if self.repeats and len(self.words) < 4 * len(cells):  # beyond that, the search takes too long
+            known = self.words.is_first_distinct().arg_true().cast(pl.Int64)
+            places = words.replace_strict(self.words.gather(known), known, default=-1).to_numpy(writable=True)
+        new = places < 0
+        places[new] = len(self.words) + np.arange(new.sum())
+        self.words.append(words.filter(new))
+        codes = np.zeros(len(cells), np.min_scalar_type(len(self.words)))
+        codes[rows] = places[index]
+        self.codes.append((self.height, codes))
+
+    def _times_repeat(self, times: pl.Series) -> bool:
+        """Whether the file's first time has come again."""
+        self.repeats = self.repeats or (len(self.words) > 1 and bool((times == self.words[1]).any()))
+        return self.repeats
 
     def _spelled_numbers(self, words: pl.Series) -> tuple[np.ndarray, pl.Series]:
         """Numbers with thousands marks, another minus or a unit, and what is left of each word."""
@@ -193,9 +222,13 @@ class _ColumnReader:
         return numbers, words.clone().scatter(found["row"], found["unit"])
 
     def column(self, position: int) -> Column:
-        codes = np.zeros(len(self.numbers), np.min_scalar_type(len(self.words))) if self.codes else None
-        for start, some, first_word in self.codes:
-            assert codes is not None
-            codes[start : start + len(some)] = np.where(some, some.astype(np.int64) + first_word, 0)
+        codes = np.zeros(self.height, np.min_scalar_type(len(self.words))) if self.codes else None
+        while codes is not None and self.codes:
+            start, some = self.codes.pop()
+            codes[start : start + len(some)] = some
         name, named = column_name(self.name, position)
-        return Column(name, np.frombuffer(self.numbers), codes, self.words, named=named, doubt=self.doubt)
+        numbers = np.broadcast_to(np.nan, self.height)  # a column of words needs no room for numbers
+        if self.numbered:
+            self._add_numbers(np.empty(0))
+            numbers = self.numbers[: self.height]
+        return Column(name, numbers, codes, self.words, named=named, doubt=self.doubt)

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 import os
 import zlib
 from collections.abc import Callable, Iterator
@@ -71,11 +72,14 @@ def _read_file(path: Path, layout: Layout, verbatim: Callable[[str], bool]) -> l
             header, cells = read_workbook(where, file.read(), layout.sheet)
             tables = read_sections(where, header, [cells], lambda cells, _width, _plain: cells, reader)
             return [replace(table, typed=True) for table in tables]
-        raw = (
-            _unpacked(where, file) if magic[:2] == b"\x1f\x8b" else iter(lambda: file.read(BLOCK_BYTES), b"")
-        )
+        if magic[:2] == b"\x1f\x8b":
+            raw, rows = _unpacked(where, file), 0
+        else:
+            first = file.read(BLOCK_BYTES)
+            raw = itertools.chain([first], iter(lambda: file.read(BLOCK_BYTES), b""))
+            rows = int(1.25 * first.count(b"\n") * os.fstat(file.fileno()).st_size / (len(first) or 1))
         header, blocks, separator = read_delimited(where, raw, layout.encoding)
-        reader = partial(reader, usual_mark={",": "point", ";": "comma"}.get(separator))
+        reader = partial(reader, usual_mark={",": "point", ";": "comma"}.get(separator), expected_rows=rows)
         return read_sections(where, header, blocks, partial(parse_block, where, separator), reader)
 
 

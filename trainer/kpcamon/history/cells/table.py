@@ -14,6 +14,8 @@ from kpcamon.history.arrays import Numbers, Rows
 from kpcamon_agent.core.arrays import Bools, Ints
 from kpcamon_agent.errors import InputError
 
+_WHOLE = r"^(?:(-?\d+)\.0+|NaN)$"  # 7.0 is 7, and NaN is nothing
+
 
 @dataclass(eq=False)
 class Column:
@@ -62,18 +64,21 @@ class Column:
 
     def spelled(self, rows: Rows) -> tuple[list[str], Ints]:
         """Cells as names (of runs, tags or labels): the distinct texts, and the index of each row's."""
+        if self.codes is not None and np.isnan(self.numbers[rows]).all():
+            used = pl.Series(self.codes[rows]).unique(maintain_order=True).to_numpy()
+            text, again = distinct(self.words.gather(used).str.replace(_WHOLE, "$1"))
+            places = np.zeros(len(self.words), np.int32)
+            places[used] = again
+            return text.to_list(), places[self.codes[rows]]
         numbers = pl.Series(self.numbers[rows], nan_to_null=True)
         if self.codes is None:
             some, index = distinct(numbers)
             text = some.cast(pl.String).fill_null("")
-        elif numbers.null_count() == len(numbers):
-            some, index = distinct(pl.Series(self.codes[rows]))
-            text = self.words.gather(some)
         else:
             text, index = distinct(
                 numbers.cast(pl.String).fill_null("") + self.words.gather(self.codes[rows])
             )
-        text, again = distinct(text.str.replace(r"^(?:(-?\d+)\.0+|NaN)$", "$1"))
+        text, again = distinct(text.str.replace(_WHOLE, "$1"))
         return text.to_list(), again[index]
 
 

@@ -13,6 +13,8 @@ from kpcamon.history.times import zones
 from kpcamon.history.times.clock import Clock
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 
+_SORTED_AT_ONCE = 1 << 21  # rows, since sorting takes 16 bytes for each
+
 
 @dataclass(eq=False)
 class Series:
@@ -76,11 +78,16 @@ def rows_by_name(
     texts, index = columns[0].spelled(slice(None) if rows is None else rows)
     for column in columns[1:]:
         more, inner = column.spelled(slice(None) if rows is None else rows)
-        pairs, index = np.unique(index * len(more) + inner, return_inverse=True)
+        pairs, index = np.unique(index.astype(np.int64) * len(more) + inner, return_inverse=True)
         texts = [f"{texts[pair // len(more)]}.{more[pair % len(more)]}".strip(".") for pair in pairs]
     first: dict[str, int] = {}
     merged = np.array([first.setdefault(same(text), i) for i, text in enumerate(texts)])
     index = merged.astype(np.min_scalar_type(len(texts)))[index]  # narrow integers sort by radix
-    order = np.argsort(index, kind="stable")
-    groups = np.split(order if rows is None else rows[order], np.cumsum(np.bincount(index))[:-1])
-    return {texts[i]: groups[i] for i in first.values()}
+    pieces: list[list[Ints]] = [[] for _ in texts]
+    for start in range(0, len(index), _SORTED_AT_ONCE):
+        some = index[start : start + _SORTED_AT_ONCE]
+        order = np.argsort(some, kind="stable") + start
+        order = (order if rows is None else rows[order]).astype(np.int32)
+        for group, piece in zip(pieces, np.split(order, np.cumsum(np.bincount(some))[:-1]), strict=False):
+            group.append(piece)
+    return {texts[i]: np.concatenate(pieces[i]) for i in first.values()}

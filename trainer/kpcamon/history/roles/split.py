@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from kpcamon.history import names
@@ -76,7 +77,10 @@ def split_table(
             table.date_order = clock.order
         for one in found:
             one.units = _stated_units(one)
-            series += one.in_runs(clock, layout)
+            for part in one.in_runs(clock, layout):
+                if series and np.array_equal(part.times, series[-1].times):
+                    part.times = series[-1].times  # so that a long table's tags hold them only once
+                series.append(part)
     return series
 
 

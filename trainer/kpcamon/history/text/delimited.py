@@ -63,6 +63,11 @@ def _whole_rows(where: str, blocks: Iterator[bytes]) -> Iterator[bytes]:
         if len(held) + (block.find(b"\n") + 1 or len(block)) > MAX_ROW_BYTES:
             limit = f"{MAX_ROW_BYTES >> 20} MiB"
             raise InputError(f"{where}: a row is longer than {limit}; look for a quote that is never closed")
+        if following is not None and b'"' not in block and b'"' not in held and b"\n" in block:
+            end = block.rfind(b"\n") + 1
+            yield held + memoryview(block)[:end]  # the usual case, with one copy
+            held = block[end:]
+            continue
         held += block
         end = held.rfind(b"\n") + 1 if following is not None else len(held)
         if following is not None and _is_quoted(held):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -165,6 +166,14 @@ def read_clock(
     """From a column, then perhaps one with its time of day, and any `pieces` that make the time finer."""
     main, kind = columns[0], kind_of(columns[0])
     zone = zones.zone_of(table.name, " ".join(c.name for c in columns), table.above, layout.timezone)
+    if (
+        kind in ("date", "stamp")
+        and len(columns) == 1
+        and not pieces
+        and 2 * len(main.words) < table.height
+        and not main.clock
+    ):
+        return _spread(table, main, layout)
     order = unit = None
     if kind is None:
         times, wall, meaning, unit = _from_numbers(table, main, layout)
@@ -194,6 +203,16 @@ def read_clock(
     if zone == "UTC" and np.isfinite(times).any() and not np.isnan(offset[np.isfinite(times)]).any():
         zone = main.zone or zones.name_of(offset[np.nanargmax(times)])
     return Clock(columns, times, np.isnan(offset), meaning, order, zone, unit)
+
+
+def _spread(table: CellTable, column: Column, layout: Layout) -> Clock:
+    """A long table has each time in many rows. It is read once, and then copied to them."""
+    height = len(column.words)
+    once = replace(column, numbers=np.full(height, np.nan), codes=np.arange(height))
+    clock = read_clock(replace(table, height=height, columns=[once]), [once], layout)
+    return clock._replace(
+        columns=[column], times=clock.times[column.codes], on_wall=clock.on_wall[column.codes]
+    )
 
 
 def _with_offsets(table: CellTable, clock: Clock, free: list[Column]) -> Clock:

@@ -113,7 +113,8 @@ def _parse_padded(where: str, text: pl.Series, order: str | None) -> Stamps | No
         r"^$|^[0-9./-]{10}[T ][0-9:]{8}(?:\.[0-9]+)?(?:Z|\+00:00)?$"
     ).all():
         return None
-    plain = text.str.strip_suffix("Z").str.strip_suffix("+00:00")
+    is_bare = not (text.str.len_bytes() > 19).any()
+    plain = text if is_bare else text.str.strip_suffix("Z").str.strip_suffix("+00:00")
     form = "%H:%M:%S%.f" if (plain.str.len_bytes() > 19).any() else "%H:%M:%S"
     clock = ("1970-01-01 " + plain.str.slice(11)).str.to_datetime(f"%F {form}", strict=False, cache=False)
     days, index = distinct(text.str.head(10))
