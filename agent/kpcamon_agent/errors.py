@@ -8,9 +8,7 @@ from collections.abc import Callable
 # The systemd unit does not restart on this status, so a bad config cannot loop.
 EXIT_BAD_INPUT = 2
 # What the loader, Python and polars say under a memory cap, when they do not raise MemoryError.
-_NO_MEMORY = re.compile(
-    "failed to map segment|[Cc]annot allocate|start new thread|(not|to) spawn .*thread"
-)
+_NO_MEMORY = re.compile("failed to map segment|[Cc]annot allocate|start new thread|(not|to) spawn .*thread")
 
 
 class InputError(ValueError):

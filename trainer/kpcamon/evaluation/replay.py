@@ -17,11 +17,11 @@ from kpcamon.text.wording import count, listed, name_of
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.core.resample.holding import most_lost
-from kpcamon_agent.core.scores import NO_NOTICE, NOTICES, SCORING, STATES, STATISTICS, Scores
+from kpcamon_agent.core.scores import NO_LIMIT, NO_NOTICE, NOTICES, SCORING, STATES, STATISTICS, Scores
 from kpcamon_agent.errors import InputError
 
 _CELLS = 50_000  # scored at once: small enough to stay in cache
-_ROWS = 65_536  # read at once
+_ROWS = 16_384  # read at once
 _PARTS = 32  # in one table
 _NOTICE_SETS = [
     ";".join(kind for bit, kind in enumerate(NOTICES) if number >> bit & 1)
@@ -72,6 +72,7 @@ def tables(
         "top_sensor": [sensor for sensor, _ in model.columns],
         "notice": _NOTICE_SETS,
         "mode": model.mode_names,
+        "broken_limit": [limit.written(model.column_names) for limit in model.fixed_limits],
         "run": [run.name for run in history.runs],
     }
     while some := list(islice(parts, _PARTS)):
@@ -111,6 +112,9 @@ def _numbers(model: Model, scores: Scores, run: int, expected: bool) -> dict[str
     columns["sensors_lost"] = scores.estimated[:, 0].sum(axis=1)
     columns["warning"] = scores.warning[:, 0].astype(np.int64)
     columns["notice"] = (scores.notices[:, 0] != NO_NOTICE) @ (1 << np.arange(len(NOTICES)))
+    if model.fixed_limits:
+        broken = scores.broken_limit[:, 0]
+        columns["broken_limit"] = np.where(broken == NO_LIMIT, np.nan, broken)
     for index, name in enumerate(model.column_names if expected else ()):
         columns[f"expected:{name}"] = scores.expected[:, 0, index] + void
     return columns | {"run": np.full(steps, run)}
@@ -118,8 +122,11 @@ def _numbers(model: Model, scores: Scores, run: int, expected: bool) -> dict[str
 
 def write_csv(rows: pl.DataFrame, file: BinaryIO, header: bool) -> None:
     """A name that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
-    text = pl.col(pl.String).str.replace(r"^([=+@\t\r]|-\D|-.*[^\d.])", "'$1")
-    rows.with_columns(text).write_csv(file, include_header=header, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ")
+    names = pl.col(pl.String).exclude("state", "notice").str.replace(r"^([=+@\t\r]|-\D|-.*[^\d.])", "'$1")
+    # For speed, a limit is spelled once for all its rows, and times are known to be in UTC.
+    limits = [pl.col(f"{statistic}_limit").first().cast(pl.String) for statistic in STATISTICS]
+    rows = rows.with_columns(names, *limits, pl.col("time").dt.replace_time_zone(None))
+    rows.write_csv(file, include_header=header, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ")
 
 
 class Totals:

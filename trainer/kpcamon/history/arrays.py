@@ -4,6 +4,7 @@ Nothing here knows of files or text. A table's columns stay where they were pars
 only a chunk at a time, so that no history is held twice and a long table is never spread out in full.
 """
 
+import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol, TypeAlias
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from kpcamon.history.quality import Quality
 from kpcamon_agent.core.arrays import Floats, Ints
+from kpcamon_agent.core.resample.steps import Grid
 from kpcamon_agent.core.sensors import BAD, CODE_TOLERANCE, LARGEST, Sensor
 
 TILE_ROWS = 1024
@@ -115,14 +117,23 @@ class History:
         quality = msgspec.structs.replace(self.quality, rows=len(one.times))
         return replace(self, runs=[one], quality=quality, blocks=[blocks])
 
-    def chunks(self, rows: int = 65536) -> Iterator[Chunk]:
-        """Run by run, in time order. Every call starts again, and every chunk has arrays of its own."""
+    def chunks(self, rows: int = 65536, grid: Grid | None = None) -> Iterator[Chunk]:
+        """Run by run, in time order. Every call starts again, and every chunk has arrays of its own.
+
+        With a grid, a chunk goes on to the end of its last step.
+        """
         width = sum(len(sensor.columns) for sensor in self.sensors)
         targeted = any(block.target for blocks in self.blocks for block in blocks)
         labelled = any(block.labels is not None for blocks in self.blocks for block in blocks)
         for number, (run, blocks) in enumerate(zip(self.runs, self.blocks, strict=True)):
-            for start in range(0, len(run.times), rows):
-                times = run.times[start : start + rows].copy()
+            stop = 0
+            while (start := stop) < len(run.times):
+                stop = min(start + rows, len(run.times))
+                if grid:
+                    stop = bisect.bisect_right(
+                        run.times, grid.index(run.times[stop - 1]), stop, key=grid.index
+                    )
+                times = run.times[start:stop].copy()
                 target = np.full(len(times), np.nan) if targeted else None
                 labels = np.full(len(times), "", object) if labelled else None
                 chunk = Chunk(number, times, np.full((len(times), width), np.nan), target, labels)

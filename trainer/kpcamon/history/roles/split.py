@@ -24,7 +24,7 @@ from kpcamon_agent.formats.case_table import EXPECTED, OWN_COLUMNS
 
 _SCORE = re.compile(
     rf"(case:)?({'|'.join(OWN_COLUMNS)})|(t2|spe|drift)(_limit)?|prediction(_low|_high)?"
-    "|state|top_sensor|mode|drift_rate|time_to_limit|sensors_lost|warning|notice"
+    "|state|top_sensor|mode|drift_rate|time_to_limit|sensors_lost|warning|notice|broken_limit"
 )
 
 
