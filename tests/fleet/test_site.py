@@ -268,6 +268,12 @@ def test_mistakes_are_named_before_any_training(run, options, message):
     assert not list(run.models.glob("*.*ml"))
 
 
+def test_a_log_that_is_about_no_machine_is_refused(run, tmp_path):
+    (tmp_path / "log.csv").write_text("time,kind,asset\n2024-01-02,failure,Pump 2\n")
+    assert run(north(3), "--events", tmp_path / "log.csv") == (2, {})
+    assert "no row is about any of the machines (P1, P2, Fan)" in run.err
+
+
 def test_an_export_is_no_manifest_and_a_manifest_takes_no_settings(run, capsys):
     run(north(3), "--only", "*.Fan.*")
     assert run.again("--period", "1h") == (2, {})

@@ -14,10 +14,13 @@ from kpcamon.fleet.site import files, sisters
 from kpcamon.fleet.site.machines import Machine, Sorting, sort_tags
 from kpcamon.fleet.site.settings import settings_by_machine
 from kpcamon.fleet.store import ModelFolder
+from kpcamon.history.events import read_events
 from kpcamon.history.export import Export, read_export
+from kpcamon.history.reader import open_history
 from kpcamon.text.wording import count, listed, name_of
 from kpcamon.training.dataset.roles import is_named_as_input
 from kpcamon.training.tags import ASSET
+from kpcamon_agent.errors import InputError
 
 _TAGS_SHOWN = 200
 
@@ -46,6 +49,8 @@ def plan_site(site: Site, progress: Callable[[str], None]) -> Plan:
 
     cutter = _Cutter(export, origin)
     lengths = {machine.asset.name: cutter.length(machine) for machine in machines}
+    if site.settings.events and not site.assets:  # a manifest may since have dropped the machines in the log
+        _check_log(machines, cutter)
     assets = []
     for machine in machines:
         lenders = sisters.lenders(machine, machines, lengths)
@@ -63,21 +68,39 @@ class _Cutter:
 
     def length(self, machine: Machine) -> float:
         """Of its history, in seconds."""
-        first, last = self._part(machine).span or (0.0, 0.0)
+        first, last = self.part(machine).span or (0.0, 0.0)
         return last - first
 
     def share(self, machine: Machine, lending: list[Machine]) -> Share:
         lenders = []
         for sister in lending:
             log = sister.asset.setting_files().get("events")
-            lenders.append(Lender(self._part(sister), sister.asset.settings, File.at(log) if log else None))
-        return Share(self._part(machine), self._origin, lenders)
+            lenders.append(Lender(self.part(sister), sister.asset.settings, File.at(log) if log else None))
+        return Share(self.part(machine), self._origin, lenders)
 
-    def _part(self, machine: Machine) -> Export:
+    def part(self, machine: Machine) -> Export:
         with self._lock:
             return self._export.part(
                 machine.asset.name, machine.sensors, {tag: tag for tag in machine.shared}
             )
+
+
+def _check_log(machines: list[Machine], cutter: _Cutter) -> None:
+    """Not every machine has had work done, but a log that is about none of them names them otherwise."""
+    for machine in machines:
+        log = machine.asset.setting_files()["events"]
+        settings = machine.asset.settings
+        try:
+            history = open_history([cutter.part(machine)], settings)
+        except InputError:  # its row in the table will say so
+            continue
+        if read_events(log, history, settings, settings.asset):
+            return
+    tagged = listed([machine.asset.tagged for machine in machines])
+    raise InputError(
+        f"{log}: no row is about any of the machines ({tagged}) in the time of the export; "
+        "check the log's assets and dates, or leave out --events"
+    )
 
 
 def findings(sorting: Sorting) -> list[str]:
