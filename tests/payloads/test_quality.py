@@ -78,6 +78,7 @@ def test_a_flag_that_is_named_after_a_value_is_about_that_one(key):
         {"invalid": False},
         {"good": 0},
         {"q": 0},
+        {"Q": False},
     ],
 )
 def test_a_field_that_may_mean_something_else_is_no_flag(field):

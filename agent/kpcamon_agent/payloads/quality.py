@@ -22,7 +22,9 @@ _NOT_GOOD_TOP_BYTES = (0x40, 0x42, 0x80, 0x81)  # of the status codes that OPC U
 _PRINTED_CODE = re.compile(r"(?:^|\()0x([0-9a-f]{1,8})\)?\Z")
 _code_of = getter(("Code", "code", "value", "Symbol", "symbol", "name"))
 
-_FLAG_KEY = re.compile(r"(.*?)[ _./-]?(quality|status(?:_?code)?|success|(?:is_?)?(?:valid|good)|q)", re.I)
+# A capital Q is left out, since that is a PLC's output.
+_KINDS = r"quality|status(?:_?code)?|success|(?:is_?)?(?:valid|good)|(?-i:q)"
+_FLAG_KEY = re.compile(rf"(.*?)[ _./-]?({_KINDS})", re.IGNORECASE)
 _OWNERS_OF_ALL = ("", "data", "opc", "opcua", "tag", "value")  # as in `data_quality`
 ALL = ""  # the owner of a flag that is about the whole object
 
@@ -72,7 +74,7 @@ def _plain_meaning(kind: str, said: Any) -> bool | None:
     if type(said) is bool:
         return None if is_status else said
     if type(said) is str:
-        word = said.strip().lower()
+        word = to_state(said)
         if code := _PRINTED_CODE.search(word[-12:]):  # as in Telegraf's "StatusBadTimeout (0x800A0000)"
             return is_good_status(int(code[1], 16)) if is_status or kind == "quality" else None
         if word.removeprefix("status").startswith(("good", "bad", "uncertain")):
