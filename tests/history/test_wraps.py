@@ -84,3 +84,11 @@ def test_the_model_mends_alike_in_replay_and_live(read, tmp_path):
     flat, each = Wiretap(sensors), Wiretap(sensors, topic="t/{sensor}")
     assert [flat.send({"x": x, "flow": 40})[0][1]["x"] for x in later] == expected
     assert [each.send(x, "t/x")[0][1]["x"] for x in later] == expected
+
+
+def test_a_wrap_that_the_model_does_not_know_is_pointed_out(read):
+    wrapping = frame(np.round(300 + 500 * swing(1)) % 65536 / 100)
+    summer = read(frame(20 + 5 * swing(1))).history.sensors
+    (warning,) = read(wrapping, sensors=summer).history.warnings
+    assert "The readings of x wrap" in warning
+    assert not read(wrapping, sensors=read(wrapping).history.sensors).history.warnings

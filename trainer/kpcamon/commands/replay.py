@@ -36,5 +36,7 @@ def run(args: argparse.Namespace) -> int:
     stream = sys.stdout if args.output.is_file() else sys.stderr
     if history.absent:
         print(f"Not in the history, so estimated from the others: {listed(history.absent)}", file=stream)
+    for warning in history.warnings:
+        print(warning, file=stream)
     print(f"{totals}\nWrote {args.output}", file=stream)
     return 0

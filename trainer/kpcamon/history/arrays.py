@@ -104,6 +104,7 @@ class History:
     blocks: list[list[Block]]  # of each run
     zone: str = "UTC"  # in which to show its times: the one that was given, or else the last file's own
     units: dict[str, str] = field(default_factory=dict)  # by sensor, where it or the files have one
+    warnings: list[str] = field(default_factory=list)  # of why a given model would misread it
 
     @property
     def rows(self) -> int:

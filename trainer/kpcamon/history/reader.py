@@ -71,7 +71,14 @@ def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Senso
         history = assembled()
         some = listed([f"{code:.12g} in {name}" for name in codes for code in codes[name]])
         quality.notes.append(f"Taken for no reading, since it is exact and far from all the others: {some}")
-    if sensors is None and (wraps := find_wraps(history, counts)):
+    wraps = find_wraps(history, counts)
+    if wraps and sensors is not None:  # it is scored as the agent would score it
+        history.warnings.append(
+            f"The readings of {listed(list(wraps))} wrap round their register here, and the model does not "
+            "mend that, so its scores there are wrong: train it again on a history that includes this"
+        )
+        quality.notes += history.warnings
+    elif wraps:
         found = [replace(sensor, wrap=wraps.get(sensor.name)) for sensor in found]
         history = assembled()
         quality.notes += [f"{name} wraps round its register, so {wraps[name].written()}" for name in wraps]

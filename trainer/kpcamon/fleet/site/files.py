@@ -14,7 +14,9 @@ from kpcamon.fleet.manifest import AgentOptions, Site
 from kpcamon.fleet.site.machines import Machine
 from kpcamon.fleet.store import ModelFolder
 from kpcamon.training.tags import ASSET, SENSOR, filled
+from kpcamon_agent.config.presets import PRESETS
 from kpcamon_agent.config.schema import AssetConfig, Limits
+from kpcamon_agent.config.topics import SPARKPLUG
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats.model import load_model
 
@@ -82,7 +84,8 @@ def agent_entry(site: Site, machine: Machine, sensors: list[str]) -> dict[str, A
     }
     if agent.format:
         entry["format"] = agent.format
-    if site.settings.timezone != "UTC":
+    is_json = (agent.format or "json") in PRESETS and not agent.topic.startswith(SPARKPLUG)
+    if is_json and site.settings.timezone != "UTC":  # the other formats' times are always in UTC
         entry["timezone"] = site.settings.timezone
     tags = {sensor: tag for tag, sensor in machine.renaming.items()}
     sources = {}
