@@ -141,6 +141,13 @@ def test_what_is_not_clear_is_asked_and_the_option_settles_it(tmp_path, text, qu
     assert [event[:3] for event in read(tmp_path, text, **options)] == [STOP]
 
 
+def test_an_asset_that_no_column_names_is_asked_about(tmp_path):
+    text = f"time,end,kind,Where\n{FROM},{TO},ignore,North\n{TO},,failure,South\n"
+    assert [event[:3] for event in read(tmp_path, text, asset="north")] == [STOP]
+    with pytest.raises(kpcamon.InputError, match=r"'Where' .* may name machines"):
+        read(tmp_path, text, asset="West")
+
+
 def test_a_row_means_the_same_alone_as_among_others(tmp_path):
     rows = {
         "2024-01-13,ignore,2024-01-13": at(1, 14),

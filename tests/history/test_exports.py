@@ -116,6 +116,8 @@ def test_words_that_cycle_are_tags_even_at_times_of_their_own(read):
         return head + "\n" + "".join(rows)
 
     assert read(staggered("time,Description,Data")).names == TAGS
+    with pytest.raises(InputError, match="--tag 'Id' --value 'Data' if it names sensors"):
+        read(re.sub("flow|pressure|temp", lambda tag: str(TAGS.index(tag[0])), staggered("time,Id,Data")))
     with pytest.raises(InputError, match="--tag 'Description' --value 'Data' if it names sensors"):
         read(staggered("time,Description,Data,Raw", ",{}1"))
 

@@ -25,6 +25,10 @@ def table(head, form, zone="UTC"):
         ("#YY,MM,DD,hh,mm", "%y,%m,%d,%H,%M", {}),
         ("Year,DOY,Time", "%Y,%j,%H%M", {}),
         ("Year,Month,Day,Time", "%Y,%m,%d,%H:%M", {}),
+        ("Y,M,D,H,Mi", "%Y,%m,%d,%H,%M", {}),
+        ("ts_year,ts_month,ts_day,ts_hour,ts_minute", "%Y,%b,%d,%H,%M", {}),
+        ("Date,Time,AM/PM", "%F,%I:%M,%p", {}),
+        ("Date,a,b", "%F,%H,%M", {"time": "Date,a,b"}),
         ("Date,Hour,Min", "%F,%H,%M", {}),
         ("Date,Time", "%F,%H%M%S", {}),
         ("time,Year,Month,Hour,Weekday", "%F %T,%Y,%m,%H,%u", {}),
@@ -50,6 +54,8 @@ def test_every_form_gives_the_same_times_and_no_sensor(read, head, form, options
         ("UTC Offset (minutes)", 60, 120),
         ("gmt_offset", 1, 2),
         ("utc_offset_seconds", 3600, 7200),
+        ("Offset", "+01:00", "+02:00"),
+        ("GMT Offset", "01:00:00", "02:00:00"),
         ("TZ", "+0100", "+0200"),
         ("Offset to UTC", "UTC+01:00", "UTC+02:00"),
         ("Time zone", "CET", "CEST"),
@@ -62,6 +68,11 @@ def test_each_row_has_its_own_offset(read, title, winter, summer):
     assert (result.times.tolist(), result.names) == (TIMES, ["flow"])
 
 
+def test_a_row_of_totals_does_not_hide_the_parts(read):
+    result = read(table("Year,Month,Day,Hour,Minute", "%Y,%m,%d,%H,%M") + "Total,150,1400,570,750,170.5\n")
+    assert (result.times.tolist(), result.names) == (TIMES, ["flow"])
+
+
 def test_an_offset_is_not_taken_off_twice(read):
     for head, form in ("Time (UTC),UTC offset", "%F %T,60"), ("time,UTC offset", "%FT%TZ,60"):
         result = read(table(head, form))
@@ -71,6 +82,10 @@ def test_an_offset_is_not_taken_off_twice(read):
 def test_sensors_with_the_short_names_of_parts_stay_sensors(read):
     result = read(table("time,min,HR,Offset,Hours", "%F %T,%H,%H,%H,%j"))
     assert (result.times.tolist(), result.names) == (TIMES, ["min", "HR", "Offset", "Hours", "flow"])
+
+
+def test_a_column_of_numbered_tags_is_no_german_day(read):
+    assert read("time,tag,value\n2026-03-13 09:00,1,5.5\n2026-03-13 09:00,2,6.5\n").names == ["1", "2"]
 
 
 def test_a_model_that_has_the_hour_as_a_sensor_still_gets_it(read):
@@ -90,9 +105,10 @@ def test_hours_and_minutes_with_no_date_run_on_past_midnight(read):
         (table("time", "%F %T").replace("28 02", "28 x2"), {"time_format": "%F %T"}, "28 x2.*is no time"),
         (table("Year,Month,Day,Hour", "%Y,2,%d,%H"), {}, "is no time"),
         (table("time,x", "%F %T,%j"), {"time": ["time", "x"]}, "--time-format"),
+        (table("when", "%d%b%Y:%T"), {}, "'when' has .* --time-format"),
         (table("time,Time zone", "%F %T,here"), {}, "'here', which is no offset"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_refusals(read, text, options, message):
     with pytest.raises(InputError, match=message):

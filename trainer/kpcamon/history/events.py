@@ -59,7 +59,9 @@ def read_events(source: Any, history: History, layout: Layout, asset: str | None
     passed_over: Counter[str] = Counter()
     for table in tables:
         log = LogColumns(table, layout.event_columns)
-        log.choose_asset(lambda cell: bool(_runs_of(cell, runs, asset)))
+        log.choose_asset(
+            lambda cell: bool(_runs_of(cell, runs, asset)), bool(asset) and not layout.events_optional
+        )
         events += _events(log, own, layout.event_kinds, _runs_by_asset(log, runs, asset), passed_over)
         history.quality.notes.append(f"The log's columns: {log}")
     events.sort()
@@ -149,7 +151,8 @@ def _runs_by_asset(log: LogColumns, runs: list[str], only: str | None) -> dict[s
         if len(set(map(_plain, named))) > 1:
             raise InputError(
                 f"{log.table.name}: none of its assets ({names.listing(named)}) is in the history "
-                f"({names.listing(runs)}); say which it is with --asset"
+                f"({names.listing(runs)}); say which it is with --asset, or give --event-column asset= "
+                "if they are parts of one machine"
             )
         named = dict.fromkeys(named, every)
     return named | {"": every}

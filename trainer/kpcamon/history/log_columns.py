@@ -22,8 +22,8 @@ _TITLES = {
     "end": r"finish|\b(end(e|ed|date|time)?|fin|until|to|bis|stop|off|cleared|complete.?|restored)\b",
     "duration": "(event |breakdown )?(duration|dur|downtime|dauer)( .*)?",
     "kind": r"kind|event|(event |work ?|order |notif\w* |maint\w* |wo )?(type?|category|class)|art",
-    "asset": r"(asset|unit|equip(ment)?|machine|turbine|device|anlage|maschine)( ?(id|no|num\w*|name|tag))?"
-    r"|(func\w* )?loc(ation)?|tag",
+    "asset": r"(asset|unit|equip(ment)?|machine|device|(tech\w* )?object|turbine|pump|motor|compressor|line"
+    r"|station|anlage|maschine|(func\w* )?loc(ation)?|tag)( ?(id|no|num\w*|name|tag|desc\w*))?",
     "note": "notes?|comments?|description|message|remarks?|(short )?text",
     "sensor": "sensor",
     "name": "name|fault( name)?|failure mode",
@@ -60,8 +60,8 @@ class LogColumns:
             role: columns if role in ("time", "end") else columns[:1] for role, columns in self.roles.items()
         }
         said = [f"{role} is {names.listing(c.name for c in used[role])}" for role in used if used[role]]
-        if spare := [column.name for column in self._unused() if column in self._spare_times]:
-            said.append(f"the times in {names.listing(spare)} are not used")
+        if unused := self._unused():
+            said.append(f"not used: {names.listing(column.name for column in unused)}")
         return "; ".join(said)
 
     def has(self, role: str) -> bool:
@@ -74,21 +74,26 @@ class LogColumns:
         """Among columns that have a name of this role, the one in which most cells fit."""
         self.roles[role].sort(key=lambda column: (names.key(column.name) != role, -_fitting(column, fits)))
 
-    def choose_asset(self, is_ours: Callable[[str], bool]) -> None:
-        """Whatever its name, a column that names the history's machine tells machines apart."""
-        if "asset" in self.given:
-            return
+    def choose_asset(self, is_ours: Callable[[str], bool], expected: bool) -> None:
+        """Whatever its name, a column that names the history's machine tells machines apart.
+
+        If such a column is `expected`, since the user named an asset, any column in doubt is asked about.
+        """
         self.choose("asset", is_ours)
-        if self.has("asset"):
+        if self.has("asset") or "asset" in self.given:
             return
-        for column in (c for c in self._unused() if not _NO_MACHINE.search(names.words_of(c.name))):
-            cells = sorted(set(column.texts()) - {""})
-            if any(is_ours(cell) and (len(cell) > 3 or not cell.isdigit()) for cell in cells):
+        spare = [c for c in self._unused() if c not in self._spare_times]
+        cells = {
+            c: sorted(set(c.texts()) - {""}) for c in spare if not _NO_MACHINE.search(names.words_of(c.name))
+        }
+        for column, some in cells.items():
+            if any(is_ours(cell) and (expected or len(cell) > 3 or not cell.isdigit()) for cell in some):
                 self.roles["asset"] = [column]
                 return
-            if len(cells) > 1 and all(map(_MACHINE.fullmatch, cells)):
+        for column, some in cells.items():
+            if (expected and some) or (len(some) > 1 and all(map(_MACHINE.fullmatch, some))):
                 raise self._ask(
-                    f"{column.name!r} ({names.listing(cells, 3)}) may name machines", "asset", column
+                    f"{column.name!r} ({names.listing(some, 3)}) may name machines", "asset", column
                 )
 
     def lacks(self, role: str, or_else: str = "") -> InputError:

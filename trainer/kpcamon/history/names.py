@@ -18,10 +18,11 @@ _TIME_WORD = (
     "time|date|stamp|epoch|elapsed|zeit|datum|tijd|tid|heure|temps|horodatage|fecha|hora|czas|дата|время"
     "|时间|時間|日期|日時|日付|時刻|시간|x_value"
 )
-_BESIDE_IT = "t|unix|utc|local|iso|sample|source|uhr|stempel|s|sec|seconds|ms|us|ns|min|h|string|gmt"
+_BESIDE_IT = "t|unix|utc|local|iso|sample|source|uhr|stempel|s|sec|seconds|ms|us|ns|min|h|string|gmt|and|und"
 _TIME_NAME = re.compile(rf"(?=.*(?:{_TIME_WORD}))(?:[\W_]*(?:{_TIME_WORD}|{_BESIDE_IT}))+[\W_]*")
 _OFFSET_NAME = re.compile(
-    r"(?:(?:utc|gmt|tz|time.?zone).?offset|offset.?(?:to|from)?.?(?:utc|gmt)|time.?zone|zeitzone|tz)(?:.[a-z]{1,7})?"
+    r"(?:(?:utc|gmt|tz|time.?zone).?offset|offset.?(?:to|from)?.?(?:utc|gmt)|time.?zone|zeitzone|tz)"
+    r"(?:.[a-z]{1,7})?"
 )
 _REMARK = re.compile(r" ?[(\[].*[)\]]$")  # a unit, as a rule
 _VALUE = r"value|val|reading|wert|valeur|valor|valore|waarde|значение|数值|值|値"
@@ -67,7 +68,7 @@ def names_time(name: str) -> bool:
 
 def names_offset(name: str) -> bool:
     """True for `UTC Offset (minutes)` or `Time zone`."""
-    return bool(_OFFSET_NAME.fullmatch(stem(name)))
+    return bool(_OFFSET_NAME.fullmatch(stem(name)) or re.fullmatch(r"offset\W*(min|h)[a-z]*\W*", key(name)))
 
 
 def names_value(name: str) -> bool:

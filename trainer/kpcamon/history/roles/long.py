@@ -19,6 +19,7 @@ TAG_NAMES = (
     *("tagindex", "entity_id", "parameter", "field", "item", "name", "path"),
 )
 VALUE_NAMES = ("_value", "value", "val", "reading", "varvalue", "wert", "valeur", "valor", "数值")
+_FIRST_ROWS = 2000
 TYPED_VALUE_NAMES = ("floatvalue", "intvalue", "stringvalue")  # Ignition's
 
 
@@ -49,9 +50,9 @@ def find_columns(
             named = alone and bool(tags) and tag.codes is not None
             if (values or len(readings) == 1) and (asked or named or _takes_turns(tag, clock)):
                 return tags or [tag], readings
-        for tag in () if asked else (*tags, *words):
-            if names.key(tag.name) != names.key(layout.phase or "") and tag.codes is not None:
-                _refuse_cycle(table.name, tag, readings, clock)
+        if not asked:
+            suspects = [c for c in (*tags, *plain) if names.key(c.name) != names.key(layout.phase or "")]
+            _refuse_cycles(table, suspects, readings)
     if layout.tag or layout.value:
         raise InputError(f"{table.name}: name the columns of a long file with both --tag and --value")
     return [], []
@@ -66,21 +67,23 @@ def _takes_turns(tag: Column, clock: Clock) -> bool:
     return tag.codes is not None and bool(turns > 2 * changes or cycles)
 
 
-def _refuse_cycle(where: str, tag: Column, readings: list[Column], clock: Clock) -> None:
-    """Beside several columns of numbers, words that cycle name series if the numbers cycle with them."""
-    texts, index = tag.spelled(slice(None))
-    if not _takes_turns(tag, clock) or len(index) < 5 * len(texts):
-        return
-    in_time = np.argsort(clock.times, kind="stable")
-    by_word = in_time[np.argsort(index[in_time], kind="stable")]
-    for column in readings:
-        blended, apart = (np.nan_to_num(np.abs(np.diff(column.numbers[rows]))) for rows in (in_time, by_word))
-        if np.median(blended) > 3 * np.median(apart) > 0:
-            raise InputError(
-                f"{where}: column {tag.name!r} ({names.listing(texts, 3)}) separates several series; give "
-                f"--tag {tag.name!r} --value {column.name!r} if it names sensors, or --run {tag.name!r} "
-                f"if it names machines, or --phase {tag.name!r} if it names the steps of a cycle"
-            )
+def _refuse_cycles(table: CellTable, suspects: list[Column], readings: list[Column]) -> None:
+    """Words or whole numbers that go round and round name series, if the readings go round with them."""
+    rows = slice(min(table.height, _FIRST_ROWS))
+    for tag in (column for column in suspects if not (column.numbers[rows] % 1 > 0).any()):
+        texts, index = tag.spelled(rows)
+        cycle = len(texts)
+        if not 1 < cycle <= len(index) / 10 or np.mean(index[cycle:] == index[:-cycle]) < 0.8:
+            continue
+        for column in readings if np.mean(index[1:] != index[:-1]) > 0.8 else ():
+            numbers = np.nan_to_num(column.numbers[rows], posinf=0)
+            blended, apart = (np.median(np.abs(numbers[lag:] - numbers[:-lag])) for lag in (1, cycle))
+            if blended > 3 * apart > 0:
+                raise InputError(
+                    f"{table.name}: column {tag.name!r} ({names.listing(texts, 3)}) separates several "
+                    f"series; give --tag {tag.name!r} --value {column.name!r} if it names sensors, or --run "
+                    f"{tag.name!r} if it names machines, or --phase {tag.name!r} if it names a cycle's steps"
+                )
 
 
 def by_tag(

@@ -16,7 +16,7 @@ from kpcamon.history.roles import long, wide
 from kpcamon.history.roles.series import Series
 from kpcamon.history.times.clock import Clock, find_clock, kind_of
 from kpcamon.history.times.dates import DAY
-from kpcamon.history.times.parts import named_parts
+from kpcamon.history.times.parts import holds_offsets, named_parts
 from kpcamon_agent.config.yamlfile import seconds
 from kpcamon_agent.core.units import is_unit
 from kpcamon_agent.errors import InputError
@@ -51,7 +51,7 @@ def split_table(
         times = [c for c in free if c in kinds or names.names_time(c.name)]
         used = clock.columns if clock else []
         if clock and clock.unit in (None, DAY):
-            spare = [*named_parts(free).values(), *(c for c in free if names.names_offset(c.name))]
+            spare = [*named_parts(free).values(), *filter(holds_offsets, free)]
             times += [column for column in spare if names.key(column.name) not in wanted]
         dropped += [Dropped(column.name, "it holds times") for column in times if column not in used]
         free = [column for column in free if column not in times and column not in used]

@@ -60,10 +60,11 @@ def find_clock(
     """Of the columns that could be the time, the likeliest one that has any. `kinds` are by `kind_of`."""
     given = _given(table, free, layout)
     pieces = parts.named_parts(given if len(given) > 1 else free)
-    if len(given) > 2 and not any(column in kinds for column in given) and len(pieces) < len(given):
-        pieces = dict(zip(parts.IN_ORDER, given, strict=False))
+    numbers = [column for column in given if column not in kinds]
+    if len(given) > 1 and len(pieces) < len(numbers):  # their names do not say which part each is
+        pieces = dict(zip(parts.IN_ORDER[0 if numbers == given else 3 :], numbers, strict=False))
     if layout.time_format:
-        given = given or [column for column in free if is_named_time(column)] or free[:1]
+        given = given or [column for column in free if is_named_time(column)] or _odd_times(free) or free[:1]
         clock = read_clock(table, [parts.formatted(table.name, given, layout.time_format)], layout)
         clocks = [clock._replace(columns=given)]
     else:
@@ -104,7 +105,7 @@ def _candidates(
         return names.key(column.name) == "_time", named, kinds.get(column) == "stamp", column in kinds
 
     found = given or [column for column in free if column in kinds or _counts_time(column, column is free[0])]
-    found = found or [column for column in free if is_named_time(column) and column.codes is not None]
+    found = found or _odd_times(free)
     times_of_day = [column for column in free if kinds.get(column) == "clock"]
     wholes = [column for column in found if column not in (*times_of_day, *pieces.values())]
     dated = [c for c in wholes if c in kinds or c in given or (c.numbers[:] > EXCEL_DAYS[0]).any()]
@@ -114,6 +115,14 @@ def _candidates(
         yield [Column(pieces["hour"].name, np.zeros(table.height), clock="day")]
     for column in sorted(found, key=merit, reverse=True):
         yield _with_partner(column, given if len(given) > 1 else free, kinds)
+
+
+def _odd_times(free: list[Column]) -> list[Column]:
+    """Text that is the time by its name, or by a time of day in cells that hardly repeat."""
+    texts = [column for column in free if column.codes is not None]
+    varied = [column for column in texts if 2 * len(column.words) > len(column.filled()) > FOOTER_ROWS]
+    clocked = [column for column in varied if column.words[1:50].str.contains(r"^\S{0,20}.?\d\d:\d\d").all()]
+    return [column for column in texts if is_named_time(column)] or clocked[:1]
 
 
 def is_named_time(column: Column) -> bool:
@@ -217,7 +226,7 @@ def _spread(table: CellTable, column: Column, layout: Layout) -> Clock:
 
 def _with_offsets(table: CellTable, clock: Clock, free: list[Column]) -> Clock:
     """Local times, less the offset from UTC that another column gives for each row."""
-    column = next((c for c in free if names.names_offset(c.name) and c.filled().any()), None)
+    column = next((c for c in free if parts.holds_offsets(c) and c.filled().any()), None)
     local = clock.on_wall & np.isfinite(clock.times)
     if not column or not local.any() or re.search("utc|gmt", names.key(clock.columns[0].name)):
         return clock

@@ -12,13 +12,15 @@ from kpcamon.history.times.dates import DAY
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.errors import InputError
 
+_TOTAL_ROWS = 5
+_PREFIX = re.compile(r"^#|^(ts|dt|date|time|timestamp|utc|local|obs|sample)[ _.]")
 IN_ORDER = "year", "month", "day", "hour", "minute", "second"
 # Each part's names, and its greatest value.
 _PARTS = {
     "year": ("year|yyyy|yy|yr|jahr|année|año|ano|anno|jaar|rok|год|年", 2200),
     "month": ("month|monat|mois|mes|mês|mese|maand|месяц|月", 12),
     "day": ("day|dd|day.?of.?month|tag|jour|día|dia|giorno|dag|день|日", 31),
-    "day of the year": ("day|doy|day.?of.?year|julian.?day|jday", 366),
+    "day of the year": ("doy|day.?of.?year|julian.?day|jday", 366),
     "hour": ("hour|hh|hour.?ending|hour.?minute|hhmm(ss)?|time|stunde|heure|hora|ora|uur|час|時|时", 240_000),
     "minute": ("minute|minuto|minuut|минута|分", 59),
     "second": ("second|sekunde|seconde|segundo|секунда|秒", 61),
@@ -43,37 +45,55 @@ _SECONDS = {"hour": (3600, DAY), "minute": (60, 3600), "second": (1, 60), "milli
 def named_parts(columns: Sequence[Column]) -> dict[str, Column]:
     """The columns that have the name of a part, and numbers that fit it."""
     parts: dict[str, Column] = {}
+    titles = [_PREFIX.sub("", names.stem(column.name)) for column in columns]
+    if {"y", "m", "d"} <= set(titles):
+        titles = [{"y": "year", "m": "month", "d": "day"}.get(title, title) for title in titles]
+    has_month = any(re.fullmatch(_PARTS["month"][0], title) for title in titles)
     before = ""
-    for column in columns:
-        name = names.stem(column.name).lstrip("# ")
-        fitting = [part for part, (pattern, _) in _PARTS.items() if re.fullmatch(pattern, name)]
-        if before in _SHORT_NAMES and re.fullmatch(_SHORT_NAMES[before][1], name):
+    for column, title in zip(columns, titles, strict=True):
+        fitting = [part for part, (pattern, _) in _PARTS.items() if re.fullmatch(pattern, title)]
+        if before in _SHORT_NAMES and re.fullmatch(_SHORT_NAMES[before][1], title):
             fitting.append(_SHORT_NAMES[before][0])
+        if title in ("day", "tag") and not has_month:  # and `tag` is a day only in German
+            fitting = ["day of the year"] if title == "day" else []
         before = next((part for part in fitting if part not in parts and _fits(column, part)), "")
         if before:
             parts[before] = column
+        elif _all_words_match(column, r"(?i)[ap]\.?m\.?"):
+            parts["half"] = column
         elif names.names_time(column.name):
             before = "time"
-    if "month" not in parts and "year" in parts and "day" in parts:
-        parts.setdefault("day of the year", parts.pop("day"))
     return parts
+
+
+def holds_offsets(column: Column) -> bool:
+    return names.names_offset(column.name) or _all_words_match(column, r"(UTC|GMT)?[-+]\d\d:\d\d")
+
+
+def _all_words_match(column: Column, pattern: str) -> bool:
+    return 1 < len(column.words) < 1000 and column.words[1:].str.contains(f"^(?:{pattern})$").all()
 
 
 def _fits(column: Column, part: str) -> bool:
     numbers = column.numbers[:]
     numbers = numbers[np.isfinite(numbers)]
     if not len(numbers) or not column.mostly_numbers():
-        return False
-    whole = part in ("second", "millisecond") or not (numbers % 1).any()
-    packed_badly = part == "hour" and (numbers % 100 > 59).any()  # as a count of running hours is
-    return bool(whole and not packed_badly and 0 <= numbers.min() <= numbers.max() <= _PARTS[part][1])
+        return part == "month" and column.codes is not None
+    fitting = (numbers >= 0) & (numbers <= _PARTS[part][1])
+    if part not in ("second", "millisecond"):
+        fitting &= numbers % 1 == 0
+    if part == "hour":
+        fitting &= numbers % 100 < 60  # unlike a count of running hours
+    before_footer = fitting[: max(len(fitting) - _TOTAL_ROWS, (len(fitting) + 1) // 2)]
+    return bool(before_footer.all())
 
 
 def date_from(where: str, parts: dict[str, Column]) -> Column | None:
     """The date of each row, if the parts hold one."""
-    for wanted, form in (("year", "month", "day"), "%m %d"), (("year", "day of the year"), "%j"):
+    month = "%m" if "month" in parts and parts["month"].mostly_numbers() else "%B"
+    for wanted, form in (("year", "month", "day"), f"{month} %d"), (("year", "day of the year"), "%j"):
         if parts.keys() >= set(wanted):
-            year = "%Y" if np.nanmax(parts["year"].numbers[:]) > 99 else "%y"
+            year = "%Y" if np.nanmedian(parts["year"].numbers[:]) > 99 else "%y"
             return formatted(where, [parts[part] for part in wanted], f"{year} {form}")
     return None
 
@@ -85,11 +105,16 @@ def with_time_of_day(times: Floats, parts: dict[str, Column]) -> tuple[Floats, l
         if part in parts and not np.nan_to_num(times % above).any():
             used.append(parts[part])
             numbers = parts[part].numbers[:]
-            if part == "hour" and np.nanmax(numbers) > 24:  # 0930, or 093000
-                digits = numbers if np.nanmax(numbers) > 2400 else numbers * 100
+            greatest = np.nanmax(numbers, where=np.isfinite(times), initial=0)
+            if part == "hour" and greatest > 24:  # 0930, or 093000
+                digits = numbers if greatest > 2400 else numbers * 100
                 times = times + digits // 10_000 * 3600 + digits // 100 % 100 * 60 + digits % 100
             else:
                 times = times + seconds * (np.nan_to_num(numbers) if part == "millisecond" else numbers)
+    if "half" in parts and not (times % DAY >= DAY / 2 + 3600).any():
+        used.append(parts["half"])
+        afternoon = parts["half"].texts().str.contains("^[pP]").to_numpy()
+        times = times - times % DAY + times % (DAY / 2) + afternoon * DAY / 2
     return times, used
 
 

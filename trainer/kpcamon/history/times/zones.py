@@ -45,6 +45,7 @@ def zone_of(where: str, title: str, above: Sequence[Sequence[str]], given: str) 
 
 def offset_of(where: str, title: str, cell: str) -> str:
     """The zone that a cell in a column of offsets gives: `60`, `1`, `+01:00`, `CET` or `Europe/Berlin`."""
+    cell = re.sub(r"^([-+]?)(\d\d?):(\d\d)(:00)?$", lambda m: f"{m[1] or '+'}{m[2]:0>2}:{m[3]}", cell)
     if cell.lower() in ZONES:
         return name_of(ZONES[cell.lower()] * HOUR)
     if re.fullmatch(r"[-+]?(0|[1-9]\d*)(\.\d+)?", cell):
