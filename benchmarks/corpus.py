@@ -25,7 +25,7 @@ from kpcamon.history.reader import open_history
 from kpcamon.training.settings import Settings
 from kpcamon.training.trainer import fit_model
 from kpcamon_agent.core.arrays import Bools, Ints
-from kpcamon_agent.core.constants import Constants
+from kpcamon_agent.fitting.constants import Constants
 from kpcamon_agent.formats.model_writer import serialise
 
 MEANS = ["false", "found", "events", "planted"]

@@ -77,7 +77,7 @@ def _check(args: argparse.Namespace) -> None:
         print(
             f"{settings.name or settings.topics[0]}: model {model.id[:12]}, {len(model.sensors)} sensors, "
             f"a step of {model.grid.period:g} s, stale after {entry.stale_after:g} s\n"
-            f"  It needs data at least every {model.patience:g} s. "
+            f"  It needs data at least every {model.longest_gap:g} s. "
             "If yours comes less often, train with --period."
         )
     print(f"{args.config} is valid")

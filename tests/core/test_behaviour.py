@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
+from kpcamon_agent.fitting.anchors import KernelSettings, fit_anchors
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 from sklearn.decomposition import KernelPCA
 from sklearn.linear_model import Ridge
 
 from benchmarks.machines import machine
-from kpcamon_agent.core.constants import Constants
-from kpcamon_agent.fitting.anchors import KernelSettings, fit_anchors
 from kpcamon_agent.fitting.behaviour import Columns, fit_behaviour, linear_slopes
+from kpcamon_agent.fitting.constants import Constants
 
 SEEDS = range(3)
 ROLES = ("sensor",) * 6

@@ -12,7 +12,6 @@ from polars.testing import assert_frame_equal
 import kpcamon
 from kpcamon.evaluation.replay import open_for
 from kpcamon.history.layout import Layout
-from kpcamon_agent.core.constants import Constants
 from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats import model as modelfile
@@ -128,10 +127,3 @@ def test_a_stream_saved_in_state_format_1_carries_on_predicting():
     assert monitor.last_time(slot) == steps.times[64]
     scores = monitor.advance(np.array([slot]), steps.times[65:, None], steps.values[65:, None])
     assert_allclose(scores.prediction[:, 0, 0], stored["prediction"], rtol=1e-7)
-
-
-def test_the_constants_travel_in_the_model(model):
-    file = onnx.load_from_string(model.content)
-    stored = json.loads(file.metadata_props[1].value)["detector"]["constants"]
-    assert list(stored) == list(Constants.__struct_fields__)
-    assert len(stored) <= 15

@@ -74,14 +74,15 @@ def test_a_step_does_not_depend_on_later_ones(trained):
 
 
 def test_onnxruntime_gives_the_monitors_numbers(trained):
-    core = replace(trained.core, off=None, detector=replace(trained.core.detector, starts=None))
+    no_starts = replace(trained.core.detector.starts, reach=np.zeros(6))
+    core = replace(trained.core, off=None, detector=replace(trained.core.detector, starts=no_starts))
     values = readings(100, seed=5).drop("time").to_numpy() + np.eye(100, 6, -40) * 300
     monitor = Monitor(core)
     slots = np.array([monitor.open() for _ in values])
     ours = monitor.advance(slots, np.zeros((1, 100)), values[None])
     scores, t2, spe, expected = onnxruntime.InferenceSession(trained.content).run(None, {"features": values})
     assert_allclose(np.column_stack([t2, spe]), ours.statistics[0, :, :2], rtol=1e-7)
-    assert_allclose(scores[:, :3], ours.components[0], atol=1e-9)
+    assert_allclose(scores[:, :3], ours.components[0, :, : scores.shape[1]], atol=1e-9)
     assert_allclose(expected, ours.expected[0], rtol=1e-9)
 
 

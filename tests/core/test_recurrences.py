@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter, medfilt
 
 from kpcamon_agent.core.alarm import AlarmRule
+from kpcamon_agent.core.arrays import one_stream
 from kpcamon_agent.core.resample.steps import Grid
 from kpcamon_agent.core.sensors import BAD
 from kpcamon_agent.core.smoothing import ewma, running_median, smooth
@@ -57,8 +58,8 @@ def test_the_alarm_follows_its_table(seed):
             over, calm = (over + 1) * (ratio > 1), (calm + 1) * (ratio < 0.8)
             alarm = over >= 3 or (alarm and calm < 4)
         expected.append(alarm)
-    state = {name: start[None] for name, start in rule.start(1).items()}
-    found = in_pieces(rng, lambda *a: rule.advance(state, *a), ratios[:, None, None], window[:, None])
+    state = one_stream(rule.start(1))
+    found = in_pieces(rng, lambda *a: rule.advance(state, *a), ratios[:, None, None], window[:, None, None])
     assert found[:, 0, 0].tolist() == expected
     assert 0 < np.mean(expected) < 1
 
@@ -69,8 +70,8 @@ def test_the_running_median_and_the_ewma_pass_over_what_is_not_valid(seed, holes
     rng = np.random.default_rng(seed)
     values, valid = rng.standard_cauchy((120, 2, 3)), rng.random((120, 2, 3)) >= holes
     recent, level = np.zeros((2, 4, 3)), np.zeros((2, 3))
-    medians = in_pieces(rng, lambda v, k: running_median(v, k if holes else None, recent), values, valid)
-    averages = in_pieces(rng, lambda v, k: ewma(v, 0.1, k if holes else None, level), values, valid)
+    medians = in_pieces(rng, lambda v, k: running_median(v, k, recent), values, valid)
+    averages = in_pieces(rng, lambda v, k: ewma(v, 0.1, k, level), values, valid)
     for at in np.ndindex(2, 3):
         own = valid[:, *at]
         series = values[own, *at]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kpcamon.training.kpca.kernels import Kernel
+from kpcamon_agent.core.kpca.kernels import Kernel
 
 KERNELS = [
     Kernel("rbf", 0.1),

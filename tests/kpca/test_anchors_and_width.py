@@ -7,8 +7,8 @@ from scipy.spatial.distance import pdist
 
 from kpcamon.training.kpca.anchors import choose_anchors
 from kpcamon.training.kpca.fit import approximation_error, fit_projection
-from kpcamon.training.kpca.kernels import Kernel
 from kpcamon.training.kpca.width import diagnose, median_distance, rbf
+from kpcamon_agent.core.kpca.kernels import Kernel
 from tests.kpca.cases import bent
 
 

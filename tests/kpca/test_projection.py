@@ -9,8 +9,8 @@ from sklearn.decomposition import PCA, KernelPCA
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from kpcamon.training.kpca.fit import approximation_error, fit_projection
-from kpcamon.training.kpca.kernels import Kernel
 from kpcamon.training.kpca.width import median_distance, rbf
+from kpcamon_agent.core.kpca.kernels import Kernel
 from tests.kpca.cases import KERNELS, MODELS, bent
 
 

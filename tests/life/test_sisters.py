@@ -38,4 +38,4 @@ def test_a_sister_is_quiet_at_first_and_watched_closely_once_it_has_a_baseline(s
 def test_successive_files_are_one_machine_whatever_moved_between_them():
     pump = simulate_life(20, seed=3, failing=False)
     model = kpcamon.train([pump.days(0, 10), pump.days(10, 20).with_columns(pl.col("power_kw") + 1)])
-    assert model.summary.sisters == [] and model.core.unit_widening is None
+    assert model.summary.sisters == [] and not model.core.detector.pooled

@@ -15,7 +15,7 @@ from kpcamon.demo.life import OFF_WHEN, START, simulate_life
 from kpcamon.demo.machine import simulate
 from kpcamon.history.events import Event
 from kpcamon.reporting.narrator import KINDS
-from kpcamon_agent.core.fixed_limits import FixedLimit
+from kpcamon_agent.core.charts.fixed import FixedLimit
 from kpcamon_agent.core.scores import NOTICES
 from tests.reporting import scenes
 from tests.reporting.chromium import NO_WEBGL, opened, texts

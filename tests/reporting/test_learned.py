@@ -9,7 +9,7 @@ from tests.reporting.pages import Report
 
 def components_of(model, rows):
     behaviour = model.detector.behaviour
-    return model.detector.trajectory.project(*behaviour.compare(behaviour.scaled(rows))[1:])[0]
+    return model.detector.kernel.project(behaviour.scaled(rows))[0]
 
 
 def test_the_loadings_agree_with_the_training_rows(stopping_pump, tmp_path):
@@ -26,7 +26,7 @@ def test_the_trajectory_is_the_projection_with_its_variance_on_the_axes(stopping
     true = components_of(model, history.select(SENSORS).to_numpy())
     shown = Report(tmp_path, stopping_pump, history).figures["trajectory-2d"][0]
     np.testing.assert_allclose([shown["data"][1][axis] for axis in "xy"], true.T[:2], 1e-4)
-    assert f"{model.detector.trajectory.explained[1]:.1%}" in shown["layout"]["yaxis"]["title"]["text"]
+    assert f"{model.detector.kernel.projection.explained[1]:.1%}" in shown["layout"]["yaxis"]["title"]["text"]
 
 
 def test_a_model_alone_claims_nothing_about_the_machine(stopping_pump, tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 
 import kpcamon
-from kpcamon_agent.core.fixed_limits import FixedLimit
+from kpcamon_agent.core.charts.fixed import FixedLimit
 from kpcamon_agent.fitting.tuning import tuned
 from kpcamon_agent.formats.model_writer import serialise
 from tests.service import plant

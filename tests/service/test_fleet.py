@@ -20,23 +20,25 @@ def three(entry):
 
 
 def test_assets_of_one_model_are_scored_in_one_call(tmp_path, entry, monkeypatch):
-    rig, shapes, advance = Rig(tmp_path, three(entry)), [], Monitor.advance
-    monkeypatch.setattr(Monitor, "advance", lambda *args: shapes.append(args[2].shape) or advance(*args))
+    rig, shapes, advance = Rig(tmp_path, three(entry)), [], Monitor.advance_together
+    monkeypatch.setattr(
+        Monitor, "advance_together", lambda *args: shapes.append(args[1].shape) or advance(*args)
+    )
     rig.send(message for name in "abc" for message in plant.objects(plant.healthy(20), name))
     assert shapes == [(20, 3)]
 
 
 def test_an_asset_that_cannot_be_scored_goes_stale_alone(tmp_path, entry, monkeypatch):
-    rig, frame, advance = Rig(tmp_path, three(entry)), plant.healthy(40), Monitor.advance
+    rig, frame, advance = Rig(tmp_path, three(entry)), plant.healthy(40), Monitor.advance_together
     rig.send(message for name in "abc" for message in plant.objects(frame[:20], name))
 
-    def failing(monitor, slots, times, values):
-        if rig.fleet.assets["b"].slot in slots:
+    def failing(streams, times, values):
+        if rig.fleet.assets["b"].slot in streams[0][1]:
             raise np.linalg.LinAlgError
-        return advance(monitor, slots, times, values)
+        return advance(streams, times, values)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Monitor, "advance", failing)
+        patch.setattr(Monitor, "advance_together", failing)
         rig.send(message for name in "abc" for message in plant.objects(frame[20:], name))
     page = rig.page()
     assert (plant.state(page, "b"), page.value("t2", asset="b")) == ("stale", None)

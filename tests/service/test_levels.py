@@ -95,7 +95,7 @@ def test_a_noisy_feed_is_logged_with_what_it_costs(tmp_path, entry, caplog):
 
 
 def test_warnings_and_notices_are_shown_logged_and_kept(tmp_path, entry, monkeypatch, caplog):
-    advance = Monitor.advance
+    advance = Monitor.advance_together
 
     def with_levels(*arguments):
         scores = advance(*arguments)
@@ -105,7 +105,7 @@ def test_warnings_and_notices_are_shown_logged_and_kept(tmp_path, entry, monkeyp
         notices[(row >= 10) & (row < 30), SETTING_CHANGED] = 1
         return dataclasses.replace(scores, warning=(row >= 12) & (row < 30), notices=notices)
 
-    monkeypatch.setattr(Monitor, "advance", with_levels)
+    monkeypatch.setattr(Monitor, "advance_together", with_levels)
     caplog.set_level("INFO")
     rig, messages = Rig(tmp_path, [entry]), plant.objects(plant.healthy(40))
     rig.send(messages[:20], then=20)

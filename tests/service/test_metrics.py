@@ -67,7 +67,7 @@ def example_page(**changes):
         "mode": 1,
     }
     arrays = {name: np.array([[value]]) for name, value in (numbers | changes).items()}
-    scores = Scores(**arrays, columns=tuple((name, name) for name in names))
+    scores = Scores(**arrays, columns=[tuple((name, name) for name in names)])
     notices = {"setting_changed": "speed", "feed_differs": ""}
     levels = {"vibration": 1767225000.0}, [News(1, 'temp "A"', "another_sensor")], True, notices
     reports = [

@@ -38,7 +38,7 @@ def needing(page):
 
 def another_model(fans, folder):
     model = kpcamon.load(fans[0]["model"]).core
-    (folder / "new.onnx").write_bytes(serialise(replace(model, patience=model.patience + 1)))
+    (folder / "new.onnx").write_bytes(serialise(replace(model, longest_gap=model.longest_gap + 1)))
     return [fans[0] | {"model": "new.onnx"}]
 
 
@@ -85,7 +85,8 @@ def test_sisters_with_baselines_of_their_own_share_their_arrays(tmp_path, fans):
         for asset in assets.values():
             own, shared = asset.entry.model.detector, asset.configured.model.detector
             assert own is not shared
-            assert own.behaviour.anchors is shared.behaviour.anchors
+            assert own.behaviour.regression is shared.behaviour.regression
+            assert own.kernel is shared.kernel
 
 
 def test_a_new_model_never_takes_a_standing_alarm_for_a_sisters_offset(tmp_path, fans):

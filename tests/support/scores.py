@@ -71,7 +71,7 @@ class Script:
 
     def stream(self, size=10**9):
         given = {name: array[:, None] for name, array in vars(self.said).items()}
-        scores = Scores(**dict.fromkeys(Scores.__annotations__) | given | {"columns": self.model.columns})
+        scores = Scores(**dict.fromkeys(Scores.__annotations__) | given | {"columns": [self.model.columns]})
         for start in range(0, len(self.chunk.times), size):
             steps = slice(start, start + size)
             yield part(self.chunk, steps), part_of(scores, steps)

@@ -13,7 +13,7 @@ from benchmarks.batches import simulate_batches
 from kpcamon.commands.cli import main
 from kpcamon.demo.life import simulate_life
 from kpcamon.training.describe import describe
-from kpcamon_agent.core.fixed_limits import FixedLimit
+from kpcamon_agent.core.charts.fixed import FixedLimit
 from tests.support.frames import quick, timed
 
 QUESTIONS = ["What is watched", "What would be noticed", "How often it may cry wolf", "What to do next"]

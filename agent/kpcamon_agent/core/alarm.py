@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Part
+from kpcamon_agent.core.arrays import Bools, Floats, Part, Start, State
 from kpcamon_agent.core.streaks import carry, streak
 
 
@@ -23,12 +23,11 @@ class AlarmRule(Part, frozen=True):
         if min(self.raise_after, self.clear_after) < 1 or not 0 < self.clear_below <= 1:
             raise ValueError("raise_after and clear_after must be 1 or more, and clear_below 0 to 1")
 
-    def start(self, levels: int) -> dict[str, Floats]:
-        return {name: np.zeros(levels) for name in ("raised", "windows_over", "windows_calm")}
+    def start(self, levels: int = 2) -> Start:
+        return dict.fromkeys(("raised", "windows_over", "windows_calm"), (0.0,) * levels)
 
-    def advance(self, state: dict[str, Floats], ratios: Floats, window: Bools) -> Bools:
-        """The levels (T, B, L), given each one's worst statistic over its limit."""
-        window = window[..., None]
+    def advance(self, state: State, ratios: Floats, window: Bools) -> Bools:
+        """The levels (T, B, L), given each one's worst statistic over its limit. `window` is (T, B, 1)."""
         over, calm = window & (ratios > 1), window & (ratios < self.clear_below)
         raised = streak(over, window ^ over, state["windows_over"]) >= self.raise_after
         cleared = streak(calm, window ^ calm, state["windows_calm"]) >= self.clear_after

@@ -18,13 +18,14 @@ if TYPE_CHECKING:
 else:  # msgspec checks fields against a plain class
     Floats = Ints = Bools = np.ndarray
 
+# What one new stream remembers, by name. An array's last axis is C. The rest belongs to the whole stream.
+Start: TypeAlias = dict[str, Floats | float | tuple[float, ...]]
+# The same for B streams, with B as the first axis. A single number is (B, 1). It is updated in place.
+State: TypeAlias = dict[str, Floats]
+
 
 class Part(msgspec.Struct, frozen=True, eq=False, dict=True, forbid_unknown_fields=True):
-    """A piece of a model. Its float64 arrays are saved as tensors and its other fields as JSON.
-
-    `__post_init__` runs on load too, so that is where a part checks its shapes. Whatever can be derived
-    is a `functools.cached_property`, never a field.
-    """
+    """A piece of a model. Whatever can be derived is a `functools.cached_property`, never a field."""
 
 
 def some(flags: np.ndarray) -> bool:
@@ -36,11 +37,29 @@ def every(flags: np.ndarray) -> bool:
     return bool(np.count_nonzero(flags) == flags.size)
 
 
+def by_stream(flags: Bools) -> list[bool]:
+    """For each stream of an array (T, B, ...), whether any flag is set."""
+    found: list[bool] = flags.swapaxes(0, 1).reshape(flags.shape[1], -1).any(axis=1).tolist()  # type: ignore[assignment]
+    return found
+
+
+def count(flags: Bools) -> Ints:
+    """How many columns of each row are flagged, as (..., 1)."""
+    counted: Ints = flags.sum(axis=-1, keepdims=True)
+    return counted
+
+
+def within(values: Floats, low: Floats | float, high: Floats | float) -> Floats:
+    """`np.clip`, in a third of the time on small arrays."""
+    cut: Floats = np.maximum(values, low)
+    return np.minimum(cut, high, out=cut)
+
+
 def require_shape(name: str, array: Floats, *shape: int) -> None:
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, not {shape}")
 
 
-def one_stream(start: dict[str, Floats]) -> dict[str, Floats]:
+def one_stream(start: Start) -> State:
     """A part's `start()` as the state of a batch of one."""
-    return {name: values[None] for name, values in start.items()}
+    return {name: np.array(values, dtype=np.float64, ndmin=1)[None] for name, values in start.items()}

@@ -1,171 +1,156 @@
-"""Readings → residuals → statistics → how far each stands towards an alarm and a warning."""
+"""What one machine's detector consists of, and the steps in it that need that model's own matrices."""
 
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
-from kpcamon_agent.core.arrays import Bools, Floats, Part, every, require_shape, some
-from kpcamon_agent.core.constants import Constants
-from kpcamon_agent.core.drift.charts import Charted, Charts
-from kpcamon_agent.core.drift.contributions import Contributions
-from kpcamon_agent.core.drift.flatline import Flatline
-from kpcamon_agent.core.drift.noise import MovingRange
-from kpcamon_agent.core.drift.starts import Starts
-from kpcamon_agent.core.kpca.behaviour import Comparison, NormalBehaviour
-from kpcamon_agent.core.kpca.trajectory import Trajectory
-from kpcamon_agent.core.resample.holding import Held
-from kpcamon_agent.core.scores import SCORING
-from kpcamon_agent.core.smoothing import ewma
+from kpcamon_agent.core.arrays import Bools, Floats, Part, some, within
+from kpcamon_agent.core.charts.contributions import Contributions
+from kpcamon_agent.core.charts.flatline import FlatlineChart
+from kpcamon_agent.core.charts.shift import ShiftChart
+from kpcamon_agent.core.charts.trend import Trend
+from kpcamon_agent.core.experience import Experience
+from kpcamon_agent.core.kpca.statistics import KernelLimits, KernelModel
+from kpcamon_agent.core.residuals.behaviour import FURTHEST, Comparison, NormalBehaviour, Residuals
+from kpcamon_agent.core.residuals.feed import Feed
+from kpcamon_agent.core.residuals.spread import Spread
+from kpcamon_agent.core.residuals.stops import Starts, Stops
 
 SHOWN_COMPONENTS = 3
-_TROUBLED = 0.8  # of the limit of an alarm or a warning, from which blame is worked out in full
 
 
-class Detected(NamedTuple):
-    """Arrays whose first two axes are (T, B)."""
+class Examined(NamedTuple):
+    """What a row says by itself, with no memory of earlier ones. The first two are (n, C)."""
 
-    statistics: Floats  # (T, B, 3): T², SPE and drift
-    ratios: Floats  # (T, B, 2): the worst evidence for an alarm and for a warning, 1 at the limit
-    components: Floats
-    residuals: Floats  # (T, B, C): each column's worst chart over its limit, with the sign of its shift
-    blame: Floats  # (T, B, C): each column's share, summing to 1
-    wear: Floats  # drift by its slow charts alone
-    frozen: Bools
-    noisy: Bools
-    widening: Floats  # the largest factor by which a noisy feed has widened a limit
+    scaled: Floats  # within the bounds, and with an estimate for each lost reading
+    uncut: Floats  # before the bounds
+    compared: Comparison
+    kernel: Floats  # (n, 2 + SHOWN_COMPONENTS): T², SPE and the leading scores
 
 
 class Detector(Part, frozen=True):
     """The fields stand in the order in which data passes through them."""
 
-    constants: Constants
+    stops: Stops
+    starts: Starts
     behaviour: NormalBehaviour
-    flatline: Flatline
-    starts: Starts | None
-    moving_range: MovingRange
-    trajectory: Trajectory
-    limits: tuple[float, float]  # of T² and SPE; being over one for most of the time is a warning
-    action_limits: tuple[float, float]  # where they raise the alarm
-    charts: Charts
+    kernel: KernelModel
+    feed: Feed
+    spread: Spread
+    given_others: ShiftChart
+    given_inputs: ShiftChart
+    flatline: FlatlineChart
+    kernel_limits: KernelLimits
+    experience: Experience
+    trend: Trend
+    shifts: Floats  # (C,): the least lasting shift that the user wants an alarm for, in its unit; else 0
 
-    def __post_init__(self) -> None:
-        count = len(self.behaviour.roles)
-        require_shape("flatline limits", self.flatline.limits, count)
-        require_shape("moving range limits", self.moving_range.limits, count)
-        require_shape("gains", self.trajectory.gains, 2 * count)
-        require_shape("allowances", self.charts.allowances, 2 * count)
-        rows, size = count + len(self.behaviour.anchors.points), self.trajectory.centre.size
-        require_shape("components", self.trajectory.components, rows, size)
-        if self.starts:
-            require_shape("reach", self.starts.reach, count)
-        if not min(*self.limits, *self.action_limits) > 0:
-            raise ValueError("limits must be positive")
+    @property
+    def pooled(self) -> bool:
+        """Whether it was trained on several units, and still has the wide limits that suit any of them."""
+        return some(self.spread.sister_others > 1)
+
+    def examine(self, readings: Floats, unknown: Bools | None = None, aside: Bools | None = None) -> Examined:
+        """Finite rows (n, C). `unknown` readings are estimated, and those set `aside` explain nothing."""
+        behaviour = self.behaviour
+        if unknown is not None and behaviour.added_modes:  # what is lost must not decide on the mode
+            readings = np.where(unknown, behaviour.mean, readings)
+        uncut = behaviour.scaled(readings)
+        scaled = within(uncut, *behaviour.bounds)
+        if unknown is not None:
+            scaled = behaviour.complete(scaled, unknown)
+
+        rows = scaled
+        if aside is not None:
+            rows = behaviour.complete(scaled, aside if unknown is None else aside | unknown)
+        compared = behaviour.compare(rows)
+        if self._has_shifts:  # a shift that the user tolerates must not show in the other sensors, T² or SPE
+            tolerated = within(compared.given_others, -self._scaled_shifts, self._scaled_shifts)
+            compared = behaviour.compare(rows - tolerated)
+            compared.given_others[...] += tolerated
+        for_kernel = compared.inside + compared.excess * behaviour.watched
+        if aside is not None:
+            set_aside = (scaled - rows) * aside
+            for_kernel += set_aside
+            compared = compared._replace(
+                given_others=compared.given_others + set_aside, given_inputs=compared.given_inputs + set_aside
+            )
+
+        scores, t2, spe = self.kernel.project(for_kernel)
+        kernel = np.zeros((len(scores), 2 + SHOWN_COMPONENTS))
+        kernel[:, 0] = t2
+        kernel[:, 1] = spe
+        kernel[:, 2 : 2 + scores.shape[1]] = scores[:, :SHOWN_COMPONENTS]
+        return Examined(scaled, uncut, compared, kernel)
+
+    @cached_property
+    def _has_shifts(self) -> bool:
+        return some(self.shifts)
+
+    @cached_property
+    def _scaled_shifts(self) -> Floats:
+        return np.minimum(self.shifts / self.behaviour.scale, FURTHEST)
+
+    @cached_property
+    def in_use(self) -> "Detector":
+        """With the user's shifts in place of the trained limits, which are kept for an undo."""
+        if not self._has_shifts:
+            return self
+        chosen, chart = self.shifts > 0, self.given_others
+        # A shift is in the reading's own unit, so its spread must be the same at every load.
+        spread = replace(
+            self.spread,
+            varies=self.spread.varies & ~chosen,
+            sister_others=np.where(chosen, 1.0, self.spread.sister_others),
+        )
+        sizes = self._scaled_shifts / spread.usual.given_others
+        chart = replace(
+            chart,
+            baseline_limits=np.where(chosen, 0.0, chart.baseline_limits),
+            slow_limits=np.where(chosen, sizes, chart.slow_limits),
+            fast_limits=chart.fast_limits + sizes,
+            jump_limits=chart.jump_limits + sizes,
+            slow_cuts=chart.slow_cuts + sizes,
+            warning_limits=np.where(chosen, 0.75 * sizes, chart.warning_limits),
+        )
+        return replace(self, spread=spread, given_others=chart)
+
+    def scaled_limits(self, name: str) -> Residuals:
+        """One kind of the two charts' limits, such as "fast_limits", in scaled units."""
+        detector = self.in_use
+        usual = detector.spread.usual
+        return Residuals(
+            getattr(detector.given_others, name) * usual.given_others,
+            getattr(detector.given_inputs, name) * usual.given_inputs,
+        )
 
     @cached_property
     def smallest_shifts(self) -> Floats:
-        """(C,): the least lasting shift of each column that is an alarm for good, in its own unit."""
-        return (
-            Contributions(self.behaviour, self.charts.lasting_limits).smallest_shifts() * self.behaviour.scale
-        )
+        """(C,): the least sudden shift of each column that is an alarm for good, in its own unit."""
+        return self._smallest("step_limits")
 
     @cached_property
-    def _contributions(self) -> Contributions:
-        return Contributions(self.behaviour, self.charts.fast_limits)
+    def smallest_drifts(self) -> Floats:
+        """(C,): the same for a shift that comes slowly. It is larger only for a column that wanders."""
+        return self._smallest("drift_limits")
+
+    def _smallest(self, limits: str) -> Floats:
+        scaled = Contributions(self.behaviour, self.scaled_limits(limits)).smallest_shifts()
+        return np.where(self.shifts > 0, self.shifts, scaled * self.behaviour.scale)
 
     @cached_property
-    def _wandering(self) -> Bools:
-        return self.charts.fast_limits <= self.constants.sudden_share * self.charts.allowances
+    def contributions(self) -> Contributions:
+        return Contributions(self.behaviour, self.scaled_limits("fast_limits"))
 
-    def start(self) -> dict[str, Floats]:
-        starts = self.starts.start() if self.starts else {}
-        parts = self.flatline.start() | starts | self.moving_range.start() | self.charts.start()
-        return parts | {"over_limits": np.zeros(2)}
-
-    def advance(self, state: dict[str, Floats], held: Held, scaled: Floats, compared: Comparison) -> Detected:
-        """`scaled` and `compared` have a row for each of the T·B steps."""
-        steps, streams, count = held.values.shape
-        live, residuals = held.state == SCORING, compared.residuals.reshape(steps, streams, -1)
-        known = live[..., None] & ~held.lost
-        still = self.flatline.advance(state, held.values, held.fresh & live[..., None], held.lost)
-        frozen = np.asarray(still.frozen.any(axis=2)) if still else np.zeros_like(live)
-        if still:  # a value that is only being repeated is no fresh evidence
-            known &= ~still.frozen
-        valid = None if every(known) else np.tile(known, 2)
-
-        unchanged = known & (still.unchanged | ~held.fresh) if still else None
-        noise = self.moving_range.advance(state, residuals, valid, unchanged, self.behaviour, self.constants)
-        widening = np.ones(live.shape)
-        if noise.widening is not None:
-            residuals /= noise.widening
-            widening = noise.widening[..., :count].max(axis=2)
-        if some(held.lost):
-            residuals *= ~np.tile(held.lost, 2)
-
-        scores, t2, spe = self.trajectory.project(residuals.reshape(steps * streams, -1), compared.weights)
-        charted = self.charts.advance(state, residuals, valid, self.constants)
-        given_others, level = charted.alarm[..., :count], charted.alarm[..., count:]
-        signed = np.where(np.abs(level) > np.abs(given_others), level, given_others)
-        own = np.maximum(noise.ratios, still.ratios) if still else noise.ratios
-        worst = np.maximum(np.abs(signed), own)
-        if some(held.gone):  # the last word of a sensor that is gone can keep an alarm up, but not raise one
-            np.minimum(worst, 1.0, out=worst, where=held.gone)
-
-        statistics = np.empty((steps, streams, 3))
-        statistics[..., 0], statistics[..., 1] = t2.reshape(live.shape), spe.reshape(live.shape)
-        worst.max(axis=2, out=statistics[..., 2])
-        both, counted = statistics[..., :2], None if every(live) else live[..., None]
-        over = ewma(
-            (both > self.limits).astype(float), self.constants.slow_weight, counted, state["over_limits"]
-        )
-        ratios = np.empty((steps, streams, 2))
-        np.maximum(statistics[..., 2], np.sqrt((both / self.action_limits).max(axis=2)), out=ratios[..., 0])
-        np.maximum(charted.warning.max(axis=2), 2 * over.max(axis=2), out=ratios[..., 1])
-        evidence = self._evidence(ratios, worst, own, charted, held.lost, scaled, compared.errors)
-        components = scores[:, :SHOWN_COMPONENTS].reshape(steps, streams, -1)
-        return Detected(
-            statistics,
-            ratios,
-            components,
-            np.copysign(worst, signed),
-            evidence,
-            charted.wear,
-            frozen,
-            noise.lasting & ~frozen,
-            widening,
-        )
-
-    def _evidence(
-        self,
-        ratios: Floats,
-        worst: Floats,
-        own: Floats,
-        charted: Charted,
-        lost: Bools,
-        scaled: Floats,
-        errors: Floats,
-    ) -> Floats:
-        """Well within the limits, the worst chart will do. `own` are the charts that move no other."""
-        evidence = worst.reshape(scaled.shape).copy()
-        troubled = ratios.reshape(-1, 2) > _TROUBLED
-        if len(rows := np.flatnonzero(troubled.any(axis=1))):
-            known = ~lost.reshape(scaled.shape)[rows]
-            fast, slow, tracked = (
-                each.reshape(len(scaled), -1)[rows] for each in (charted.fast, charted.slow, charted.tracked)
-            )
-            # The slow EWMA has less noise. It serves once it shows the trouble, unless it is left behind.
-            sudden = (np.abs(fast - slow) > self.charts.fast_limits).any(axis=1, keepdims=True)
-            sudden |= (charted.wear.reshape(-1, 1)[rows] <= _TROUBLED) & ~troubled[rows, 1:]
-            shifts = np.where(sudden, fast, slow)
-            # Where a sensor has wandered to may be the cause of a warning, but is none of an alarm.
-            shifts -= tracked * (self._wandering & troubled[rows, :1])
-            found = self._contributions.of(
-                shifts / self.charts.fast_limits, scaled[rows], errors[rows], known
-            )
-            evidence[rows] = np.where(
-                known, np.maximum(found, own.reshape(scaled.shape)[rows]), evidence[rows]
-            )
-        np.square(evidence, out=evidence)
-        evidence += self.behaviour.watched * 1e-300
-        evidence /= evidence.sum(axis=1, keepdims=True)
-        return evidence.reshape(worst.shape)
+    def kernel_contributions(self, scaled: Floats) -> Floats:
+        """(n, C): how far each sensor is from the nearest healthy row, in the kernel's own distance."""
+        projection, weights = self.kernel.projection, self.kernel.weights
+        healthy = projection.anchors
+        if projection.method == "random_features":  # its anchors are frequencies
+            healthy = self.behaviour.operating_points * weights
+        rows = scaled * weights
+        nearest = (2 * rows @ healthy.T - np.vecdot(healthy, healthy)).argmax(axis=1)
+        distances: Floats = np.abs(rows - healthy[nearest]) * self.behaviour.watched
+        return distances

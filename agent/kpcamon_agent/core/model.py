@@ -4,17 +4,16 @@ from functools import cached_property
 from typing import Any
 
 from kpcamon_agent.core.alarm import AlarmRule
-from kpcamon_agent.core.arrays import Floats, Part, require_shape
+from kpcamon_agent.core.arrays import Part
+from kpcamon_agent.core.charts.fixed import FixedLimit
 from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.diagnosis.modes import Modes
 from kpcamon_agent.core.diagnosis.prediction import Predictor
-from kpcamon_agent.core.drift.trend import Trend
-from kpcamon_agent.core.fixed_limits import FixedLimit
 from kpcamon_agent.core.lineage import Change
 from kpcamon_agent.core.phases import Phases
-from kpcamon_agent.core.resample.off import OffCondition, Witnesses
+from kpcamon_agent.core.resample.off import OffCondition, RunIndicators
 from kpcamon_agent.core.resample.steps import Grid
-from kpcamon_agent.core.sensors import Sensor
+from kpcamon_agent.core.sensors import Sensor, first_columns
 
 
 class Model(Part, frozen=True):
@@ -22,35 +21,18 @@ class Model(Part, frozen=True):
 
     sensors: tuple[Sensor, ...]
     grid: Grid
-    patience: float  # the longest gap, in seconds, that is bridged
+    longest_gap: float  # in seconds, that is bridged
     off: OffCondition | None
-    witnesses: Witnesses | None
+    run_indicators: RunIndicators | None
     detector: Detector
-    trend: Trend
     alarm: AlarmRule
     predictor: Predictor | None = None
     modes: Modes | None = None
     phases: Phases | None = None
-    # (2C,): how much wider each residual's limits are for one of pooled units, until it has its own baseline
-    unit_widening: Floats | None = None
     fixed_limits: tuple[FixedLimit, ...] = ()
-    shifts: dict[str, float] = {}  # noqa: RUF012 (by column: the least lasting shift that is to alarm)
     changes: tuple[Change, ...] = ()  # since training, oldest first
     summary: dict[str, Any] = {}  # noqa: RUF012 (what training found; it changes no score)
     id: str = ""  # the file's content hash
-
-    def __post_init__(self) -> None:
-        columns = len(self.columns)
-        require_shape("the columns' mean", self.detector.behaviour.mean, columns)
-        if not self.patience > 0:
-            raise ValueError("the longest gap must be positive")
-        named = {each.column for each in self.witnesses.running} if self.witnesses else set()
-        for condition in self.off, self.detector.starts and self.detector.starts.stopped:
-            named |= condition.columns if condition else set()
-        if not named | (self.phases.columns if self.phases else set()) <= set(range(columns)):
-            raise ValueError("an off condition or a phase names no column")
-        if self.unit_widening is not None:
-            require_shape("unit_widening", self.unit_widening[self.unit_widening >= 1], 2 * columns)
 
     @cached_property
     def columns(self) -> tuple[tuple[str, str], ...]:
@@ -59,6 +41,15 @@ class Model(Part, frozen=True):
         timed = self.phases.timed if self.phases else set()
         return tuple((column if i in timed else name, column) for i, (name, column) in enumerate(pairs))
 
+    @cached_property
+    def state_columns(self) -> list[tuple[slice, int]]:
+        """For each text state: the columns of its known values, and the column for any other."""
+        return [
+            (slice(first, first + len(sensor.states)), first + len(sensor.states))
+            for sensor, first in zip(self.sensors, first_columns(self.sensors).tolist(), strict=True)
+            if sensor.states
+        ]
+
     @property
     def column_names(self) -> list[str]:
         return [name for _, name in self.columns]
@@ -66,7 +57,13 @@ class Model(Part, frozen=True):
     @property
     def limits(self) -> tuple[float, float, float]:
         """In the order of STATISTICS. Drift is already a share of its limit."""
-        return (*self.detector.limits, 1.0)
+        return (*self.detector.kernel_limits.control, 1.0)
+
+    @property
+    def shifts(self) -> dict[str, float]:
+        """By column: the least lasting shift that is to alarm, where the user has set one."""
+        sizes = self.detector.shifts.tolist()
+        return {name: size for name, size in zip(self.column_names, sizes, strict=True) if size}
 
     @property
     def mode_names(self) -> tuple[str, ...]:

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Ints, Part, require_shape
-from kpcamon_agent.core.detector import Detected
+from kpcamon_agent.core.arrays import Bools, Floats, Ints, Part, Start, State, require_shape
 from kpcamon_agent.core.resample.holding import Held
 from kpcamon_agent.core.scores import SCORING
 from kpcamon_agent.core.streaks import after, carry
@@ -28,16 +27,12 @@ class PhaseClock(Part, frozen=True):
 
     first: int
     count: int
-    patience: float
+    longest_gap: float
 
-    def start(self) -> dict[str, Floats]:
-        return {
-            "phase": np.full(1, NO_PHASE * 1.0),
-            "phase_seen": np.full(1, -np.inf),
-            "phase_began": np.zeros(1),
-        }
+    def start(self) -> Start:
+        return {"phase": float(NO_PHASE), "phase_seen": -np.inf, "phase_began": 0.0}
 
-    def advance(self, state: dict[str, Floats], times: Floats, held: Held) -> Timed:
+    def advance(self, state: State, times: Floats, held: Held) -> Timed:
         known = ((held.state == SCORING) & ~held.gone[..., self.first])[..., None]
         phase = held.values[..., self.first : self.first + self.count + 1].argmax(axis=2, keepdims=True)
 
@@ -46,7 +41,7 @@ class PhaseClock(Part, frozen=True):
 
         now = times[..., None]
         changed = before(phase.astype(float), state["phase"]) != phase
-        changed |= now - before(now, state["phase_seen"]) > self.patience
+        changed |= now - before(now, state["phase_seen"]) > self.longest_gap
         age = now - carry(now, changed & known, state["phase_began"])
         return Timed(np.where(known & (phase < self.count), phase, NO_PHASE)[..., 0], age[..., 0])
 
@@ -92,17 +87,12 @@ class Phases(Part, frozen=True):
         first = self.clock.first
         return {first, first + self.clock.count, *self.timed, *(pace.column for pace in self.paces)}
 
-    def advance(self, state: dict[str, Floats], times: Floats, held: Held, detected: Detected) -> None:
-        """Adds its evidence to `detected`."""
+    def advance(self, state: State, times: Floats, held: Held) -> Floats:
+        """(T, B, C): how late the present phase is, in its own column, with 1 at the limit."""
         phase, age = self.clock.advance(state, times, held)
+        late = np.zeros(held.values.shape)
         for pace in self.paces:
-            if not (now := phase == pace.phase).any():
-                continue
-            late = pace.lateness(age[now], held.values[now, pace.column], ~held.lost[now, pace.column])
-            drift, column = detected.statistics[now, 2], self.clock.first + pace.phase
-            share = np.square(late) / (np.square(late) + np.square(drift) + 1e-300)
-            detected.blame[now] *= 1 - share[:, None]
-            detected.blame[now, column] += share
-            detected.residuals[now, column] = late
-            detected.statistics[now, 2] = np.maximum(drift, late)
-            detected.ratios[now, 0] = np.maximum(detected.ratios[now, 0], late)
+            if (now := phase == pace.phase).any():
+                reading, known = held.values[now, pace.column], ~held.lost[now, pace.column]
+                late[now, self.clock.first + pace.phase] = pace.lateness(age[now], reading, known)
+        return late

@@ -1,5 +1,6 @@
 """What the monitor says about each step."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -38,7 +39,8 @@ class Blame(NamedTuple):
 class Scores:
     """Arrays whose first two axes are (T, B). Numbers are finite while SCORING, and void elsewhere.
 
-    The levels, `state`, `time` and `window` hold everywhere: going stale is not a recovery.
+    The levels, `state`, `time` and `window` hold everywhere: going stale is not a recovery. Where the
+    streams have different models, each array is as wide as the widest needs, and the rest is void.
     """
 
     time: Floats
@@ -54,22 +56,23 @@ class Scores:
     severity: Floats  # distance from healthy, 1 at the limit; it keeps rising with the fault
     drift_rate: Floats  # change of drift per second
     time_to_limit: Floats  # seconds until drift meets its limit; NaN unless it is rising steadily
-    components: Floats  # (T, B, up to 3): leading kernel coordinates
+    components: Floats  # (T, B, 3): the leading kernel components, and 0 for one that the model lacks
     estimated: Bools  # (T, B, S): sensors that are lost; while scoring, estimated from the others
     blame: Floats  # (T, B, C): each column's contribution, summing to 1
     value: Floats  # (T, B, C)
     expected: Floats  # (T, B, C): what the other columns say that this one should read
     residuals: Floats  # (T, B, C): each column's worst chart over its limit, signed; 0 for inputs
-    prediction: Floats | None  # (T, B, 3): estimate, low, high
-    mode: Ints | None  # index into the model's `mode_names`
-    columns: tuple[tuple[str, str], ...]  # (sensor, column) names
+    prediction: Floats | None  # (T, B, 3): estimate, low, high; NaN for a model without a predictor
+    mode: Ints | None  # index into the model's `mode_names`, or -1 for a model without any
+    columns: Sequence[tuple[tuple[str, str], ...]]  # for each stream, the (sensor, column) names
 
     def blamed(self, step: int, stream: int, most: int = 3) -> list[Blame]:
         """The sensors most to blame, worst first, each by its worst column."""
-        ratios = self.blame[step, stream]
+        columns = self.columns[stream]
+        ratios = self.blame[step, stream, : len(columns)]
         found: dict[str, Blame] = {}
         for column in np.argsort(-ratios, kind="stable").tolist():
-            sensor, name = self.columns[column]
+            sensor, name = columns[column]
             if sensor not in found:
                 if len(found) == most or not ratios[column] > 0:
                     break

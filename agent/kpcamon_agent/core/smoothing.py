@@ -5,12 +5,14 @@ from itertools import cycle
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.arrays import Bools, Floats, every
 from kpcamon_agent.core.streaks import after
 
 # Up to this many numbers a step, a pass over the array costs less than a Python loop over its steps.
 _NARROW = 64
 _BLOCK = 16
+# An average of zeros would fade into denormal numbers, with which arithmetic is many times slower.
+NEGLIGIBLE = 1e-30
 MEDIAN_OF = 5  # so a spike of two steps leaves no trace
 
 
@@ -49,13 +51,13 @@ def running_weights(live: Bools, count: Floats, spans: Floats) -> tuple[Floats, 
     return counts, live[..., None] / np.minimum(np.maximum(counts, 1), spans)
 
 
-def ewma(values: Floats, weight: float, valid: Bools | None, level: Floats) -> Floats:
-    """`smooth` of (T, B, N) with one weight, passing over what is not `valid`. None says that all is."""
-    if valid is not None:
-        return smooth(values, np.where(valid, weight, 0.0), level)
+def ewma(values: Floats, weight: float, valid: Bools, level: Floats) -> Floats:
+    """`smooth` of (T, B, N), passing over what is not `valid`. Each stream may have its own weight (B, 1)."""
     if len(values) == 1:
-        level += weight * (values[0] - level)
+        level += weight * (values[0] - level) * valid[0]
         return level[None].copy()
+    if not isinstance(weight, float) or not every(valid):
+        return smooth(values, np.where(valid, weight, 0.0), level)
     # Within a block of steps the average is one matrix product, of its start and its values.
     triangle = _block_weights(weight)
     flat = values.reshape(len(values), -1)
@@ -75,9 +77,9 @@ def _block_weights(weight: float) -> Floats:
     return np.hstack([(1 - weight) ** (ages[:, :1] + 1), np.tril(weight * (1 - weight) ** np.abs(ages))])
 
 
-def running_median(values: Floats, valid: Bools | None, recent: Floats) -> Floats:
+def running_median(values: Floats, valid: Bools, recent: Floats) -> Floats:
     """The median of each entry's last five valid values (T, B, N). `recent` (B, 4, N) is updated in place."""
-    if valid is None:
+    if every(valid):
         return _medians(after(recent, values))
     packed = np.take_along_axis(values, np.argsort(~valid, axis=0, kind="stable"), axis=0)
     joined, counts = np.concatenate([recent.swapaxes(0, 1), packed]), valid.cumsum(axis=0)

@@ -8,10 +8,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
-from kpcamon_agent.core.constants import Constants
-from kpcamon_agent.core.kpca.behaviour import NormalBehaviour, Role
-from kpcamon_agent.core.resample.off import OffCondition
-from kpcamon_agent.fitting.anchors import KernelSettings, fit_anchors
+from kpcamon_agent.core.kpca.kernels import chunks
+from kpcamon_agent.core.residuals.behaviour import NormalBehaviour, Residuals, Role
+from kpcamon_agent.core.residuals.spread import Spread, standardised
+from kpcamon_agent.fitting.constants import Constants
+from kpcamon_agent.fitting.regression import fit_regression
 
 # Each fold learns from all that is before one of these shares of the history, and is tested up to the next.
 FORWARD_CUTS = (0.25, 0.4, 0.55, 0.7, 0.85)
@@ -19,6 +20,7 @@ FORWARD_CUTS = (0.25, 0.4, 0.55, 0.7, 0.85)
 SHRINKAGES = (0.001, 0.01, 0.1, 1.0, np.inf)
 _WIDE = 500  # columns, beyond which there are fewer folds, since a fit costs their cube
 _MOST_ROWS = 3000  # in one fit, unless there are so many columns that it needs more
+_TESTED_ROWS = 1000  # of a fold, where it serves to choose between fits
 Rows = TypeVar("Rows", Floats, Ints)
 
 
@@ -29,24 +31,16 @@ class Columns:
     roles: tuple[Role, ...]
     angles: tuple[int, ...]
     scale: Floats
-    rounding: Floats
-    stops: OffCondition | None = None  # where the rows have stops among them
+    rounding: Floats  # the variance that the readings' quantisation adds, scaled
 
     @classmethod
-    def of(
-        cls,
-        values: Floats,
-        roles: tuple[Role, ...],
-        angles: tuple[int, ...] = (),
-        stops: OffCondition | None = None,
-    ) -> "Columns":
-        running = _running(values, stops)
-        spread = np.where(is_constant(running), values.std(axis=0), running.std(axis=0))
-        scale = np.where(is_constant(values), np.where(values[0] == 0, 1.0, np.abs(values[0])), spread)
-        jumps = np.diff(np.sort(thinned(values, 20_000), axis=0), axis=0)
+    def of(cls, values: Floats, roles: tuple[Role, ...], angles: tuple[int, ...] = ()) -> "Columns":
+        size = np.where(values[0] == 0, 1.0, np.abs(values[0]))
+        scale = np.where(is_constant(values), size, values.std(axis=0))
+        jumps = np.diff(np.sort(thinned(values, max(1000, 400_000 // values.shape[1])), axis=0), axis=0)
         least = np.where(jumps > 0, jumps, np.inf).min(axis=0, initial=np.inf)
-        resolution = np.where(np.isfinite(least) & (np.array(roles) != "setting"), least, 0.0)
-        return cls(roles, angles, scale, np.square(resolution / scale) / 12 + 1e-6, stops)
+        quantisation = np.where(np.isfinite(least) & (np.array(roles) != "setting"), least, 0.0)
+        return cls(roles, angles, scale, np.square(quantisation / scale) / 12 + 1e-6)
 
     @property
     def watched(self) -> Bools:
@@ -54,15 +48,24 @@ class Columns:
         return watched
 
 
+class Fit(NamedTuple):
+    behaviour: NormalBehaviour
+    spread: Spread
+
+    def residuals(self, values: Floats) -> Residuals:
+        """Of finite rows (n, C), in deviations. They are 0 for a column that is not watched."""
+        found = Residuals(np.empty(values.shape), np.empty(values.shape))
+        for rows in chunks(len(values), values.shape[1], cells=2**19):
+            compared = self.behaviour.compare(self.behaviour.bounded(values[rows]))
+            sizes = standardised(compared, self.spread.variances(compared, self.behaviour.passed_on))
+            for whole, part in zip(found, sizes, strict=True):
+                whole[rows] = part * self.behaviour.watched
+        return found
+
+
 class HeldOut(NamedTuple):
     rows: Ints
-    residuals: Floats  # (len(rows), 2C), each by a fit that had seen only earlier rows
-
-
-def _running(values: Floats, stops: OffCondition | None) -> Floats:
-    """Stops would rule the scales and the slopes, and hide how the machine runs. Only the kernel has them."""
-    running = values[~stops.holds(values, np.ones(1, dtype=bool))] if stops else values
-    return running if len(running) > values.shape[1] + 1 else values
+    residuals: Residuals  # of those rows, each by a fit that had seen only earlier ones
 
 
 def is_constant(values: Floats) -> Bools:
@@ -80,128 +83,133 @@ def thinned(rows: Rows, most: int = _MOST_ROWS) -> Rows:
 def fit_behaviour(
     values: Floats,
     columns: Columns,
-    settings: KernelSettings,
     constants: Constants,
+    curves: bool = True,
     cuts: tuple[float, ...] = FORWARD_CUTS,
-) -> tuple[NormalBehaviour, HeldOut]:
+) -> tuple[Fit, HeldOut]:
     """From healthy rows (n, C) in time order, with angles unwrapped.
 
     A relation that held by chance, as between two things that both drift, fails on later rows. So each
-    column gets the shrinkage, and the kernel or none, that served best there.
+    column gets the shrinkage, and the kernel regression or none, that served best there.
     """
-    cuts = cuts[:: 1 + 2 * (values.shape[1] > _WIDE)]
-    edges = [int(cut * len(values)) for cut in (*cuts, 1)]
-    folds = [(values[:start], np.arange(start, stop)) for start, stop in pairwise(edges)]
+    if values.shape[1] > _WIDE:
+        cuts = cuts[::3]
+    folds = list(pairwise(int(cut * len(values)) for cut in (*cuts, 1)))
     shrinkage = _choose_shrinkage(values, folds, columns)
-    tried = columns.watched & (not settings.linear)
-    fits = [_fit(past, columns, shrinkage, tried, settings, constants) for past, _ in folds]
+    tried = columns.watched & curves
+    trials = [_fit(values[:start], columns, shrinkage, tried, constants).behaviour for start, _ in folds]
 
     straight, bent = np.full((2, len(columns.roles)), 1e-300)
-    for fit, (_, later) in zip(fits, folds, strict=True):
-        scaled = fit.scaled(thinned(values[later], _MOST_ROWS // 3)).clip(*fit.bounds)
-        straight += np.abs(scaled @ fit.slopes).sum(axis=0)
-        bent += np.abs(fit.compare(scaled).errors).sum(axis=0)
+    for trial, (start, stop) in zip(trials, folds, strict=True):
+        scaled = trial.bounded(thinned(values[start:stop], _TESTED_ROWS))
+        straight += np.abs(scaled @ trial.slopes).sum(axis=0)
+        bent += np.abs(trial.compare(scaled).given_others).sum(axis=0)
     curved = tried & (bent < (1 - constants.least_gain) * straight)
-    behaviour = _fit(values, columns, shrinkage, curved, settings, constants)
+    fit = _fit(values, columns, shrinkage, curved, constants)
 
-    residuals, familiar = [], []
-    for _, later in folds:
-        fit = replace(_only(fits.pop(0), curved), spread=behaviour.spread)
-        scaled = fit.scaled(values[later])
-        residuals.append(fit.compare(scaled.clip(*fit.bounds)).residuals)
-        familiar.append(((scaled < fit.range[0]) | (scaled > fit.range[1])).mean(axis=1) <= 0.5)
-    # Where most columns left a fold's range it met a new way of running, which the final fit does know.
-    kept = np.concatenate(familiar)
-    kept |= kept.mean() < 1 / 3
-    return behaviour, HeldOut(edges[0] + np.flatnonzero(kept), np.concatenate(residuals)[kept])
+    rows = _familiar_rows(values, trials, folds)
+    held_out = Residuals(*np.empty((2, len(rows), values.shape[1])))
+    for trial, (start, stop) in zip(trials, folds, strict=True):
+        own = (rows >= start) & (rows < stop)
+        found = Fit(_only(trial, curved), fit.spread).residuals(values[rows[own]])
+        held_out.given_others[own], held_out.given_inputs[own] = found
+    return fit, HeldOut(rows, held_out)
+
+
+def _familiar_rows(values: Floats, trials: list[NormalBehaviour], folds: list[tuple[int, int]]) -> Ints:
+    """Where most columns left a fold's range it met a new way of running, which the final fit does know."""
+    outside = [
+        ((values[start:stop] < trial.low) | (values[start:stop] > trial.high)).mean(axis=1)
+        for trial, (start, stop) in zip(trials, folds, strict=True)
+    ]
+    familiar = np.concatenate(outside) <= 0.5
+    if familiar.mean() < 1 / 3:  # too few to set limits by
+        familiar[:] = True
+    return folds[0][0] + np.flatnonzero(familiar)
 
 
 def linear_slopes(covariance: Floats, columns: Columns, shrinkage: Floats) -> Floats:
     """Column j of the precision matrix, over its diagonal entry, takes j's estimate from the others off j."""
     slopes = np.eye(len(covariance))
     for amount in np.unique(shrinkage[np.isfinite(shrinkage)]):
-        precision, own = np.linalg.inv(covariance + np.diag(columns.rounding + amount)), shrinkage == amount
-        slopes[:, own] = (precision / precision.diagonal())[:, own]
+        precision = np.linalg.inv(covariance + np.diag(columns.rounding + amount))
+        own = shrinkage == amount
+        slopes[:, own] = precision[:, own] / precision.diagonal()[own]
     return slopes
 
 
-def _scaled(values: Floats, mean: Floats, columns: Columns) -> Floats:
-    """Some of the rows. A counter explains nothing."""
+def _scaled(values: Floats, columns: Columns) -> tuple[Floats, Floats]:
+    """The mean, and some of the rows scaled about it. A counter explains nothing."""
+    mean = values.mean(axis=0)
     some = thinned(values, max(_MOST_ROWS, 4 * values.shape[1]))
-    scaled: Floats = (some - mean) / columns.scale * (np.array(columns.roles) != "counter")
-    return scaled
+    return mean, (some - mean) * ((np.array(columns.roles) != "counter") / columns.scale)
 
 
-def _moments(values: Floats, columns: Columns) -> tuple[Floats, Floats]:
-    """The mean and the scaled covariance, while running."""
-    running = _running(values, columns.stops)
-    scaled = _scaled(running, mean := running.mean(axis=0), columns)
-    return mean, scaled.T @ scaled / len(scaled)
-
-
-def _choose_shrinkage(values: Floats, folds: list[tuple[Floats, Ints]], columns: Columns) -> Floats:
+def _choose_shrinkage(values: Floats, folds: list[tuple[int, int]], columns: Columns) -> Floats:
     """For each column, the most shrinkage whose error on later rows is within a twentieth of the least."""
     errors = np.zeros((len(SHRINKAGES), values.shape[1]))
-    for past, later in folds[-1:] if values.shape[1] > _WIDE else folds:
-        mean, covariance = _moments(past, columns)
-        scaled = (thinned(_running(values[later], columns.stops), _MOST_ROWS // 3) - mean) / columns.scale
+    for start, stop in folds[-1:] if values.shape[1] > _WIDE else folds:
+        mean, past = _scaled(values[:start], columns)
+        covariance = past.T @ past / len(past)
+        later = (thinned(values[start:stop], _TESTED_ROWS) - mean) / columns.scale
         for error, amount in zip(errors, SHRINKAGES, strict=True):
-            error += np.abs(scaled @ linear_slopes(covariance, columns, np.full(len(mean), amount))).sum(
-                axis=0
-            )
-    chosen: Floats = np.array(SHRINKAGES)[::-1][(errors <= 1.05 * errors.min(axis=0))[::-1].argmax(axis=0)]
+            slopes = linear_slopes(covariance, columns, np.full(len(mean), amount))
+            error += np.abs(later @ slopes).sum(axis=0)
+    good_enough = errors <= 1.05 * errors.min(axis=0)
+    chosen: Floats = np.array(SHRINKAGES)[::-1][good_enough[::-1].argmax(axis=0)]
     return chosen
 
 
-def _fit(
-    values: Floats,
-    columns: Columns,
-    shrinkage: Floats,
-    curved: Bools,
-    settings: KernelSettings,
-    constants: Constants,
-) -> NormalBehaviour:
-    mean, covariance = _moments(values, columns)
-    scaled, slopes = _scaled(values, mean, columns), linear_slopes(covariance, columns, shrinkage)
+def _fit(values: Floats, columns: Columns, shrinkage: Floats, curved: Bools, constants: Constants) -> Fit:
+    mean, scaled = _scaled(values, columns)
+    covariance = scaled.T @ scaled / len(scaled)
+    slopes = linear_slopes(covariance, columns, shrinkage)
     errors = scaled @ slopes
-    running = _scaled(_running(values, columns.stops), mean, columns) @ slopes if columns.stops else errors
-    relatedness = np.sqrt((1 - np.square(running).mean(axis=0) / (covariance.diagonal() + 1e-9)).clip(0.1, 1))
-    anchors, errors = fit_anchors(scaled, errors, relatedness, curved, settings)
+    explained = 1 - np.square(errors).mean(axis=0) / (covariance.diagonal() + 1e-9)
+    regression, errors = fit_regression(scaled, errors, np.sqrt(explained.clip(0.1, 1)), curved)
 
     inputs = np.flatnonzero(np.isin(columns.roles, ("input", "setting")))
     among = covariance[np.ix_(inputs, inputs)] + SHRINKAGES[1] * np.eye(len(inputs))
     input_slopes = np.linalg.solve(among, covariance[inputs]).astype(float)
     # A weak slope is likely to be chance, and would be carried far beyond the history.
-    input_slopes *= (input_slopes * covariance[inputs]).sum(
-        axis=0
-    ) > 2 * constants.least_gain * covariance.diagonal()
-    both = np.concatenate([errors, scaled - scaled[:, inputs] @ input_slopes], axis=1)
-    spread = np.sqrt(np.square(both).mean(axis=0) + 1e-12)
-    return NormalBehaviour(
-        roles=columns.roles,
-        angles=columns.angles,
-        mean=mean,
-        scale=columns.scale,
-        low=values.min(axis=0),
-        high=values.max(axis=0),
-        slopes=slopes,
-        input_slopes=input_slopes,
-        anchors=anchors,
-        spread=spread,
-        rounding=columns.rounding,
-        slope_error=constants.slope_error,
+    by_inputs = (input_slopes * covariance[inputs]).sum(axis=0)
+    input_slopes *= by_inputs > 2 * constants.least_gain * covariance.diagonal()
+
+    low, high = values.min(axis=0), values.max(axis=0)
+    behaviour = NormalBehaviour(
+        columns.roles, columns.angles, mean, columns.scale, low, high, slopes, input_slopes, regression
     )
+    usual = Residuals(rms(errors) + 1e-6, rms(scaled - scaled[:, inputs] @ input_slopes) + 1e-6)
+    return Fit(behaviour, spread_of(behaviour, usual, columns.rounding, constants))
+
+
+def spread_of(behaviour: NormalBehaviour, usual: Residuals, rounding: Floats, constants: Constants) -> Spread:
+    ones = np.ones(len(rounding))
+    return Spread(
+        given_others=usual.given_others,
+        given_inputs=usual.given_inputs,
+        varies=ones > 0,
+        resolution=rounding,
+        slope_errors=np.where(behaviour.watched, constants.slope_error, constants.input_slope_error),
+        input_errors=np.where(behaviour.having("input"), constants.input_error, 0.0),
+        most_extrapolation=constants.most_extrapolation,
+        sister_others=ones,
+        sister_inputs=ones,
+    )
+
+
+def rms(series: Floats) -> Floats:
+    found: Floats = np.sqrt(np.einsum("ij,ij->j", series, series) / len(series))
+    return found
 
 
 def _only(behaviour: NormalBehaviour, curved: Bools) -> NormalBehaviour:
-    anchors = behaviour.anchors
-    kept = curved[anchors.columns]
-    return replace(
-        behaviour,
-        anchors=replace(
-            anchors,
-            curved=tuple(anchors.columns[kept].tolist()),
-            preimage=anchors.preimage[kept],
-            local_spread=anchors.local_spread[kept],
-        ),
+    regression = behaviour.regression
+    kept = curved[regression.columns]
+    regression = replace(
+        regression,
+        curved=tuple(regression.columns[kept].tolist()),
+        corrections=regression.corrections[kept],
+        local_spread=regression.local_spread[kept],
     )
+    return replace(behaviour, regression=regression)

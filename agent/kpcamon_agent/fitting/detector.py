@@ -1,102 +1,139 @@
 """Normal behaviour and its held-out residuals → the whole detector."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from kpcamon_agent.core.arrays import Bools, Floats, one_stream
-from kpcamon_agent.core.constants import Constants
+from kpcamon_agent.core.charts.flatline import FlatlineChart
+from kpcamon_agent.core.charts.trend import SPANS, Trend
 from kpcamon_agent.core.detector import Detector
-from kpcamon_agent.core.drift.noise import LARGE_SHARE
-from kpcamon_agent.core.drift.trend import Trend
-from kpcamon_agent.core.kpca.behaviour import NormalBehaviour
-from kpcamon_agent.core.kpca.trajectory import Trajectory
-from kpcamon_agent.core.smoothing import MEDIAN_OF, running_median
-from kpcamon_agent.fitting.behaviour import HeldOut, thinned
-from kpcamon_agent.fitting.limits import (
-    deviations_for,
-    fit_charts,
-    fit_flatline,
-    fit_moving_range,
-    fit_trend,
-    tolerances,
-)
+from kpcamon_agent.core.experience import Experience
+from kpcamon_agent.core.kpca.statistics import KernelLimits, KernelModel
+from kpcamon_agent.core.residuals.behaviour import NormalBehaviour
+from kpcamon_agent.core.residuals.feed import Feed
+from kpcamon_agent.core.residuals.stops import Starts, Stops
+from kpcamon_agent.core.streaks import streak
+from kpcamon_agent.fitting.behaviour import Fit, HeldOut, rms, thinned
+from kpcamon_agent.fitting.constants import Constants
+from kpcamon_agent.fitting.shift_limits import fit_shift_charts, worst_of
 
-COMPONENTS = 16
-# T² and SPE pass their limits this many times as often as a chart passes its own, before any margin.
-_STATISTIC_CHANCE = 6
+# A feed is frozen after this many steps at the earliest and the latest, whatever the history held.
+SHORTEST_FREEZE, LONGEST_FREEZE = 10.0, 90.0
+SHORTEST_FLATLINE = 8.0  # steps
+# A sensor is lively if it spent under this share of its history in rests of more than this many steps.
+_RESTING_SHARE, _REST = 0.02, 4
+_SETTING_SLACK = 1e-3  # of a setting's value: what an export or a float32 may do to it
+_RANGE_SLACK = 0.1  # of a range, by which a reading may pass the history's extremes unremarked
+# Recent time is this share of the history's length, and at least so many seconds and steps.
+_RECENT_SHARE, _RECENT_SECONDS, _RECENT_STEPS = 0.1, 86_400, 30
 
-
-class Calibrated(NamedTuple):
-    detector: Detector
-    drift: Floats  # over the held-out steps
-    trend: Trend
+# From the behaviour, healthy rows (n, C), and how far each scaled column may wander with no alarm.
+FitKernel = Callable[[NormalBehaviour, Floats, Floats], tuple[KernelModel, KernelLimits]]
 
 
-def calibrate(
-    behaviour: NormalBehaviour,
+class Healthy(NamedTuple):
+    """The steps that were learned from, in order. Each is (n, C)."""
+
+    values: Floats
+    fresh: Bools
+    judged: Bools  # neither lost nor idle
+
+
+def fit_detector(
+    fit: Fit,
     held_out: HeldOut,
-    values: Floats,
-    fresh: Bools,
-    lost: Bools,
-    chance: float,
-    components: int | float | None,
+    steps: Healthy,
+    stops: Stops,
+    starts: Starts,
+    fit_kernel: FitKernel,
+    period: float,
     constants: Constants,
-) -> Calibrated:
-    """`values`, `fresh` and `lost` (n, C) are the history's steps, to which `held_out.rows` point."""
-    valid = np.tile(~lost[held_out.rows], 2) if lost.any() else None
-    residuals = held_out.residuals if valid is None else held_out.residuals * valid
-    charts = fit_charts(residuals, valid, tolerances(behaviour, constants), len(values), chance, constants)
+) -> Detector:
+    behaviour, judged = fit.behaviour, steps.judged[held_out.rows]
+    charts = fit_shift_charts(fit, held_out.residuals, judged, len(steps.values), constants)
+    room = charts.given_others.baseline_limits * fit.spread.usual.given_others * behaviour.watched
+    kernel, kernel_limits = fit_kernel(behaviour, steps.values, room)
 
-    gains = 1 / (charts.allowances + constants.least_shift + deviations_for(chance))
-    trajectory = _fit_trajectory(behaviour, values, gains, components or COMPONENTS)
-    weights = behaviour.anchors.read(behaviour.scaled(values[held_out.rows]).clip(*behaviour.range))[0]
-    statistics = np.column_stack(trajectory.project(residuals, weights)[1:])
-    # SPE's residuals have far longer tails than T²'s levels, and get far more margin. Neither statistic may
-    # raise the alarm for less than the move at which one sensor would.
-    margins, least = constants.margin ** np.array([0.5, 2]), [1 / trajectory.variances.max(), 1.0]
-    limits = np.maximum(
-        np.quantile(statistics, 1 - min(_STATISTIC_CHANCE * chance, 0.5), axis=0), least / margins
-    )
-    lasting = running_median(statistics[:, None], None, np.zeros((1, MEDIAN_OF - 1, 2)))[:, 0]
-    actions = np.maximum(
-        margins * limits, np.sqrt(constants.margin) * np.quantile(lasting, 1 - chance, axis=0)
-    )
-
-    restless = behaviour.watched & ((values[1:] == values[:-1]).mean(axis=0) < LARGE_SHARE)
-    detector = Detector(
-        constants=constants,
+    changed = np.diff(steps.values, axis=0, prepend=np.inf) != 0
+    still = streak(steps.fresh & ~changed, changed, np.zeros(changed.shape[1]))
+    frozen_after, in_freeze = _freezes(still[:, behaviour.watched], constants)
+    still = (still * steps.judged)[~in_freeze]
+    flatline = _fit_flatline(steps.values, still, behaviour.watched, constants)
+    moves = np.abs(np.diff(held_out.residuals.given_others, axis=0)).mean(axis=0)
+    unchanged = np.where(flatline.lively, (still > 0).mean(axis=0), 1.0)
+    return Detector(
+        stops=stops,
+        starts=starts,
         behaviour=behaviour,
-        flatline=fit_flatline(values, fresh, behaviour, chance, constants),
-        starts=None,
-        moving_range=fit_moving_range(residuals, valid, restless, chance, constants),
-        trajectory=trajectory,
-        limits=(float(limits[0]), float(limits[1])),
-        action_limits=(float(actions[0]), float(actions[1])),
-        charts=charts,
+        kernel=kernel,
+        feed=feed_of(fit, moves, unchanged, frozen_after),
+        spread=fit.spread,
+        given_others=charts.given_others,
+        given_inputs=charts.given_inputs,
+        flatline=flatline,
+        kernel_limits=kernel_limits,
+        experience=experience_of(behaviour, len(steps.values), period),
+        trend=_fit_trend(worst_of(charts, held_out.residuals, judged)[1]),
+        shifts=np.zeros(len(behaviour.roles)),
     )
-    state = one_stream(charts.start())
-    charted = charts.advance(state, residuals[:, None], None if valid is None else valid[:, None], constants)
-    return Calibrated(detector, np.abs(charted.alarm[:, 0]).max(axis=1), fit_trend(charted.wear[:, 0]))
 
 
-def _fit_trajectory(
-    behaviour: NormalBehaviour, values: Floats, gains: Floats, wanted: int | float
-) -> Trajectory:
-    """PCA in the kernel's feature space. Its RBF part weighs as much as the steadiest sensor does."""
-    count = values.shape[1]
-    _, residuals, weights = behaviour.compare(behaviour.scaled(thinned(values)).clip(*behaviour.bounds))
-    levels = residuals[:, count:] * gains[count:]
-    factor = np.sqrt(levels.var(axis=0).max() / (weights.var(axis=0).sum() + 1e-12))
-    features = np.concatenate([levels, weights * factor], axis=1)
-    mean = np.append(np.zeros(count), features[:, count:].mean(axis=0))
-    features -= mean
-    variances, axes = np.linalg.eigh(features.T @ features / len(features))
-    variances, axes = np.maximum(variances[::-1], 0.0) + 1e-300, axes[:, ::-1]
-    explained = variances / variances.sum()
-    kept = int(np.searchsorted(explained.cumsum(), wanted)) + 1 if isinstance(wanted, float) else wanted
-    kept = max(1, min(kept, int((explained > 1e-9).sum())))
-    scores = features @ axes[:, :kept]
-    axes = axes[:, :kept] * np.where(-scores.min(axis=0) > scores.max(axis=0), -1, 1)
-    components = axes * np.append(np.ones(count), np.full(weights.shape[1], factor))[:, None]
-    return Trajectory(gains, components, mean @ axes, variances[:kept] + variances[0], explained[:kept])
+def _freezes(still: Floats, constants: Constants) -> tuple[float, Bools]:
+    """After how many steps the feed counts as frozen, and the history's steps in which all stood still."""
+    going_on = int(still.shape[1] > 2)  # one tag may, as a heartbeat does
+    together = np.partition(still, going_on, axis=1)[:, going_on]
+    frozen_after = np.clip(constants.margin * (1 + together.max()), SHORTEST_FREEZE, LONGEST_FREEZE)
+    in_freeze = together > _REST
+    return float(frozen_after), in_freeze & (in_freeze.mean() < 0.5)
+
+
+def _fit_flatline(values: Floats, still: Floats, watched: Bools, constants: Constants) -> FlatlineChart:
+    low, high = np.quantile(thinned(values), [0.001, 0.999], axis=0)
+    longest = np.quantile(thinned(still, 10_000), 0.999, axis=0)
+    return FlatlineChart(
+        lively=watched & ((still > _REST).mean(axis=0) < _RESTING_SHARE),
+        limits=np.maximum(constants.margin * (1 + longest), SHORTEST_FLATLINE),
+        usual_change=np.abs(np.diff(values, axis=0)).mean(axis=0),
+        low=low,
+        high=high,
+    )
+
+
+def feed_of(fit: Fit, usual_move: Floats, usually_unchanged: Floats, frozen_after: float) -> Feed:
+    """Rounding matters from half the size that would move any residual by one deviation."""
+    behaviour, usual = fit.behaviour, fit.spread.usual.given_others
+    felt = 1 / (np.abs(behaviour.slopes) * behaviour.watched / usual + 1e-30).max(axis=1)
+    coarser = 2 * np.sqrt(12 * fit.spread.resolution)
+    least = 10 ** np.ceil(np.log10(np.maximum(felt / 2, coarser) * behaviour.scale))
+    most = np.minimum(np.maximum(np.abs(behaviour.low), np.abs(behaviour.high)) / 10, 1.0)
+    return Feed(
+        watched=behaviour.watched,
+        least_rounding=least * ((least <= most) & behaviour.having("sensor", "input")),
+        most_rounding=most,
+        usual_move=usual_move,
+        most_unchanged=usually_unchanged + 0.3,
+        frozen_after=frozen_after,
+    )
+
+
+def experience_of(behaviour: NormalBehaviour, steps: int, period: float) -> Experience:
+    low, high = behaviour.range
+    settings = behaviour.having("setting")
+    size = np.maximum(np.abs(behaviour.low), np.abs(behaviour.high)) / behaviour.scale
+    slack = np.where(settings, _SETTING_SLACK * size + 1e-9, _RANGE_SLACK * (high - low))
+    slack[behaviour.having("counter")] = 1e30
+    weight = 1 / max(_RECENT_SHARE * steps, _RECENT_SECONDS / period, _RECENT_STEPS)
+    return Experience(behaviour.watched, behaviour.having("input"), settings, low, high, slack, weight)
+
+
+def _fit_trend(wear: Floats) -> Trend:
+    """A steady rise is four times what healthy drift (n,) shows, and would reach the limit in 50 spans."""
+    drift = np.minimum(wear, 1.0)[:, None, None]
+    blank = Trend(float(drift.mean()), ())
+    lags = rms(blank.lines(one_stream(blank.start()), drift, np.ones(drift.shape, dtype=bool))[1][:, 0])
+    lags = np.maximum(
+        lags, lags[0] * np.sqrt(SPANS[0] / np.array(SPANS))
+    )  # for spans that outlast the history
+    return Trend(blank.usual, tuple(np.maximum(4 * lags, 1 / 50).tolist()))

@@ -1,32 +1,30 @@
-"""What a detector can be expected to notice, and how often it will be wrong."""
+"""What a detector can be expected to notice, for the model's summary."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools
-from kpcamon_agent.core.detector import Detector
+from kpcamon_agent.core.model import Model
 
-# A history cannot show the changes that will cause false alarms, so these are from experience with the public
-# corpus: what most machines stay under, and how much more for each share of held-out steps that was in alarm.
-_USUAL, _PER_HELD_OUT = 0.095, 15
+_WANDERS = 1.5  # times the smallest sudden shift, from which a slow drift gets a figure of its own
 
 
-def wandering(detector: Detector) -> Bools:
-    """(C,): the columns whose allowance for wandering is far more than their whole spread."""
-    found: Bools = detector.smallest_shifts > 2 * detector.constants.most_tolerated * detector.behaviour.scale
-    return found & detector.behaviour.watched
+def with_sensitivities(model: Model) -> dict[str, Any]:
+    """The model's summary, with the smallest shifts that its detector has now."""
+    detector, names = model.detector, model.column_names
+    slow_noise = model.summary.get("slow_noise", {})
+    found = []
+    for column in np.flatnonzero(detector.behaviour.watched).tolist():
+        shift, drift = float(detector.smallest_shifts[column]), float(detector.smallest_drifts[column])
+        entry = {"column": names[column], "smallest_shift": shift, "slow": drift > _WANDERS * shift}
+        entry["smallest_drift"] = drift
+        if detector.shifts[column] and names[column] in slow_noise:
+            entry["alarms_a_month"] = _alarms_a_month(shift, *slow_noise[names[column]])
+        found.append(entry)
+    return model.summary | {"sensitivities": found}
 
 
-def sensitivities(detector: Detector, names: list[str]) -> list[dict[str, Any]]:
-    """For the summary."""
-    slow = wandering(detector)
-    return [
-        {"column": names[i], "smallest_shift": float(detector.smallest_shifts[i]), "slow": bool(slow[i])}
-        for i in np.flatnonzero(detector.behaviour.watched)
-    ]
-
-
-def false_alarm_range(held_out_share: float) -> tuple[float, float]:
-    """The shares of healthy time in alarm that are to be expected."""
-    return 0.0, min(1.0, _USUAL + _PER_HELD_OUT * held_out_share)
+def _alarms_a_month(shift: float, deviation: float, at_one_deviation: float) -> float:
+    """Rice's formula for how often normal noise passes a level, from how often it passed one deviation."""
+    return at_one_deviation * math.exp((1 - (shift / deviation) ** 2) / 2)

@@ -6,17 +6,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.charts.contributions import Contributions
 from kpcamon_agent.core.detector import Detector
-from kpcamon_agent.core.drift.contributions import Contributions
-from kpcamon_agent.core.kpca.behaviour import NormalBehaviour, Ways
 from kpcamon_agent.core.lineage import Change
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
+from kpcamon_agent.core.residuals.behaviour import AddedModes, NormalBehaviour, Residuals
 from kpcamon_agent.core.scores import SCORING
 from kpcamon_agent.core.sensors import first_columns
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.fitting.behaviour import thinned
-from kpcamon_agent.fitting.findings import sensitivities
+from kpcamon_agent.fitting.constants import Constants
+from kpcamon_agent.fitting.findings import with_sensitivities
 from kpcamon_agent.fitting.widening import widened
 
 FEWEST_STEPS, MOST_STEPS = 5, 5000  # of a longer stretch, the end counts
@@ -34,69 +35,60 @@ def rebaseline(
 ) -> Model:
     """A new model, with no id yet. `times` (n,) and `values` (n, C) are steps, as from `Grid.steps`.
 
-    Only `sensors` may move, if they are given. With those, or with `offset`, no way of running is added.
+    Only `sensors` may move, if they are given. With those, or with `offset`, no operating mode is added.
     """
-    names, detector = model.column_names, model.detector
-    allowed = detector.behaviour.watched & _named(model, sensors)
+    names = model.column_names
+    allowed = model.detector.behaviour.watched & _named(model, sensors)
     times, rows, known = _scored(model, times, values)
-    behaviour, settings = _with_new_settings(detector.behaviour, rows)
-    detector, some, free = (
-        replace(detector, behaviour=behaviour),
-        thinned(rows, _SOLVED_ON),
-        behaviour.watched & known.any(axis=0),
-    )
-    moves = _find_moves(detector, some, free, np.zeros(len(names)))
+    detector, new_settings = _with_new_settings(_as_one_unit(model.detector), rows)
+    behaviour = detector.behaviour
+    # Every sensor is solved for, or one that may move would be moved to explain the fault of another.
+    free = behaviour.watched & known.any(axis=0)
+    moves = _find_moves(detector, rows, free, np.zeros(len(names)))
 
     middle = np.median(behaviour.scaled(rows), axis=0)
     outside = (moves != 0) & ((middle < behaviour.range[0]) | (middle > behaviour.range[1]))
     # A recalibration or a repair moves a sensor or two. A new load takes most of them somewhere new.
-    new_way = not (sensors or offset) and outside.sum() >= max(2, behaviour.watched.sum() / 2)
-    if new_way:  # it is taken for the nearest known one, moved
-        away = (middle - behaviour.anchors.points / behaviour.anchors.metric) * free
-        moves = _find_moves(detector, some, free, away[np.vecdot(away, away).argmin()])
-    # Every sensor is solved for, or one that may move would be moved to explain the fault of another.
-    left_wrong, moves = (moves != 0) & ~allowed, moves * allowed
+    new_mode = not (sensors or offset) and outside.sum() >= max(2, behaviour.watched.sum() / 2)
+    if new_mode:  # it is taken for the nearest known one, moved
+        away = (middle - behaviour.operating_points) * free
+        moves = _find_moves(detector, rows, free, away[np.vecdot(away, away).argmin()])
+    left_wrong = (moves != 0) & ~allowed
+    moves *= allowed
     if left_wrong.any() and not moves.any():
         raise InputError(
             f"what has moved is {', '.join(names[i] for i in np.flatnonzero(left_wrong))}: "
             "name that with --sensor if the machine is sound"
         )
     amounts = moves * behaviour.scale
-    if new_way:
-        detector = replace(detector, behaviour=_with_way(behaviour, rows, moves))
+    if new_mode:
+        detector = replace(detector, behaviour=_with_mode(behaviour, rows, moves))
     else:
-        low, high = (getattr(detector.flatline, edge) + amounts for edge in ("low", "high"))
-        flatline = replace(detector.flatline, low=low, high=high)
-        detector = replace(detector, behaviour=_shifted(behaviour, amounts), flatline=flatline)
+        detector = _shifted(detector, amounts)
     if not known.all():  # what was lost is estimated anew, from the new baseline
         new = detector.behaviour
-        estimated = new.complete(new.scaled(rows), ~known)
-        rows = np.where(known, rows, new.mean + new.scale * estimated)
-    detector, factors, resting = widened(detector, rows, known, allowed, names)
+        rows = np.where(known, rows, new.mean + new.scale * new.complete(new.scaled(rows), ~known))
+    judged = known & ~detector.stops.find(rows, known).idle
+    detector, factors, resting = widened(detector, rows, judged, allowed, names)
 
     change = Change(
         parent=model.id,
         start=float(times[0]),
         end=float(times[-1]),
         steps=len(times),
-        kind="way of running" if new_way else "offset",
+        kind="way of running" if new_mode else "offset",
         moved={names[i]: float(amounts[i]) for i in np.argsort(-np.abs(moves))[: np.count_nonzero(moves)]},
         widened=factors,
-        settings={names[i]: float(rows[-1, i]) for i in np.flatnonzero(settings)},
+        settings={names[i]: float(rows[-1, i]) for i in np.flatnonzero(new_settings)},
         resting=tuple(names[i] for i in np.flatnonzero(resting)),
     )
     low, high = detector.behaviour.low, detector.behaviour.high
-    return replace(
-        model,
-        sensors=tuple(
-            replace(sensor, low=float(low[i]), high=float(high[i]))
-            for sensor, i in zip(model.sensors, first_columns(model.sensors), strict=True)
-        ),
-        detector=detector,
-        changes=(*model.changes, change),
-        summary=model.summary | {"sensitivities": sensitivities(detector, names)},
-        id="",
+    ranged = tuple(
+        replace(sensor, low=float(low[i]), high=float(high[i]))
+        for sensor, i in zip(model.sensors, first_columns(model.sensors), strict=True)
     )
+    model = replace(model, sensors=ranged, detector=detector, changes=(*model.changes, change), id="")
+    return replace(model, summary=with_sensitivities(model))
 
 
 def _named(model: Model, sensors: Collection[str] | None) -> Bools:
@@ -115,9 +107,10 @@ def _named(model: Model, sensors: Collection[str] | None) -> Bools:
 
 def _scored(model: Model, times: Floats, values: Floats) -> tuple[Floats, Floats, Bools]:
     """The latest steps that the monitor scores: their times, their completed rows, and what was read."""
-    monitor, parts = Monitor(replace(model, predictor=None, modes=None)), []
-    slot, first = np.array([monitor.open()]), max(0, len(times) - MOST_STEPS)
-    for start in range(first, len(times), 1000):
+    monitor = Monitor(replace(model, predictor=None, modes=None))
+    slot = np.array([monitor.open()])
+    parts = []
+    for start in range(max(0, len(times) - MOST_STEPS), len(times), 1000):
         scores = monitor.advance(slot, times[start : start + 1000, None], values[start : start + 1000, None])
         live = scores.state[:, 0] == SCORING
         parts.append((scores.time[live, 0], scores.value[live, 0], ~scores.estimated[live, 0]))
@@ -129,76 +122,94 @@ def _scored(model: Model, times: Floats, values: Floats) -> tuple[Floats, Floats
     return times, rows, known.repeat([len(sensor.columns) for sensor in model.sensors], axis=1)
 
 
-def _with_new_settings(behaviour: NormalBehaviour, rows: Floats) -> tuple[NormalBehaviour, Bools]:
-    last, settings = rows[-1], behaviour.having("setting")
-    new = settings & ((last < behaviour.low) | (last > behaviour.high))
-    low, high = (
-        np.where(new, pick(edge, last), edge)
-        for pick, edge in ((np.minimum, behaviour.low), (np.maximum, behaviour.high))
+def _as_one_unit(detector: Detector) -> Detector:
+    """With a baseline of its own, a unit needs no room for its sisters."""
+    ones = np.ones(len(detector.shifts))
+    return replace(detector, spread=replace(detector.spread, sister_others=ones, sister_inputs=ones))
+
+
+def _with_new_settings(detector: Detector, rows: Floats) -> tuple[Detector, Bools]:
+    behaviour, last = detector.behaviour, rows[-1]
+    new = behaviour.having("setting") & ((last < behaviour.low) | (last > behaviour.high))
+    behaviour = replace(
+        behaviour,
+        low=np.where(new, np.minimum(behaviour.low, last), behaviour.low),
+        high=np.where(new, np.maximum(behaviour.high, last), behaviour.high),
     )
-    return replace(behaviour, low=low, high=high), new
+    experience = replace(detector.experience, low=behaviour.range[0], high=behaviour.range[1])
+    return replace(detector, behaviour=behaviour, experience=experience), new
 
 
-def _find_moves(detector: Detector, rows: Floats, allowed: Bools, start: Floats) -> Floats:
+def _find_moves(detector: Detector, rows: Floats, free: Bools, start: Floats) -> Floats:
     """The scaled shifts (C,), of as few columns as will do, that bring the rows back to normal.
 
     The column most to blame is mended first, since that may be all that upset the others.
     """
-    behaviour, charts, count = detector.behaviour, detector.charts, len(allowed)
-    limits = np.minimum(charts.warning_limits, charts.tighter_limits) / detector.constants.margin
-    # A level is free to be anywhere that the load takes it, and only what lies beyond that is a shift.
-    limits[count:] = charts.tighter_limits[count:] / detector.constants.margin
-    contributions, scaled = Contributions(behaviour, limits), behaviour.scaled(rows)
-    moves, chosen = start.copy(), np.zeros(count, dtype=bool)
-    unread = behaviour.watched & ~allowed
+    behaviour = detector.behaviour
+    scaled = behaviour.scaled(thinned(rows, _SOLVED_ON))
+    tighter, warning = detector.scaled_limits("tighter_limits"), detector.scaled_limits("warning_limits")
+    margin = Constants().margin
+    limits = Residuals(
+        np.minimum(tighter.given_others, warning.given_others) / margin, tighter.given_inputs / margin
+    )
+    contributions = Contributions(behaviour, limits)
+    unread = np.broadcast_to(behaviour.watched & ~free, scaled.shape)
+    moves, chosen = start.copy(), np.zeros(len(free), dtype=bool)
 
-    def excess() -> Floats:
+    def excess() -> Residuals:
+        """The median residuals over their limits, after the moves so far."""
         mended = (scaled - moves).clip(*behaviour.bounds)
         if unread.any():  # its estimate must follow the others as they are mended
-            mended = behaviour.complete(mended, np.broadcast_to(unread, mended.shape))
-        levels = mended - mended[:, behaviour.explaining] @ behaviour.input_slopes
-        both = np.median(np.concatenate([behaviour.compare(mended).errors, levels], axis=1), axis=0)
-        found: Floats = both * np.tile(behaviour.watched * behaviour.scale, 2) / (behaviour.units * limits)
-        found[count:] -= found[count:].clip(-1, 1)
-        return found
+            mended = behaviour.complete(mended, unread)
+        compared = behaviour.compare(mended)
+        given_others = np.median(compared.given_others, axis=0) * behaviour.watched / limits.given_others
+        given_inputs = np.median(compared.given_inputs, axis=0) * behaviour.watched / limits.given_inputs
+        # A reading is free to be anywhere that the load takes it, and only what lies beyond that is a shift.
+        return Residuals(given_others, given_inputs - given_inputs.clip(-1, 1))
 
     def solve() -> None:
         """Many sensors may move together as a change of load would, unseen, so the least move is taken."""
-        prior = np.diag(_PRIOR * behaviour.scale / behaviour.units[:count])[np.ix_(chosen, chosen)]
+        prior = np.diag(_PRIOR / detector.spread.usual.given_others[chosen])
+        directions = contributions.directions(chosen)
         for _ in range(_ROUNDS):
-            left, directions = excess(), contributions.directions(chosen)
-            directions[:, count:] *= np.where(left[count:] != 0, 1.0, 0.01)
-            wanted = np.append(left, -prior @ (moves - start)[chosen])
-            moves[chosen] += np.linalg.lstsq(np.vstack([directions.T, prior]), wanted)[0]
+            left = excess()
+            beyond_load = directions.given_inputs * np.where(left.given_inputs != 0, 1.0, 0.01)
+            effects = np.vstack([directions.given_others.T, beyond_load.T, prior])
+            wanted = np.concatenate([*left, -prior @ (moves - start)[chosen]])
+            moves[chosen] += np.linalg.lstsq(effects, wanted)[0]
 
-    while np.abs(left := excess()).max() > 1 and (allowed & ~chosen).any():
+    while np.abs(left := excess()).max() > 1 and (candidates := free & ~chosen).any():
         middle = np.median(scaled - moves, axis=0)[None]
-        blame = contributions.of(left[None], middle, middle @ behaviour.slopes, (allowed & ~chosen)[None])[0]
+        charts = Residuals(left.given_others[None], left.given_inputs[None])
+        blame = contributions.of(charts, middle, middle - middle @ behaviour.slopes, candidates[None])[0]
         if blame.max() < 1:
             break
-        chosen[np.where(allowed & ~chosen, blame, -1).argmax()] = True
+        chosen[np.where(candidates, blame, -1).argmax()] = True
         if chosen.sum() > _MOST_SINGLED_OUT:
-            chosen[:], moves[:] = allowed, start
+            chosen[:], moves[:] = free, start
         solve()
     return moves
 
 
-def _shifted(behaviour: NormalBehaviour, amounts: Floats) -> NormalBehaviour:
+def _shifted(detector: Detector, amounts: Floats) -> Detector:
+    behaviour, flatline = detector.behaviour, detector.flatline
     return replace(
-        behaviour, mean=behaviour.mean + amounts, low=behaviour.low + amounts, high=behaviour.high + amounts
+        detector,
+        behaviour=replace(
+            behaviour,
+            mean=behaviour.mean + amounts,
+            low=behaviour.low + amounts,
+            high=behaviour.high + amounts,
+        ),
+        flatline=replace(flatline, low=flatline.low + amounts, high=flatline.high + amounts),
     )
 
 
-def _with_way(behaviour: NormalBehaviour, rows: Floats, moves: Floats) -> NormalBehaviour:
-    trained = behaviour.anchors.points / behaviour.anchors.metric
-    ways, plain = (
-        behaviour.ways or Ways(trained, np.zeros_like(trained)),
-        replace(behaviour, ways=None).scaled(rows),
-    )
-    # Where the stretch lay in a way that was added before, that way's move has already been made.
+def _with_mode(behaviour: NormalBehaviour, rows: Floats, moves: Floats) -> NormalBehaviour:
+    trained = behaviour.operating_points
+    modes = behaviour.added_modes or AddedModes(trained, np.zeros_like(trained))
+    plain = replace(behaviour, added_modes=None).scaled(rows)
+    # Where the stretch lay in a mode that was added before, that mode's move has already been made.
     earlier = np.median(plain - behaviour.scaled(rows), axis=0)
-    centres, shifts = (
-        np.vstack([ways.centres, np.median(plain, axis=0)]),
-        np.vstack([ways.moves, moves + earlier]),
-    )
-    return replace(behaviour, ways=Ways(centres, shifts))
+    centres = np.vstack([modes.centres, np.median(plain, axis=0)])
+    return replace(behaviour, added_modes=AddedModes(centres, np.vstack([modes.moves, moves + earlier])))

@@ -16,11 +16,14 @@ def settled_from(model: Model, values: Floats) -> int:
     A ramp counts as many steps. At least LEAST_STEPS rows are left, not counting those of a stop.
     """
     behaviour, known = model.detector.behaviour, np.isfinite(values)
-    running = np.flatnonzero(~model.off.holds(values, known)) if model.off else np.arange(len(values))
+    stopped = model.detector.stops.find(values, known).machine[:, 0]
+    if model.off:
+        stopped = stopped | model.off.holds(values, known)
+    running = np.flatnonzero(~stopped)
     if len(running) <= LEAST_STEPS:
         return 0
-    scaled = behaviour.scaled(np.where(known, values, behaviour.mean)[running]).clip(*behaviour.bounds)
-    errors = behaviour.compare(behaviour.complete(scaled, ~known[running])).errors
+    scaled = behaviour.bounded(np.where(known, values, behaviour.mean)[running])
+    errors = behaviour.compare(behaviour.complete(scaled, ~known[running])).given_others
     shifts = (errors * behaviour.scale / model.detector.smallest_shifts)[:, behaviour.watched]
     fault = np.abs(np.median(shifts[-LEAST_STEPS:], axis=0)).max()
     first = 0

@@ -1,36 +1,71 @@
-"""What a history shows of the machine standing still."""
+"""What a history shows of the machine, or a part of it, standing still."""
 
 import numpy as np
 
 from kpcamon_agent.core.arrays import Bools, Floats
-from kpcamon_agent.core.resample.off import OffCondition, Threshold, Witnesses
+from kpcamon_agent.core.resample.off import OffCondition, RunIndicators, Threshold
+from kpcamon_agent.core.residuals.stops import Stops
 from kpcamon_agent.core.streaks import streak
 
+NEVER = 1e30
+_ZERO = 0.1  # of a sensor's reading at full load
+_MOST_PAIRED = 100  # sensors that are searched for partners
 _SHORTEST_RUN_DOWN = 10  # steps
 
 
-def find_stops(values: Floats, watched: Bools) -> OffCondition | None:
-    """Two sensors that fall to zero together, with little between that and running.
+def fit_stops(values: Floats, known: Bools, telling: Bools, whole_machine: bool = True) -> Stops:
+    """From the `telling` columns of rows (n, C). Under an off condition no `whole_machine` stop is sought."""
+    zero_below = _zero_thresholds(values) * telling
+    zero = (np.abs(values) < zero_below) & known
+    zeros = zero.sum(axis=1)
+    least = max(2.0, np.ceil(telling.sum() / 3))
+    while (stopped := zeros >= least).any() and not _is_a_stop(values[:, telling], stopped):
+        # A part stands while the rest runs, as a standby pump does. A stop takes a third of that rest too.
+        standing = np.quantile(zeros[stopped], 0.25)
+        least = standing + max(2.0, np.ceil((telling.sum() - standing) / 3))
+    if not whole_machine:
+        least, stopped = NEVER, zeros < 0
+    return Stops(zero_below, _partners(zero[~stopped]), float(least), float(zeros[stopped].max(initial=0)))
 
-    One alone would not do: a sensor that fails to zero must not pass for a machine that has stopped.
+
+def _zero_thresholds(values: Floats) -> Floats:
+    """A sensor can tell if it keeps well clear of zero, or has little between zero and running."""
+    full = np.quantile(values, 0.98, axis=0)
+    lowest = values.min(axis=0)
+    at_zero = (np.abs(values) < _ZERO / 2 * full).mean(axis=0)
+    between = (np.abs(values) < 2.5 * _ZERO * full).mean(axis=0) - at_zero
+    has_gap = (between < 0.2 * at_zero) & (lowest > -_ZERO / 2 * full)
+    thresholds: Floats = np.where(at_zero > 0, _ZERO * full * has_gap, np.minimum(_ZERO * full, lowest / 2))
+    return np.maximum(thresholds, 0.0)
+
+
+def _is_a_stop(values: Floats, stopped: Bools) -> bool:
+    """Whether at least half of the sensors then read what they seldom read otherwise.
+
+    A flow that is zero in most phases of a batch, or for as long as its pump is the standby, says nothing.
     """
-    running = np.quantile(values, 0.98, axis=0)
-    idle = np.abs(values) < 0.05 * running
-    share = idle.mean(axis=0)
-    between = (np.abs(values) < 0.25 * running).mean(axis=0) - share
-    clear = watched & (share > 0) & (between < 0.2 * share) & (values.min(axis=0) > -0.05 * running)
-    candidates = np.flatnonzero(clear)[:100]
-    together = idle[:, candidates].T * 1.0 @ idle[:, candidates] / len(values)
-    agreement = np.triu(together / (share[candidates, None] + share[candidates] - together), 1)
-    if agreement.max(initial=0) < 0.8:
-        return None
-    pair = candidates[list(np.unravel_index(agreement.argmax(), agreement.shape))].tolist()
-    return OffCondition((tuple(Threshold(each, float(f"{0.1 * running[each]:.2g}")) for each in pair),))
+    if stopped.mean() > 0.98:
+        return False
+    low, high = np.quantile(values[~stopped], [0.05, 0.95], axis=0)
+    different = (values[stopped] < low) | (values[stopped] > high)
+    return bool(np.median(different.mean(axis=1)) >= 0.5)
 
 
-def find_witnesses(
+def _partners(zero: Bools) -> np.ndarray:
+    """For each column, the one that was at zero in nearly the same rows, or else -1."""
+    partners = np.full(zero.shape[1], -1)
+    columns = np.flatnonzero(zero.any(axis=0))[:_MOST_PAIRED]
+    if len(columns) > 1:
+        flags = zero[:, columns].astype(np.float64)
+        both = flags.T @ flags
+        agreement = both / (both.diagonal()[:, None] + both.diagonal() - both) - np.eye(len(columns))
+        partners[columns] = np.where(agreement.max(axis=1) >= 0.8, columns[agreement.argmax(axis=1)], -1)
+    return partners
+
+
+def find_run_indicators(
     off: OffCondition, running: Floats, stopped: Floats, watched: Bools, margin: float
-) -> Witnesses | None:
+) -> RunIndicators | None:
     """The sensors that tell running from standing. With no stop to go by, those that follow the load.
 
     `stopped` has the rows in which `off` held, in order, with NaN for what was lost.
@@ -47,21 +82,16 @@ def find_witnesses(
             if under > high[column] or over < low[column]:
                 thresholds.append(Threshold(column, float(edge + rest) / 2, bool(below)))
         elif low[column] > 0 and _follows(running[:, column], running[:, first.column], first.below):
-            thresholds.append(
-                Threshold(
-                    column,
-                    float(low[column] - min(high[column] - low[column], low[column]) / 10),
-                    below=False,
-                )
-            )
+            slack = min(high[column] - low[column], low[column]) / 10
+            thresholds.append(Threshold(column, float(low[column] - slack), below=False))
     # The condition's own sensors are in doubt, unless it has several that can speak against each other.
     thresholds = [each for each in thresholds if len(off.columns) > 1 or each.column != first.column]
     if not thresholds:
         return None
-    runs = Witnesses(tuple(thresholds), 0).say_running(stopped, np.isfinite(stopped))
+    runs = RunIndicators(tuple(thresholds), 0).say_running(stopped, np.isfinite(stopped))
     longest = streak(runs, ~runs, np.zeros(())).max() if len(runs) > 1 else 0
     # A history may itself hold a long failure of the sensor, which must not excuse the next.
-    return Witnesses(tuple(thresholds), float(np.clip(margin * longest, _SHORTEST_RUN_DOWN, 100)))
+    return RunIndicators(tuple(thresholds), float(np.clip(margin * longest, _SHORTEST_RUN_DOWN, 100)))
 
 
 def _follows(reading: Floats, load: Floats, rising: bool) -> bool:

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
-from kpcamon_agent.core.fixed_limits import FixedLimit
+from kpcamon_agent.core.charts.fixed import FixedLimit
 from kpcamon_agent.core.model import Model
+from kpcamon_agent.fitting.findings import with_sensitivities
 
 
 def tuned(model: Model, shifts: Mapping[str, float], limits: Sequence[FixedLimit]) -> Model:
@@ -13,4 +15,6 @@ def tuned(model: Model, shifts: Mapping[str, float], limits: Sequence[FixedLimit
 
     `shifts` are by the exact names of watched columns, in their own units.
     """
-    return replace(model, shifts=dict(shifts), fixed_limits=tuple(limits), id="")
+    sizes = np.array([shifts.get(name, 0.0) for name in model.column_names], dtype=np.float64)
+    model = replace(model, detector=replace(model.detector, shifts=sizes), fixed_limits=tuple(limits), id="")
+    return replace(model, summary=with_sensitivities(model))

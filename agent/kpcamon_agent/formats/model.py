@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -11,13 +11,29 @@ from google.protobuf.message import DecodeError
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.errors import InputError
+from kpcamon_agent.formats.model_schema import stored_fields
 from kpcamon_agent.formats.onnx import DOUBLE, File
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LARGEST_FILE = 256 * 2**20
 VERSION_KEY, MODEL_KEY, HASH_KEY = "kpcamon.format", "kpcamon.model", "kpcamon.sha256"
-TENSOR_KEY = "$tensor"
+TENSOR_KEY, BYTES_KEY = "$tensor", "$bytes"
 UNSIGNED = "0" * 64
+
+
+class InlineArray(msgspec.Struct):
+    """An array in the JSON. Its bytes are little-endian, and written in base64."""
+
+    type: Literal["float64", "int64", "bool"]
+    shape: tuple[int, ...]
+    content: bytes = msgspec.field(name=BYTES_KEY)
+
+    @classmethod
+    def of(cls, array: Any) -> "InlineArray":
+        return cls(array.dtype.name, array.shape, array.astype(array.dtype.newbyteorder("<")).tobytes())
+
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.content, np.dtype(self.type).newbyteorder("<")).reshape(self.shape)
 
 
 def load_model(path: str | Path) -> Model:
@@ -51,13 +67,23 @@ def parse_model(content: bytes, name: str) -> Model:
         raise InputError(f"{name} is damaged (its content does not match its hash): {remedy}")
     try:
         tensors = {tensor.name: _array(tensor) for tensor in onnx.graph.initializer}
-        fields = _with_tensors(msgspec.json.decode(metadata[MODEL_KEY]), tensors)
-        if version == 1:
-            from kpcamon_agent.formats.model_1 import upgraded  # few gateways need the fitting code
+        fields = _with_arrays(msgspec.json.decode(metadata[MODEL_KEY]), tensors)
+        if version < FORMAT_VERSION:
+            from kpcamon_agent.formats.model_upgrades import upgraded  # few gateways need the fitting code
 
-            fields = upgraded(fields)
-        return msgspec.convert(fields | {"id": digest[:16]}, Model)
-    except (msgspec.MsgspecError, LookupError, ValueError, TypeError, RecursionError) as error:
+            model = upgraded(fields, version)
+        else:
+            model = msgspec.convert(fields, Model)
+        stored_fields(model)
+        return msgspec.structs.replace(model, id=digest[:16])
+    except (
+        msgspec.MsgspecError,
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as error:
         raise InputError(f"{name} is not a sound model ({error}): {remedy}") from None
 
 
@@ -75,9 +101,11 @@ def _array(tensor: Any) -> Floats:
     return array
 
 
-def _with_tensors(fields: Any, tensors: dict[str, Floats]) -> Any:
+def _with_arrays(fields: Any, tensors: dict[str, Floats]) -> Any:
     if not isinstance(fields, dict):
         return fields
     if isinstance(fields.get(TENSOR_KEY), str):
         return tensors[fields[TENSOR_KEY]]
-    return {key: _with_tensors(value, tensors) for key, value in fields.items()}
+    if fields.keys() == {"type", "shape", BYTES_KEY}:
+        return msgspec.convert(fields, InlineArray).array()
+    return {key: _with_arrays(value, tensors) for key, value in fields.items()}

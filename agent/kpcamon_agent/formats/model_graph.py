@@ -4,14 +4,14 @@ import numpy as np
 
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.detector import Detector
-from kpcamon_agent.core.kpca.behaviour import MOST_DOUBT, NormalBehaviour
+from kpcamon_agent.core.kpca.kernels import HIGHEST_POWER, Kernel
+from kpcamon_agent.core.kpca.projection import Projection
+from kpcamon_agent.core.residuals.behaviour import NormalBehaviour
 from kpcamon_agent.formats.onnx import Fields, attribute, batch_of
 
-_BEHAVIOUR, _ANCHORS, _TRAJECTORY = (
-    "detector.behaviour.",
-    "detector.behaviour.anchors.",
-    "detector.trajectory.",
-)
+_BEHAVIOUR = "detector.behaviour."
+_REGRESSION = "detector.behaviour.regression."
+_PROJECTION = "detector.kernel.projection."
 
 
 class _Builder:
@@ -37,86 +37,120 @@ class _Builder:
     def square(self, x: str) -> str:
         return self("Mul", x, x)
 
-    def within(self, x: str, low: Floats, high: Floats) -> str:
+    def within(self, x: str, low: Floats | float, high: Floats | float) -> str:
         return self("Min", self("Max", x, low), high)
 
-    def widened(self, variances: str, added: str) -> str:
-        return self("Min", self("Add", variances, added), self("Mul", variances, MOST_DOUBT**2))
+    def products(self, rows: str, points: str) -> str:
+        return self("Gemm", rows, points, transB=1)
 
     def nearness(self, rows: str, points: str) -> str:
-        """Minus the squared distance, but for a term that all points share."""
-        return self("Sub", self("Gemm", rows, points, alpha=2.0, transB=1), self.sum(self.square(points), 1))
+        """Minus the squared distance, but for the rows' own squared length."""
+        return self("Sub", self("Mul", self.products(rows, points), 2), self.sum(self.square(points), 1))
 
-    def sum(self, x: str, axis: int) -> str:
-        return self("ReduceSum", x, np.array([axis]), keepdims=0)
+    def columns(self, x: str, which: np.ndarray) -> str:
+        return self("Gather", x, which.astype(np.int64), axis=1)
+
+    def sum(self, x: str, axis: int, keep: bool = False, name: str = "") -> str:
+        return self("ReduceSum", x, np.array([axis], dtype=np.int64), keepdims=int(keep), name=name)
 
 
 def detector_graph(detector: Detector) -> Fields:
-    """In opset 17, for readings (batch, C). It names the model's arrays, and the caller adds them."""
-    behaviour, trajectory, node = detector.behaviour, detector.trajectory, _Builder()
+    """`Detector.examine` in opset 17, for readings (batch, C). The caller adds the arrays that it names."""
+    node, behaviour = _Builder(), detector.behaviour
+    scaled = _scaled(node, behaviour)
+    residuals, for_kernel = _compare(node, behaviour, scaled)
+    if detector.shifts.any():
+        shifts = detector.shifts / behaviour.scale
+        tolerated = node.within(residuals, -shifts, shifts)
+        residuals, for_kernel = _compare(node, behaviour, node("Sub", scaled, tolerated))
+        residuals = node("Add", residuals, tolerated)
+    node("Sub", "features", node("Mul", residuals, _BEHAVIOUR + "scale"), name="expected")
+    projection = detector.kernel.projection
+    _project(node, projection, node("Mul", for_kernel, "detector.kernel.weights"))
+
     count = len(behaviour.roles)
-    moved = node("Sub", "features", _BEHAVIOUR + "mean")
-    if behaviour.angles:
-        turned = node("Mod", node("Add", node("Mod", moved, 360, fmod=1), 540), 360, fmod=1)
-        moved = node("Where", np.isin(np.arange(count), behaviour.angles), node("Sub", turned, 180), moved)
-    scaled = node("Div", moved, _BEHAVIOUR + "scale")
-    if behaviour.ways:
-        centres = _BEHAVIOUR + "ways.centres"
-        nearest = node("ArgMax", node.nearness(scaled, centres), axis=1, keepdims=0)
-        scaled = node("Sub", scaled, node("Gather", _BEHAVIOUR + "ways.moves", nearest))
-    scaled = node.within(scaled, *behaviour.bounds)
-    moved, inputs, slopes = scaled, behaviour.explaining, _BEHAVIOUR + "input_slopes"
-    if len(inputs):
-        excess = node("Gather", node("Sub", scaled, node.within(scaled, *behaviour.range)), inputs, axis=1)
-        moved = node("Sub", scaled, node("Mul", node("MatMul", excess, slopes), behaviour.watched * 1.0))
-    inside = node.within(moved, *behaviour.range)
-    weights, errors, variances = _kernel(
-        node, behaviour, inside, node("MatMul", scaled, _BEHAVIOUR + "slopes")
-    )
-    node("Sub", "features", node("Mul", errors, _BEHAVIOUR + "scale"), name="expected")
-
-    doubts = np.where(behaviour.watched, behaviour.slope_error, behaviour.input_error)
-    beyond = node.square(node("Mul", node("Sub", moved, inside), doubts))
-    added = node("Max", node("Sub", node("MatMul", beyond, node.square(_BEHAVIOUR + "slopes")), beyond), 0)
-    shares = np.square(trajectory.gains[:count]) * behaviour.watched
-    node("MatMul", node("Div", node.square(errors), node.widened(variances, added)), shares, name="spe")
-
-    levels, variances = scaled, node("Identity", np.square(behaviour.spread[count:]) + behaviour.rounding)
-    if len(inputs):
-        levels = node("Sub", scaled, node("MatMul", node("Gather", scaled, inputs, axis=1), slopes))
-        added = node("MatMul", node("Gather", beyond, inputs, axis=1), node.square(slopes))
-        variances = node.widened(variances, added)
-    levels = node(
-        "Mul", node("Div", levels, node("Sqrt", variances)), trajectory.gains[count:] * behaviour.watched
-    )
-    projected = node("MatMul", node("Concat", levels, weights, axis=1), _TRAJECTORY + "components")
-    scores = node("Sub", projected, _TRAJECTORY + "centre", name="scores")
-    node("MatMul", node.square(scores), node("Div", 1, _TRAJECTORY + "variances"), name="t2")
-
-    outputs = [batch_of("scores", trajectory.centre.size), batch_of("t2"), batch_of("spe")]
+    outputs = [batch_of("scores", projection.n_components), batch_of("t2"), batch_of("spe")]
     outputs.append(batch_of("expected", count))
     return {"name": "kpcamon", "node": node.nodes, "input": [batch_of("features", count)], "output": outputs}
 
 
-def _kernel(node: _Builder, behaviour: NormalBehaviour, inside: str, errors: str) -> tuple[str, str, str]:
-    """The kernel vectors, and the errors and their variances with the pre-images taken in."""
-    anchors, count = behaviour.anchors, len(behaviour.roles)
-    x, points = node("Mul", inside, _ANCHORS + "metric"), _ANCHORS + "points"
-    logs = node.nearness(x, points)
-    variances = np.square(behaviour.spread[:count]) + behaviour.rounding
-    if not anchors.curved:
-        return node("Softmax", logs, axis=1), errors, node("Identity", variances)
-    own = node("Transpose", node("Gather", points, anchors.columns, axis=1))
-    reading = node("Unsqueeze", node("Gather", x, anchors.columns, axis=1), np.array([2]))
-    undone = node("Mul", own, node("Sub", own, node("Mul", reading, 2)))
-    without = node("Softmax", node("Add", node("Unsqueeze", logs, np.array([1])), undone), axis=2)
-    preimage, local = (
-        node.sum(node("Mul", without, _ANCHORS + name), 2) for name in ("preimage", "local_spread")
-    )
+def _scaled(node: _Builder, behaviour: NormalBehaviour) -> str:
+    moved = node("Sub", "features", _BEHAVIOUR + "mean")
+    if behaviour.angles:
+        is_angle = np.isin(np.arange(len(behaviour.roles)), behaviour.angles)
+        turned = node("Mod", node("Add", node("Mod", moved, 360, fmod=1), 540), 360, fmod=1)
+        moved = node("Where", is_angle, node("Sub", turned, 180), moved)
+    scaled = node("Div", moved, _BEHAVIOUR + "scale")
+    if behaviour.added_modes:
+        nearest = node(
+            "ArgMax", node.nearness(scaled, _BEHAVIOUR + "added_modes.centres"), axis=1, keepdims=0
+        )
+        scaled = node("Sub", scaled, node("Gather", _BEHAVIOUR + "added_modes.moves", nearest))
+    return node.within(scaled, *behaviour.bounds)
 
-    curved, places = np.zeros(count), np.zeros(count, dtype=np.int64)
-    curved[anchors.columns], places[anchors.columns] = 1.0, np.arange(len(anchors.curved))
-    errors = node("Sub", errors, node("Mul", node("Gather", preimage, places, axis=1), curved))
-    change = node("Sub", node.square(node("Gather", local, places, axis=1)), 1)
-    varied = node("Add", variances, node("Mul", change, curved * np.square(behaviour.spread[:count])))
-    return node("Softmax", logs, axis=1), errors, varied
+
+def _compare(node: _Builder, behaviour: NormalBehaviour, scaled: str) -> tuple[str, str]:
+    """The residuals given the other columns, and the rows as the kernel PCA takes them."""
+    moved = scaled
+    if len(behaviour.explaining):
+        excess = node.columns(
+            node("Sub", scaled, node.within(scaled, *behaviour.range)), behaviour.explaining
+        )
+        by_inputs = node("MatMul", excess, _BEHAVIOUR + "input_slopes")
+        moved = node("Sub", scaled, node("Mul", by_inputs, behaviour.watched * 1.0))
+    inside = node.within(moved, *behaviour.range)
+    residuals = node("MatMul", scaled, _BEHAVIOUR + "slopes")
+    if behaviour.regression.curved:
+        residuals = node("Sub", residuals, _corrections(node, behaviour, inside))
+    return residuals, node("Where", behaviour.watched, moved, inside)
+
+
+def _corrections(node: _Builder, behaviour: NormalBehaviour, inside: str) -> str:
+    """(batch, C): the kernel regression's, and 0 for a column that is not curved."""
+    curved, points = behaviour.regression.columns, _REGRESSION + "points"
+    x = node("Mul", inside, _REGRESSION + "metric")
+    own = node("Transpose", node.columns(points, curved))
+    reading = node("Unsqueeze", node.columns(x, curved), np.array([2], dtype=np.int64))
+    left_out = node("Mul", own, node("Sub", own, node("Mul", reading, 2)))
+    with_all = node("Unsqueeze", node.nearness(x, points), np.array([1], dtype=np.int64))
+    weights = node("Softmax", node("Add", with_all, left_out), axis=2)
+    corrections = node.sum(node("Mul", weights, _REGRESSION + "corrections"), 2)
+
+    is_curved, places = np.zeros(len(behaviour.roles)), np.zeros(len(behaviour.roles), dtype=np.int64)
+    is_curved[curved] = 1.0
+    places[curved] = np.arange(len(curved))
+    return node("Mul", node.columns(corrections, places), is_curved)
+
+
+def _project(node: _Builder, projection: Projection, x: str) -> None:
+    """The outputs scores, t2 and spe, by the formulas in `Projection`."""
+    kernel, anchors = projection.kernel, _PROJECTION + "anchors"
+    own: str | float = 1.0
+    if projection.method == "random_features":
+        angles = node.products(x, anchors)
+        # ONNX Runtime has no cosine in float64.
+        waves = node("Sin", node("Concat", angles, node("Add", angles, np.pi / 2), axis=1))
+        basis = node("Mul", waves, len(projection.anchors) ** -0.5)
+    elif kernel.kind == "rbf":
+        nearness = node("Sub", node.nearness(x, anchors), node.sum(node.square(x), 1, keep=True))
+        basis = node("Exp", node("Mul", node("Min", nearness, 0), kernel.gamma))
+    else:
+        basis = _of_products(node, kernel, node.products(x, anchors))
+        own = _of_products(node, kernel, node.sum(node.square(x), 1))
+
+    centred = node("Sub", basis, _PROJECTION + "basis_means")
+    squares = node.square(node("MatMul", centred, _PROJECTION + "coefficients", name="scores"))
+    node.sum(node("Div", squares, _PROJECTION + "variances"), 1, name="t2")
+    with_mean = node.sum(node("Mul", basis, _PROJECTION + "mean_weights"), 1)
+    from_mean = node("Add", node("Sub", own, node("Mul", with_mean, 2)), projection.grand_mean)
+    node("Max", node("Sub", from_mean, node.sum(squares, 1)), 0, name="spe")
+
+
+def _of_products(node: _Builder, kernel: Kernel, products: str) -> str:
+    if kernel.kind == "linear":
+        return products
+    inner = node("Add", node("Mul", products, kernel.gamma), kernel.coef0)
+    if kernel.kind == "sigmoid":
+        return node("Tanh", inner)
+    highest = HIGHEST_POWER ** (1 / kernel.degree)
+    return node("Pow", node.within(inner, -highest, highest), kernel.degree)

@@ -1,12 +1,12 @@
 """Write a model as one ONNX file, as docs/model-format.md describes it."""
 
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from kpcamon_agent import __version__
-from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.formats.model import (
     FORMAT_VERSION,
@@ -15,10 +15,12 @@ from kpcamon_agent.formats.model import (
     TENSOR_KEY,
     UNSIGNED,
     VERSION_KEY,
+    InlineArray,
     content_hash,
 )
 from kpcamon_agent.formats.model_graph import detector_graph
-from kpcamon_agent.formats.onnx import File, tensor
+from kpcamon_agent.formats.model_schema import stored_fields
+from kpcamon_agent.formats.onnx import Fields, File, tensor
 
 # Old enough for any current runtime.
 OPSET, IR_VERSION = 17, 8
@@ -26,10 +28,10 @@ OPSET, IR_VERSION = 17, 8
 
 def serialise(model: Model) -> bytes:
     """The file's bytes. The same model always gives the same bytes."""
-    tensors: dict[str, Floats] = {}
-    fields = msgspec.to_builtins(model, builtin_types=(np.ndarray,), enc_hook=np.generic.item)
-    del fields["id"]
-    fields = _without_tensors(fields, "", tensors)
+    graph = detector_graph(model.detector)
+    named = {name for node in graph["node"] for name in node["input"]}
+    initializers: list[Fields] = []
+    fields = _without_arrays(stored_fields(model), "", named, initializers)
 
     metadata = {
         VERSION_KEY: str(FORMAT_VERSION),
@@ -40,8 +42,7 @@ def serialise(model: Model) -> bytes:
         ir_version=IR_VERSION,
         producer_name="kpcamon",
         producer_version=__version__,
-        graph=detector_graph(model.detector)
-        | {"initializer": [tensor(array, name) for name, array in tensors.items()]},
+        graph=graph | {"initializer": initializers},
         opset_import=[{"domain": "", "version": OPSET}],
         metadata_props=[{"key": key, "value": value} for key, value in metadata.items()],
     )
@@ -49,13 +50,16 @@ def serialise(model: Model) -> bytes:
     return bytes(file.SerializeToString())
 
 
-def _without_tensors(fields: Any, path: str, tensors: dict[str, Floats]) -> Any:
+def _without_arrays(fields: Any, path: str, named: Collection[str], initializers: list[Fields]) -> Any:
+    """An array that the graph does not name stays in the JSON, since a runtime warns of an unused one."""
     if isinstance(fields, np.ndarray):
-        tensors[path] = fields.astype(np.float64)
+        if path not in named:
+            return InlineArray.of(fields)
+        initializers.append(tensor(fields, path))
         return {TENSOR_KEY: path}
     if isinstance(fields, dict):
         return {
-            key: _without_tensors(value, f"{path}.{key}".lstrip("."), tensors)
+            key: _without_arrays(value, f"{path}.{key}".lstrip("."), named, initializers)
             for key, value in fields.items()
         }
     return fields

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.lineage import Change, total_moved
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.errors import InputError
@@ -12,7 +12,7 @@ from kpcamon_agent.formats.logbook import Acceptance, Signature, Verdict
 from kpcamon_agent.service.asset import Asset
 from kpcamon_agent.service.models import MOST_KEPT, ModelStore
 from kpcamon_agent.service.requests import NeedsConfirming, Request
-from kpcamon_agent.service.sisters import gross_moves, is_pooled
+from kpcamon_agent.service.sisters import gross_moves
 from kpcamon_agent.service.store import Store
 from kpcamon_agent.throttle import log
 
@@ -94,15 +94,14 @@ def _new_baseline(asset: Asset, sensors: list[str]) -> Model:
             "`kpcamon-agent close` says that a case which has cleared was normal"
         )
     rows = asset.recorder.rows()
-    at_rest = _at_rest(model, rows)
-    if not asset.running or at_rest[-1:].any() or "appears_off" in notices:
+    if not asset.running:
         raise InputError(
             f"{asset.name} is stopped or sends no data, and its last steps may be of a fault that has since "
             f"been mended: let it run for {LEAST_STEPS} steps, and try again"
         )
     # A sister's offsets are the same throughout, and the more loads they are measured at the better.
     as_sister = asset.needs_baseline and asset.sister is not None and asset.sister.steady
-    times, values = _latest_run(asset, rows, at_rest, LEAST_STEPS)
+    times, values = _latest_run(asset, rows, LEAST_STEPS)
     if asset.recorder.open_case and not as_sister:
         in_case = times >= asset.recorder.open_case[1]
         times, values = times[in_case], values[in_case]
@@ -117,24 +116,15 @@ def _new_baseline(asset: Asset, sensors: list[str]) -> Model:
     return rebaseline(model, times[first:], values[first:], sensors or None, offset=as_sister)
 
 
-def _at_rest(model: Model, rows: Floats) -> Bools:
-    """The steps in which the machine stood still, under a model that has no off condition and scores them."""
-    starts = model.detector.starts
-    if not (starts and starts.stopped):
-        return np.zeros(len(rows), dtype=bool)
-    values = rows[:, READINGS : READINGS + len(model.columns)]
-    return starts.stopped.holds(values, np.isfinite(values))
-
-
-def _latest_run(asset: Asset, rows: Floats, at_rest: Bools, least: int) -> tuple[Floats, Floats]:
+def _latest_run(asset: Asset, rows: Floats, least: int) -> tuple[Floats, Floats]:
     """The times and readings of the scored steps since the last stop or mute, which may mean a repair.
 
     A machine that works in cycles never runs for `least` steps, so its runs are taken together.
     """
     model = asset.entry.model
-    scored = np.flatnonzero(~np.isnan(rows[:, SEVERITY]) & ~at_rest)
+    scored = np.flatnonzero(~np.isnan(rows[:, SEVERITY]))
     gaps = np.diff(rows[scored, TIME])
-    stops = np.flatnonzero((np.diff(scored) > 1) | (gaps > model.patience))
+    stops = np.flatnonzero((np.diff(scored) > 1) | (gaps > model.longest_gap))
     latest = stops[-_CYCLES - 1 :]
     if len(latest) > _CYCLES and np.diff(latest).max() < least:
         stops = stops[gaps[stops] > _CYCLES * np.median(gaps[stops])]
@@ -180,7 +170,7 @@ def _unlike_a_sister(asset: Asset, change: Change) -> str | None:
     """Why this change should not be accepted along with those of a whole fleet."""
     if not asset.needs_baseline or asset.sister is None or not asset.sister.steady:
         return "it has changed since its first steps"
-    if asset.alarms.standing and is_pooled(asset.entry.model):
+    if asset.alarms.standing and asset.entry.model.detector.pooled:
         return "it is further off than its sisters are"
     faults = {each.case for each in asset.logbook.standing_verdicts() if each.kind == "fault"}
     if asset.recorder.open_case and asset.recorder.open_case[0] in faults:

@@ -47,7 +47,7 @@ class Advisories:
             if warning != self.warning:
                 self._warn(scores, step, stream)
             found = {
-                kind: "" if column == WHOLE_ASSET else scores.columns[column][0]
+                kind: "" if column == WHOLE_ASSET else scores.columns[stream][column][0]
                 for kind, column in zip(NOTICES, notices, strict=True)
                 if column != NO_NOTICE
             }

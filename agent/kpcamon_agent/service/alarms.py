@@ -43,7 +43,7 @@ def steps_by_stream(scores: Scores) -> list[list[Step]]:
         scores.alarm[..., None] & (scores.blame >= LEAST_BLAME) & (np.abs(scores.residuals) > LEAST_RESIDUAL)
     )
     for step, stream, column in np.argwhere(telling).tolist():
-        wrong[stream][step] |= {scores.columns[column][0]}
+        wrong[stream][step] |= {scores.columns[stream][column][0]}
     numbers = (
         each.T.tolist() for each in (scores.alarm, scores.window, scores.severity, scores.broken_limit)
     )
@@ -196,7 +196,7 @@ class Alarms:
 
 
 def _worst(scores: Scores, step: int, stream: int) -> str:
-    return scores.columns[int(scores.blame[step, stream].argmax())][0]
+    return scores.columns[stream][int(scores.blame[step, stream].argmax())][0]
 
 
 def describe(scores: Scores, step: int, stream: int) -> str:

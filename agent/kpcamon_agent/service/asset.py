@@ -21,7 +21,7 @@ from kpcamon_agent.service.cases.recorder import Recorder
 from kpcamon_agent.service.drops import Drops
 from kpcamon_agent.service.journal import Journal
 from kpcamon_agent.service.pace import ScoringPace
-from kpcamon_agent.service.sisters import NEEDS_BASELINE, Sister, is_pooled
+from kpcamon_agent.service.sisters import NEEDS_BASELINE, Sister
 from kpcamon_agent.throttle import log
 
 SAVE_SECONDS = 600.0
@@ -129,12 +129,12 @@ class Asset:
 
     @property
     def needs_baseline(self) -> bool:
-        return is_pooled(self.entry.model) or (self.sister is not None and self.sister.differs)
+        return self.entry.model.detector.pooled or (self.sister is not None and self.sister.differs)
 
     def count_as_new(self) -> None:
         """It has not been scored by this model before."""
         model = self.entry.model
-        if model is self.configured.model and (self.entry.shared or is_pooled(model)):
+        if model is self.configured.model and (self.entry.shared or model.detector.pooled):
             self.recorder.sister = Sister(model, SavedSister())
 
     def data_time(self, wall: float) -> float:
@@ -312,7 +312,7 @@ class Asset:
         if not self.needs_baseline:
             self.journal.say(NEEDS_BASELINE, False, f"notice {NEEDS_BASELINE} cleared", logging.INFO)
             return
-        if is_pooled(self.entry.model):
+        if self.entry.model.detector.pooled:
             why = "its model was trained on several machines, and has wide limits until then"
         else:
             why = "it has had the same offsets since its first steps, as a sister machine would"

@@ -32,7 +32,7 @@ class ScoringPace:
     def note_steps(self, times: Floats, blind: bool) -> None:
         """`blind` says that the latest of these steps was not scored, or came only after going stale."""
         intervals = np.diff(times, prepend=self.last_step)
-        bridged = np.flatnonzero(intervals <= self._model.patience)
+        bridged = np.flatnonzero(intervals <= self._model.longest_gap)
         gaps = len(times) - 1 - int(bridged[-1]) if len(bridged) else self.gaps + len(times)
         self.gaps = gaps if blind else 0
         if self.sparse == (self.gaps >= SPARSE_GAPS):

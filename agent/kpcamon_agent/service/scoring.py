@@ -2,13 +2,15 @@
 
 import dataclasses
 from collections import defaultdict
-from itertools import compress
+from collections.abc import Sequence
+from itertools import compress, groupby
 from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.arrays import Floats, by_stream
+from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.core.scores import SCORING, STALE, WARMING_UP, Scores
 from kpcamon_agent.service.advisories import steady_summaries
 from kpcamon_agent.service.alarms import steps_by_stream
@@ -31,11 +33,13 @@ def score(work: list[list[Job]], drops: Drops, now: float, wall: float) -> None:
     """Each inner list holds one asset's jobs, in order."""
     queues = [jobs[::-1] for jobs in work if jobs]
     while queues:
-        alike = defaultdict(list)
+        by_length = defaultdict(list)
         for queue in queues:
             job = _next_part(queue)
-            alike[id(job.asset.entry.monitor), len(job.times)].append(job)
-        for (_, steps), jobs in alike.items():
+            by_length[len(job.times)].append(job)
+        for steps, jobs in by_length.items():
+            # Narrow models go together, since each is filled up to the widest in its call.
+            jobs.sort(key=lambda job: (job.asset.entry.monitor.width, id(job.asset.entry.monitor)))
             streams = min(ROWS_PER_CALL // steps, STREAMS_PER_CALL)
             for start in range(0, len(jobs), streams):
                 _score_apart_on_failure(jobs[start : start + streams], drops, now, wall)
@@ -65,20 +69,22 @@ def _score_apart_on_failure(jobs: list[Job], drops: Drops, now: float, wall: flo
 
 def _score_together(jobs: list[Job], now: float, wall: float) -> None:
     assets, times, values, shifts = zip(*jobs, strict=True)
-    entry = assets[0].entry
-    slots = np.array([asset.slot for asset in assets])
-    stamps, readings = np.array(times).T, np.array(values).swapaxes(0, 1)
-    scores = entry.monitor.advance(slots, stamps + shifts, readings)
-    rows = case_rows(scores, stamps, readings, entry.model)
+    streams = [
+        (monitor, np.array([asset.slot for asset in own]))
+        for monitor, own in groupby(assets, key=lambda asset: asset.entry.monitor)
+    ]
+    stamps, readings = np.array(times).T, _side_by_side(values)
+    scores = Monitor.advance_together(streams, stamps + shifts, readings)
+    rows = case_rows(scores, stamps, readings, [asset.entry.model for asset in assets])
 
     # A report keeps its scores alive, so it gets the last step alone.
     last = scores if len(times[0]) == 1 else _last_step(scores)
     windows, over = scores.window.sum(axis=0).tolist(), scores.over.sum(axis=0).tolist()
     since_window = scores.window[::-1].argmax(axis=0).tolist()
-    alarmed = scores.alarm.any(axis=0).tolist()
+    alarmed = by_stream(scores.alarm)
     alarm_steps = steps_by_stream(scores) if any(alarmed) or any(a.alarms.standing for a in assets) else []
     summaries = steady_summaries(scores)
-    states, any_lost = last.state[0].tolist(), last.estimated[0].any(axis=1).tolist()
+    states, any_lost = last.state[0].tolist(), by_stream(last.estimated)
     newest = last.time[0].tolist()
     for stream, asset in enumerate(assets):
         blind = states[stream] == WARMING_UP or asset.state == STALE
@@ -89,7 +95,7 @@ def _score_together(jobs: list[Job], now: float, wall: float) -> None:
             asset.windows += windows[stream]
             asset.over = tuple(map(add, asset.over, over[stream]))
             asset.last_window = float(times[stream][-1 - since_window[stream]])
-        lost = compress(entry.model.sensors, last.estimated[0, stream]) if any_lost[stream] else ()
+        lost = compress(asset.entry.model.sensors, last.estimated[0, stream]) if any_lost[stream] else ()
         asset.note_state(states[stream], [sensor.name for sensor in lost])
         asset.scores = last if states[stream] == SCORING else None
         asset.stream = stream
@@ -98,9 +104,20 @@ def _score_together(jobs: list[Job], now: float, wall: float) -> None:
         if alarmed[stream] or asset.alarms.standing:
             if asset.alarms.follow(alarm_steps[stream], scores, stream, now, wall):
                 asset.save_soon()
-            asset.recorder.follow(rows[stream], scores.blame[:, stream], asset.alarms.causes)
+            blame = scores.blame[:, stream, : values[stream].shape[1]]
+            asset.recorder.follow(rows[stream], blame, asset.alarms.causes)
         else:
             asset.recorder.add(rows[stream])
+
+
+def _side_by_side(values: Sequence[Floats]) -> Floats:
+    """(T, B, C) of arrays (T, ·) that grow no narrower."""
+    if values[0].shape == values[-1].shape:
+        return np.array(values).swapaxes(0, 1)
+    readings = np.ones((len(values[0]), len(values), values[-1].shape[1]))
+    for stream, own in enumerate(values):
+        readings[:, stream, : own.shape[1]] = own
+    return readings
 
 
 def _last_step(scores: Scores) -> Scores:

@@ -83,7 +83,7 @@ def _entries(config: Config, models: list[Model], router: Router, running: Seque
         key = model.id, tuple(by_column)
         if key not in monitors:
             monitors[key] = _warmed(Monitor(model, holds))
-        stale_after = asset.stale_after or max(model.patience, SHORTEST_STALE_AFTER)
+        stale_after = asset.stale_after or max(model.longest_gap, SHORTEST_STALE_AFTER)
         changes_only = [column for column, hold in enumerate(by_column) if asset.ends_at_a_break(hold)]
         entries.append(
             Entry(model, monitors[key], asset.topics, stale_after, by_column, changes_only, not asset.name)

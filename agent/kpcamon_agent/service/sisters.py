@@ -22,11 +22,6 @@ CHANGE_SHARE = 0.4  # of large offsets, which vary more
 GROSS_DEVIATIONS = 2.0  # of the readings in training, which is about half of their range
 
 
-def is_pooled(model: Model) -> bool:
-    """Whether it was trained on several units, and still has the wide limits that suit any of them."""
-    return model.unit_widening is not None and not model.changes
-
-
 def gross_moves(model: Model) -> Floats:
     """(C,): the move of each column that is too large to take for a sister's offset or a recalibration."""
     detector = model.detector
@@ -54,7 +49,7 @@ class Sister:
 
     @property
     def fits_its_model(self) -> bool:
-        return self._windows >= NEW_WINDOWS and not self._flagged and not is_pooled(self._model)
+        return self._windows >= NEW_WINDOWS and not self._flagged and not self._model.detector.pooled
 
     def add(self, rows: Floats) -> None:
         """Take the rows of a case."""

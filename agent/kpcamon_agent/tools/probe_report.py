@@ -94,7 +94,7 @@ class ProbeReport:
         if interval is None:  # the silence around a lone value is the least that it can be
             interval = max(reading.arrival - self._survey.began, self._now - reading.arrival)
         hold = feed.asset.hold_of(name)
-        if interval <= max(model.patience, feed.sensor(name).hold if hold is None else hold):
+        if interval <= max(model.longest_gap, feed.sensor(name).hold if hold is None else hold):
             return None
         return (
             f"{_span(interval)} between values is too long for a step of "

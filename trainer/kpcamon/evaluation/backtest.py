@@ -21,9 +21,9 @@ from kpcamon.training.dataset.faults import Fault
 from kpcamon.training.dataset.training_set import TrainingSet, prepare
 from kpcamon.training.settings import Settings
 from kpcamon.training.trainer import fit_model
-from kpcamon_agent.core.constants import Constants
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.errors import InputError
+from kpcamon_agent.fitting.constants import Constants
 from kpcamon_agent.fitting.rebaseline import rebaseline
 
 MONTH = 365.25 / 12 * DAY
@@ -156,8 +156,8 @@ class _Walk:
         self.first = first or min(FIRST_TRAINING, FIRST_SHARE * (self._end - self._start))
         self._renewed = self._start  # when an overhaul last brought a new model
         self._steps = max(_FEWEST_STEPS, round(_BASELINE_SHARE * self.first / result.period))
-        steps, stops = hindsight.usable, hindsight.starts.stopped
-        idle = stops.holds(steps.values, ~steps.lost) if stops else np.False_
+        steps = hindsight.usable
+        idle = hindsight.stops.find(steps.values, ~steps.lost).machine[:, 0]
         self._running = np.sort(steps.times[np.isin(steps.run, runs) & ~idle])
         self._idle = steps.times[np.isin(steps.run, runs) & idle]
 

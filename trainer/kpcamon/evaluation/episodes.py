@@ -103,7 +103,7 @@ class _RunTracker:
         previous = np.append(self._last, times[:-1])
         self._last = times[-1]
         # A gap has no steps, so it is given one. Rows with nothing in them are a gap too.
-        gaps = np.flatnonzero(times - previous > max(self._model.patience, self._model.grid.period))
+        gaps = np.flatnonzero(times - previous > max(self._model.longest_gap, self._model.grid.period))
         codes = np.where((state == STALE) & estimated.all(axis=1), _STATES.index(GAP), state)
         codes = np.insert(np.where(scoring, NO_NOTICE, codes), gaps, _STATES.index(GAP))
         self._add_states(np.insert(times, gaps, previous[gaps] + self._model.grid.period), codes[:, None])
@@ -144,7 +144,7 @@ class _RunTracker:
 
     def _add_silences(self, times: Floats, codes: Ints, estimated: Bools, standing: bool = False) -> None:
         """A sensor that reports by exception is silent too, but its value holds and is not estimated."""
-        least = 0 if standing else self._model.patience / self._model.grid.period
+        least = 0 if standing else self._model.longest_gap / self._model.grid.period
         for sensor, _, start, end in self._silences.advance(times, codes, estimated, least):
             self._add_about(DEAD, int(self._first_columns[sensor]), start, end, standing)
 

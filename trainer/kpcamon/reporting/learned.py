@@ -19,7 +19,7 @@ from kpcamon.reporting.figure import (
 from kpcamon.text.wording import count, percent
 from kpcamon.training.summary import Summary
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.kpca.trajectory import Trajectory
+from kpcamon_agent.core.kpca.projection import Projection
 from kpcamon_agent.core.model import Model
 
 _DRAWS, _COMPONENTS, _COLUMNS = 2000, 10, 60
@@ -33,28 +33,27 @@ class Map(NamedTuple):
 
 
 def component_map(model: Model) -> Map:
-    return Map(model.detector.trajectory.explained[:3], healthy_draws(model)[1][:1000, :3])
+    return Map(model.detector.kernel.projection.explained[:3], healthy_draws(model)[1][:1000, :3])
 
 
 def figures(model: Model, summary: Summary) -> list[Figure]:
-    return [spectrum(model.detector.trajectory), loadings(model, *healthy_draws(model))]
+    return [spectrum(model.detector.kernel.projection), loadings(model, *healthy_draws(model))]
 
 
 def healthy_draws(model: Model) -> tuple[Floats, Floats]:
     """Scaled readings (n, C) and their components (n, K).
 
-    A model holds no readings from its training, so these are drawn about its anchors.
+    A model holds no readings from its training, so these are drawn about its operating points.
     """
     behaviour, rng = model.detector.behaviour, np.random.default_rng(0)
-    centres = behaviour.anchors.points / behaviour.anchors.metric
-    noise = rng.standard_normal((_DRAWS, centres.shape[1])) * behaviour.spread[: centres.shape[1]]
+    centres = behaviour.operating_points
+    noise = rng.standard_normal((_DRAWS, centres.shape[1])) * model.detector.spread.given_others
     scaled = centres[rng.integers(len(centres), size=_DRAWS)] + noise * behaviour.watched
-    _, residuals, weights = behaviour.compare(scaled)
-    return scaled, model.detector.trajectory.project(residuals, weights)[0]
+    return scaled, model.detector.kernel.project(scaled)[0]
 
 
-def spectrum(trajectory: Trajectory) -> Figure:
-    x, shares = [*range(1, len(trajectory.explained) + 1)], trajectory.explained
+def spectrum(projection: Projection) -> Figure:
+    x, shares = [*range(1, len(projection.explained) + 1)], projection.explained
     each = {"type": "bar", "name": "Each", "x": x, "y": numbers(shares), "marker": {"color": BLUE}}
     each["hovertemplate"] = "Component %{x}: %{y:.2%}<extra></extra>"
     total = {"name": "Running total", "x": x, "y": numbers(np.cumsum(shares)), "line": {"color": ORANGE}}

@@ -69,7 +69,7 @@ class MachineHistory:
         episodes = [episode for run in self.runs for episode in by_run[run]]
         for earlier, later in itertools.pairwise(self.runs):
             end, start = timeline.end_of(earlier), float(timeline.firsts[later])
-            if start - end + timeline.period > model.patience:
+            if start - end + timeline.period > model.longest_gap:
                 episodes.append(Episode(GAP, later, end, start, False))
         dead: dict[int, int] = {}  # by column, the latest such episode
         for episode in sorted(episodes, key=lambda each: each.start):

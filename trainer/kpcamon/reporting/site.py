@@ -32,7 +32,7 @@ def site_row(name: str, link: str, found: Findings) -> SiteRow:
     last = timeline.at(machine.end - timeline.period)
     cells = since, f"{len(found.alarms):,}", percent(found.watched_share), last
     row = SiteRow(name, link, reason, state, episode.severity if episode else 0.0, cells)
-    grace = max(found.model.patience, MOST_BLIND * (machine.end - machine.recent))
+    grace = max(found.model.longest_gap, MOST_BLIND * (machine.end - machine.recent))
     return row._replace(current_until=machine.end + grace, end=machine.end) if timeline.timed else row
 
 

@@ -38,7 +38,7 @@ class Placer:
 
     def __init__(self, model: Model, timeline: ChartTimeline) -> None:
         self._timeline = timeline
-        self._longest_gap = model.patience
+        self._longest_gap = model.longest_gap
         self._widths = [len(sensor.columns) for sensor in model.sensors]
         self._place = self._segment = 0.0
 
@@ -141,7 +141,7 @@ class Sample:
 
     def add(self, part: Part) -> None:
         chunk, scores, scoring = part.chunk, part.scores, part.scoring
-        columns = [self._index[name] for _, name in scores.columns]
+        columns = [self._index[name] for _, name in scores.columns[0]]
         rows = np.full((len(scoring), self._width), np.nan)
         table = rows.view(self._type)[:, 0]
         table["place"], table["segment"], table["alarm"] = part.places, part.segments, scores.alarm[:, 0]

@@ -7,9 +7,9 @@ from kpcamon.history.quality import describe as quality_lines
 from kpcamon.text.wording import count, duration, listed, moment
 from kpcamon.training.diagnosis.summaries import mode_lines, prediction_lines
 from kpcamon.training.summary import Sensitivity, Summary
-from kpcamon_agent.core.kpca.behaviour import Role
 from kpcamon_agent.core.lineage import Change, total_moved
 from kpcamon_agent.core.model import Model
+from kpcamon_agent.core.residuals.behaviour import Role
 
 _WIDTH = 110
 _SHIFT_LINES = 3  # on the first screen; a longer table follows further down
@@ -109,12 +109,12 @@ def _phase_times(model: Model) -> list[str]:
 
 
 def slow_sensors(summary: Summary) -> list[str]:
-    slow = [each.column for each in summary.sensitivities if each.slow]
+    slow = [f"{each.column} (±{each.smallest_drift:.3g})" for each in summary.sensitivities if each.slow]
     if not slow:
         return []
     return [
-        f"The history is too short to show the range of these slow sensors: {listed(slow)}. They get wide "
-        "alarm limits, and a smaller move is a warning. A longer history tightens them."
+        f"The history is too short to show the range of these slow sensors: {listed(slow)}. A gradual "
+        "move of less than that is only a warning. A longer history tightens them."
     ]
 
 
@@ -268,18 +268,19 @@ def moves(amounts: dict[str, float], most: int = _MOST_LISTED) -> str:
 
 def _inside_the_detector(model: Model) -> list[str]:
     detector, rule, names = model.detector, model.alarm, model.column_names
-    anchors, explained = detector.behaviour.anchors, detector.trajectory.explained
-    curved = listed([names[column] for column in anchors.curved])
+    projection, kernel = detector.kernel.projection, detector.kernel.projection.kernel
+    width = "" if kernel.kind == "linear" else f", σ = {(2 * kernel.gamma) ** -0.5:.3g}"
+    curved = listed([names[column] for column in detector.behaviour.regression.curved])
     lines = [
-        f"Kernel: {count(len(anchors.points), 'anchor')}. "
-        + (f"It follows the curves of {curved}" if curved else "Straight lines serve every sensor"),
-        f"Components: {len(explained)}, with {explained.sum():.1%} of the variance",
+        f"Kernel PCA: {kernel.kind}{width}, {projection.method}, {count(len(projection.anchors), 'anchor')}",
+        f"Components: {projection.n_components}, with {projection.explained.sum():.1%} of the variance",
+        f"Expected values: straight lines, with curves for {curved or 'no sensor'}",
         "Limits: T² {:.4g}, SPE {:.4g}, drift {:.4g}".format(*model.limits),
         f"Alarm: raised by {count(rule.raise_after, 'step')} in a row with drift over its limit, "
-        "T² over {:.4g} or SPE over {:.4g}; ".format(*detector.action_limits)
+        "T² over {:.4g} or SPE over {:.4g}; ".format(*detector.kernel_limits.action)
         + f"cleared by {rule.clear_after} with a severity under {rule.clear_below:g}",
     ]
-    if (starts := detector.starts) and starts.reach.any():
+    if (starts := detector.starts).reach.any():
         moved = listed(list(compress(names, starts.reach)))
         lines.append(f"Settling: for {duration(starts.settle)} after a start, with wider limits for {moved}")
     return lines

@@ -1,59 +1,78 @@
-"""From the healthy steps to the detector."""
+"""From the healthy steps to the detector, and to what a forward test says of it."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from kpcamon.training.dataset.gather import Steps
 from kpcamon.training.dataset.training_set import TrainingSet
-from kpcamon.training.drift.starts import fit_starts
-from kpcamon.training.settings import Settings, count_or_share
-from kpcamon_agent.core.arrays import Bools
-from kpcamon_agent.core.constants import Constants
-from kpcamon_agent.core.kpca.behaviour import NormalBehaviour
-from kpcamon_agent.fitting.anchors import KernelSettings
-from kpcamon_agent.fitting.behaviour import Columns, fit_behaviour
-from kpcamon_agent.fitting.detector import Calibrated, calibrate
+from kpcamon.training.forward_test import ForwardTest, forward_test
+from kpcamon.training.kernel import fit_kernel
+from kpcamon.training.settings import Settings
+from kpcamon.training.starts import ages_of, fit_starts
+from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.detector import Detector
+from kpcamon_agent.core.residuals.behaviour import NormalBehaviour
+from kpcamon_agent.core.residuals.stops import Starts
+from kpcamon_agent.fitting.behaviour import Columns, Fit, HeldOut, fit_behaviour
+from kpcamon_agent.fitting.constants import Constants
+from kpcamon_agent.fitting.detector import Healthy, fit_detector
 
 
-def fit_detector(
-    data: TrainingSet, settings: Settings, constants: Constants, progress: Callable[[str], None]
-) -> Calibrated:
-    progress("Learning normal behaviour, and testing it on what followed")
-    calibrated = _fit(data.steps, data, settings, constants)
-    starts = fit_starts(data, calibrated.detector, settings.settle)
-    # What a start does would widen the limits for all the rest of the time, so it is left out if it can be.
-    if starts and (settled := _settled(data, starts.settle / constants.margin)).mean() > 0.5:
-        progress("Learning it again, without the starts")
-        calibrated = _fit(data.steps.where(settled), data, settings, constants)
-        starts = fit_starts(data, calibrated.detector, settings.settle) or starts
-    return calibrated._replace(
-        detector=replace(calibrated.detector, starts=starts or (data.starts if data.starts.stopped else None))
-    )
+class Trained(NamedTuple):
+    detector: Detector
+    tested: ForwardTest
 
 
-def _settled(data: TrainingSet, seconds: float) -> Bools:
-    """Over `data.steps`. Stops may all be too short to settle in, so the later half of them always counts."""
-    ages, stops = data.ages[data.cleaning.kept], data.starts.stopped
-    stopped = stops.holds(data.steps.values, ~data.steps.lost) if stops else np.zeros(len(ages), dtype=bool)
-    settled: Bools = (ages > seconds) | (
-        stopped & (ages >= np.median(ages[stopped]) if stopped.any() else False)
-    )
-    return settled
-
-
-def _fit(steps: Steps, data: TrainingSet, settings: Settings, constants: Constants) -> Calibrated:
-    kernel = KernelSettings(settings.kernel == "linear", settings.anchors, settings.width, settings.sigma)
-    columns = Columns.of(steps.values, data.roles, data.angles, data.starts.stopped)
-    behaviour, held_out = fit_behaviour(steps.values, columns, kernel, constants)
+def constants_for(settings: Settings, defaults: Constants) -> Constants:
     # The alarm needs several windows in a row, so a single one may pass a limit that much more often.
     chance = min(settings.false_alarm_budget * settings.alarm.raise_after, 0.25)
-    components = count_or_share(settings.components) if settings.components else None
-    behaviour = _following_set_points(behaviour)
-    return calibrate(
-        behaviour, held_out, steps.values, steps.fresh, steps.lost, chance, components, constants
-    )
+    return defaults._replace(chance=chance, slow_weight=settings.smoothing or defaults.slow_weight)
+
+
+def train_detector(
+    data: TrainingSet, settings: Settings, constants: Constants, progress: Callable[[str], None]
+) -> Trained:
+    progress("Learning normal behaviour, and testing it on what followed")
+    steps, period = data.steps, data.survey.grid.period
+    stopped = data.stops.find(steps.values, ~steps.lost)
+    running = ~stopped.machine[:, 0]
+    healthy = _where(Healthy(steps.values, steps.fresh, ~steps.lost & ~stopped.idle), running)
+    ages = ages_of(steps, stopped)[running]
+
+    learned = healthy
+    detector, held_out = _fit(learned, data, settings, constants)
+    starts = fit_starts(detector, healthy.values, ages, period, settings.settle, constants.margin)
+    # What a start does would widen the limits for all the rest of the time, so it is left out if it can be.
+    if starts.reach.any() and (settled := ages > starts.settle / constants.margin).mean() > 0.5:
+        progress("Learning it again, without the starts")
+        learned = _where(healthy, settled)
+        detector, held_out = _fit(learned, data, settings, constants)
+        again = fit_starts(detector, healthy.values, ages, period, settings.settle, constants.margin)
+        starts = again if again.reach.any() else starts
+
+    fit = Fit(detector.behaviour, detector.spread)
+    tested = forward_test(fit, held_out, learned.judged, period, settings.alarm, constants)
+    return Trained(_with_room_for_sisters(replace(detector, starts=starts), data.units, constants), tested)
+
+
+def _where(steps: Healthy, kept: Bools) -> Healthy:
+    return steps if kept.all() else Healthy._make(each[kept] for each in steps)
+
+
+def _fit(
+    steps: Healthy, data: TrainingSet, settings: Settings, constants: Constants
+) -> tuple[Detector, HeldOut]:
+    columns = Columns.of(steps.values, data.roles, data.angles)
+    fit, held_out = fit_behaviour(steps.values, columns, constants, curves=settings.kernel != "linear")
+    fit = fit._replace(behaviour=_following_set_points(fit.behaviour))
+    starts = Starts(1.0, data.survey.pause, np.zeros(len(data.roles)))
+    kernel = partial(fit_kernel, settings, constants)
+    return fit_detector(
+        fit, held_out, steps, data.stops, starts, kernel, data.survey.grid.period, constants
+    ), held_out
 
 
 def _following_set_points(behaviour: NormalBehaviour) -> NormalBehaviour:
@@ -69,3 +88,17 @@ def _following_set_points(behaviour: NormalBehaviour) -> NormalBehaviour:
             slopes[setting, sensor] = -ratio * slopes[sensor, sensor]
             input_slopes[row, sensor] = ratio
     return replace(behaviour, slopes=slopes, input_slopes=input_slopes)
+
+
+def _with_room_for_sisters(detector: Detector, units: list[Floats], constants: Constants) -> Detector:
+    """Room for a unit that is as far out as any of these, with the margin."""
+    if not units:
+        return detector
+    fit = Fit(detector.behaviour, detector.spread)
+    others, inputs = np.abs([np.median(fit.residuals(rows), axis=1) for rows in units]).max(axis=0)
+    spread = replace(
+        detector.spread,
+        sister_others=1 + constants.margin * others / detector.given_others.tighter_limits,
+        sister_inputs=1 + constants.margin * inputs / detector.given_inputs.tighter_limits,
+    )
+    return replace(detector, spread=spread)

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,7 +17,7 @@ from kpcamon_agent.core.alarm import AlarmRule
 from kpcamon_agent.errors import InputError
 
 Positive = Annotated[float, Meta(gt=0)]
-RETIRED = "degree", "coef0", "whiten", "pca", "lags", "window", "method", "regions"
+_RETIRED = "whiten", "pca", "lags", "window", "regions"
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _COMPARISON = re.compile(rf"\s*(.*?\S)\s*([<>])\s*({_NUMBER})(?:\s+(and|or)\s|\s*$)", re.IGNORECASE)
 _LIMIT = re.compile(rf"\s*(.*?\S)\s*([<>])=?\s*({_NUMBER}|none)\s*", re.IGNORECASE)
@@ -91,6 +91,9 @@ class Settings(Layout, kw_only=True, forbid_unknown_fields=True):
     settle: Duration | None = None
 
     kernel: Literal["rbf", "linear", "polynomial", "sigmoid"] = "rbf"
+    degree: Annotated[int, Meta(ge=1, le=20)] | None = None  # of the polynomial kernel
+    coef0: float | None = None  # of that and the sigmoid kernel
+    method: Literal["auto", "exact", "nystroem", "random_features"] = "auto"
     width: Positive | None = None  # σ over the median distance
     sigma: Positive | None = None
     components: Positive | None = None  # under 1, a share of the variance
@@ -101,24 +104,17 @@ class Settings(Layout, kw_only=True, forbid_unknown_fields=True):
     regressor: Literal["ridge", "pls", "svr"] | None = None
     mode_names: dict[str, str] = msgspec.field(default_factory=dict)
 
-    # A train.yaml that has these still trains, and the summary says that they do nothing.
-    degree: int | None = None
-    coef0: float | None = None
-    whiten: bool | None = None
-    pca: float | None = None
-    lags: int | None = None
-    window: dict[str, int | str | list[str]] | None = None
-    method: str | None = None
-    regions: int | None = None
-
-    @property
-    def retired(self) -> list[str]:
-        given = [name for name in RETIRED if getattr(self, name) is not None]
-        return given + [f"kernel: {self.kernel}"] * (self.kernel not in ("rbf", "linear"))
-
     def __post_init__(self) -> None:
         if self.width and self.sigma:
             raise InputError("width and sigma set the same thing: give one of them")
+        if self.degree is not None and self.kernel != "polynomial":
+            raise InputError("degree has no effect without kernel: polynomial; remove it")
+        if self.coef0 is not None and self.kernel not in ("polynomial", "sigmoid"):
+            raise InputError("coef0 has no effect without kernel: polynomial or sigmoid; remove it")
+        if (self.width or self.sigma) and self.kernel == "linear":
+            raise InputError("the linear kernel has no width: remove width and sigma")
+        if self.method == "random_features" and self.kernel != "rbf":
+            raise InputError("method: random_features needs kernel: rbf")
         if self.period is not None and self.period < 0.001:
             raise InputError("the period must be 1ms or more: send faster signals as waveforms")
         if self.off_when:
@@ -154,14 +150,24 @@ def settings_from(
 
 def stated(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
     """Only the settings that the user stated. An option or keyword that is None was not given."""
+    _refuse_retired(given, "")
     options = {name: _plain(name, value) for name, value in given.items() if value is not None}
     if isinstance(config, Settings):
         return _overlaid(config.changed(), options)
     return _overlaid(_read(Path(config)) if config else {}, options)
 
 
+def _refuse_retired(names: Iterable[str], place: str) -> None:
+    if retired := [name for name in names if name in _RETIRED]:
+        raise InputError(f"{place}{retired[0]} has no effect: remove it. To average over time, set period")
+
+
 def _read(path: Path) -> dict[str, Any]:
-    fields = msgspec.to_builtins(load_yaml(path, Settings))
+    try:
+        fields = msgspec.to_builtins(load_yaml(path, Settings))
+    except InputError as error:
+        _refuse_retired(re.findall(r"unknown \w+ \W(\w+)", str(error)), f"{path}: ")
+        raise
     for name in "events", "previous":
         if fields[name]:
             fields[name] = str(path.parent / fields[name])

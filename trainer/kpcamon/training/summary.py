@@ -51,8 +51,9 @@ class Drift(msgspec.Struct, frozen=True):
 
 class Sensitivity(msgspec.Struct, frozen=True):
     column: str
-    smallest_shift: float  # the least lasting shift that raises the alarm, in the column's own unit
+    smallest_shift: float  # the least sudden shift that is an alarm for good, in the column's own unit
     slow: bool  # it wanders, so the history covers little of its range
+    smallest_drift: float  # the same for a shift that comes slowly
     alarms_a_month: float | None = None  # what a shift that the user set costs in healthy noise
 
 
@@ -71,11 +72,11 @@ class Summary(msgspec.Struct, kw_only=True):
     label: str | None  # the column that named the faults
     budget: float
     held_out_share: float  # of healthy steps in alarm
-    false_alarms: tuple[float, float]  # the shares of healthy time in alarm that are to be expected
     sensitivities: list[Sensitivity]
     notes: list[str]
     alarms_a_month: float | None = None  # in the forward test; None for a model from before there was one
     tested_days: float = 0.0  # of running, which the forward test covered
+    slow_noise: dict[str, tuple[float, float]] = {}  # by column, as `ForwardTest` has it
     machines: int = 1  # whose histories were pooled
     overhauls: list[Overhauled] = []
     lasting_steps: list[LastingStep] = []  # but for those of the overhauls

@@ -39,6 +39,7 @@ class TrainedModel:
         """What `kpcamon inspect --json` prints."""
         core, detector = self.core, self.core.detector
         behaviour, names = detector.behaviour, core.column_names
+        projection = detector.kernel.projection
         facts = {
             "id": core.id,
             "format": FORMAT_VERSION,
@@ -47,13 +48,14 @@ class TrainedModel:
             "off": core.off.written(names) if core.off else None,
             "roles": dict(zip(names, behaviour.roles, strict=True)),
             "angles": [names[column] for column in behaviour.angles],
-            "curved": [names[column] for column in behaviour.anchors.curved],
-            "settle": detector.starts.settle if detector.starts and detector.starts.reach.any() else None,
-            "anchors": len(behaviour.anchors.points),
-            "components": len(detector.trajectory.explained),
-            "explained_variance": detector.trajectory.explained.tolist(),
-            "smoothing": detector.constants.slow_weight,
-            "constants": detector.constants,
+            "curved": [names[column] for column in behaviour.regression.curved],
+            "settle": detector.starts.settle if detector.starts.reach.any() else None,
+            "kernel": projection.kernel,
+            "method": projection.method,
+            "anchors": len(projection.anchors),
+            "components": projection.n_components,
+            "explained_variance": projection.explained.tolist(),
+            "smoothing": detector.given_others.slow_weight,
             "limits": dict(zip(STATISTICS, core.limits, strict=True)),
             "alarm": core.alarm,
             "target": core.target,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from kpcamon.history.names import key, suggestion
 from kpcamon.training.settings import limit_parts
-from kpcamon_agent.core.fixed_limits import FixedLimit
+from kpcamon_agent.core.charts.fixed import FixedLimit
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.fitting.tuning import tuned

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from kpcamon_agent.core.arrays import Bools, Floats, Ints, Part, require_shape
-from kpcamon_agent.core.kpca.kernel import chunks
+from kpcamon_agent.core.kpca.kernels import chunks
 from kpcamon_agent.core.scores import UNKNOWN_MODE
 from kpcamon_agent.core.smoothing import running_weights, smooth
 from kpcamon_agent.core.streaks import after, carry, streak

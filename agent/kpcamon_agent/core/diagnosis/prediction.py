@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from kpcamon_agent.core.arrays import Bools, Floats, Part, require_shape
-from kpcamon_agent.core.kpca.kernel import RbfBasis, RbfKernel, chunks
+from kpcamon_agent.core.kpca.kernels import Kernel, KernelBasis, chunks
 from kpcamon_agent.core.smoothing import running_weights, smooth
 
 
@@ -83,7 +83,7 @@ class Predictor(Part, frozen=True):
     target: str
     averages: Averages
     directions: Floats  # (averages.size, D): those along which the target changes
-    kernel: RbfKernel
+    kernel: Kernel
     anchors: Floats  # (M, D)
     weights: Floats  # (M,)
     slopes: Floats  # (D,)
@@ -95,8 +95,8 @@ class Predictor(Part, frozen=True):
         require_shape("anchors", self.anchors, self.weights.size, self.slopes.size)
 
     @cached_property
-    def _basis(self) -> RbfBasis:
-        return RbfBasis(self.kernel.gamma, self.anchors)
+    def _basis(self) -> KernelBasis:
+        return self.kernel.basis(self.anchors)
 
     def start(self) -> Floats:
         return np.zeros(self.averages.size)

@@ -1,1 +1,1 @@
-"""Steps → scores, expected readings, T² and SPE."""
+"""Kernel PCA: rows to scores, T² and SPE. It serves the monitor, the predictor and `kpcamon.KernelPCA`."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Part
+from kpcamon_agent.core.arrays import Bools, Floats, Part, Start, State
 from kpcamon_agent.core.streaks import streak
 
 
@@ -44,7 +44,7 @@ class OffCondition(Part, frozen=True):
         )
 
 
-class Witnesses(Part, frozen=True):
+class RunIndicators(Part, frozen=True):
     """Sensors that read otherwise when the machine runs than when it stands.
 
     If most of them say that it runs while the off condition holds, that condition's sensor has failed.
@@ -53,18 +53,15 @@ class Witnesses(Part, frozen=True):
     running: tuple[Threshold, ...]
     steps: float  # for which they may say so, as the machine runs down
 
-    def start(self) -> dict[str, Floats]:
-        return {"running_while_off": np.zeros(1)}
+    def start(self) -> Start:
+        return {"running_while_off": 0.0}
 
     def say_running(self, values: Floats, known: Bools) -> Bools:
-        votes: Bools = 2 * np.sum([each.holds(values, known) for each in self.running], axis=0) > len(
-            self.running
-        )
-        return votes
+        votes = np.sum([each.holds(values, known) for each in self.running], axis=0)
+        most: Bools = votes > len(self.running) / 2
+        return most
 
-    def advance(
-        self, state: dict[str, Floats], values: Floats, known: Bools, off: Bools, live: Bools
-    ) -> Bools:
+    def advance(self, state: State, values: Floats, known: Bools, off: Bools, live: Bools) -> Bools:
         """(T, B). A step that is neither `off` nor `live` changes nothing."""
         runs = np.zeros_like(off)
         if off.any():

@@ -1,8 +1,10 @@
 """An asset's latest steps, in memory, as the rows of a case."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.arrays import Floats, by_stream
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import Scores
 from kpcamon_agent.formats.cases import ALARM, READINGS, SEVERITY, TIME
@@ -18,23 +20,31 @@ def rows_for(columns: int, assets: int) -> int:
     return min(max(share // (8 * (READINGS + 2 * columns)), FEWEST_ROWS), MOST_ROWS)
 
 
-def case_rows(scores: Scores, times: Floats, values: Floats, model: Model) -> Floats:
-    """(B, T, ·). A value that is being held counts as read, and one that is estimated does not."""
-    steps, streams, count = values.shape
-    if not (fresh := np.isfinite(values)).all():
-        widths = [len(sensor.columns) for sensor in model.sensors]
-        held = np.where(scores.estimated.repeat(widths, axis=2), np.nan, scores.value)
-        values = np.where(fresh, values, held)
-    rows = np.empty((streams, steps, READINGS + 2 * count))
+def case_rows(scores: Scores, times: Floats, values: Floats, models: Sequence[Model]) -> list[Floats]:
+    """(T, ·) for each stream. A value that is being held counts as read, and an estimated one does not."""
+    steps, streams, width = values.shape
+    rows = np.empty((streams, steps, READINGS + 2 * width))
     view = rows.swapaxes(0, 1)
     view[..., TIME] = times
     view[..., SEVERITY] = scores.severity
     view[..., ALARM] = scores.alarm
-    view[..., READINGS:-count] = values
-    view[..., -count:] = scores.expected
+    view[..., READINGS:-width] = np.where(np.isfinite(values), values, scores.value)
+    view[..., -width:] = scores.expected
     if not scores.window.all():
-        view[~scores.window, SEVERITY] = view[~scores.window, -count:] = np.nan
-    return rows
+        view[~scores.window, SEVERITY] = view[~scores.window, -width:] = np.nan
+
+    found = []
+    any_lost = by_stream(scores.estimated)
+    for stream, (own, model) in enumerate(zip(rows, models, strict=True)):
+        count = len(model.columns)
+        if count < width:
+            own = np.concatenate([own[:, : READINGS + count], own[:, -width : count - width]], axis=1)
+        if any_lost[stream]:
+            widths = [len(sensor.columns) for sensor in model.sensors]
+            lost = scores.estimated[:, stream, : len(widths)].repeat(widths, axis=1)
+            own[:, READINGS:-count][lost & ~np.isfinite(values[:, stream, :count])] = np.nan
+        found.append(own)
+    return found
 
 
 class Recent:

@@ -49,7 +49,7 @@ class HistoryWriter:
         self._model = model
 
     def _start_on(self, model: Model) -> None:
-        self._model: Model = model
+        self._model = model
         self._path = None
         self._width = READINGS + len(model.columns)
         self._low = self._high = model.detector.behaviour.mean

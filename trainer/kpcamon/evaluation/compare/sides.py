@@ -187,7 +187,7 @@ def score_both(
             raise InputError(f"with the {role} model: {error}") from None
 
     history = opened(current, "current")
-    rows = Rows(history, max(current.core.patience, new.core.patience))
+    rows = Rows(history, max(current.core.longest_gap, new.core.longest_gap))
     before = Side(current, history, rows, progress)
     history = opened(new, "new")
     if [len(run.times) for run in history.runs] != np.diff(rows.firsts).tolist():

@@ -10,9 +10,10 @@ from kpcamon.training.dataset.gather import Counts, Steps
 from kpcamon.training.dataset.several import several_machines
 from kpcamon.training.dataset.survey import Survey
 from kpcamon.training.settings import Settings
-from kpcamon_agent.core.arrays import Bools, Floats
-from kpcamon_agent.core.kpca.behaviour import Role
-from kpcamon_agent.core.resample.off import OffCondition
+from kpcamon_agent.core.arrays import Bools
+from kpcamon_agent.core.resample.off import OffCondition, Threshold
+from kpcamon_agent.core.residuals.behaviour import Role
+from kpcamon_agent.core.residuals.stops import Stops
 from kpcamon_agent.core.sensors import first_columns
 from kpcamon_agent.errors import InputError
 
@@ -60,7 +61,7 @@ def require_watched(name: str, roles: tuple[Role, ...]) -> None:
 
 
 def notes(
-    steps: Steps, found: Survey, roles: tuple[Role, ...], stops: OffCondition | None, settings: Settings
+    steps: Steps, found: Survey, roles: tuple[Role, ...], stops: Stops, settings: Settings
 ) -> list[str]:
     sensors = [sensor.name for sensor in found.sensors for _ in sensor.columns]
     if caution := several_machines(steps.values, sensors):
@@ -77,20 +78,19 @@ def notes(
             f"{listed(found.part_time)} are often silent together. If the machine is off then, "
             "retrain with an --off-when on another sensor, or the agent may call those times stale."
         )
-    if stops and (about_stops := _about_stops(steps, found, stops)):
+    if not (settings.off_when or settings.phase) and (about_stops := _about_stops(steps, found, stops)):
         said.append(about_stops)
     if not settings.target and (wear := _wear(steps, found)):
         said.append(wear)
     if offer := offer_of_inputs(steps.values, sensors, roles):
         said.append(offer)
-    if retired := settings.retired:
-        said.append(f"These settings no longer have any effect, and can be removed: {listed(retired)}.")
     return said
 
 
-def _about_stops(steps: Steps, found: Survey, stops: OffCondition) -> str | None:
-    """An off condition is suggested only if the whole machine rests, since nothing is watched under one."""
-    idle = stops.holds(steps.values, ~steps.lost)
+def _about_stops(steps: Steps, found: Survey, stops: Stops) -> str | None:
+    stopped = stops.find(steps.values, ~steps.lost)
+    whole = stopped.machine[:, 0]
+    idle = whole if whole.any() else stopped.idle[:, stopped.idle.sum(axis=0).argmax()]
     if idle.all() or not idle.any():
         return None
     if phase := _phase_column(steps, found, idle):
@@ -98,20 +98,18 @@ def _about_stops(steps: Steps, found: Survey, stops: OffCondition) -> str | None
             f"The machine works in batches or cycles, and {phase} names their stages. "
             f"To have each stage timed, retrain with --phase {shlex.quote(phase)}."
         )
-    if _other_parts_work(steps.values, idle):
+    if not whole.any():
         return None
-    return (
-        f"The machine stands for {idle.mean():.1%} of the time, which was learned as a way of running. "
-        f"To leave it unscored, retrain with --off-when {shlex.quote(stops.written(found.column_names))}."
+    is_zero = np.abs(steps.values) < stops.zero_below
+    plainest = np.argsort((is_zero != whole[:, None]).mean(axis=0), kind="stable")[:2]
+    thresholds = (
+        Threshold(each, float(f"{stops.zero_below[each]:.2g}")) for each in sorted(plainest.tolist())
     )
-
-
-def _other_parts_work(values: Floats, idle: Bools) -> bool:
-    """Whether an analogue reading is near zero except while the others idle, as a standby pump's is."""
-    sizes = np.abs(values)
-    top_while_idle = np.quantile(sizes[idle], 0.98, axis=0)
-    takes_turns = np.quantile(sizes[~idle], 0.9, axis=0) < _IDLE * top_while_idle
-    return any(len(np.unique(column)) > _MOST_PHASES for column in values.T[takes_turns])
+    condition = OffCondition((tuple(thresholds),)).written(found.column_names)
+    return (
+        f"The machine stands for {whole.mean():.1%} of the time, with many sensors at zero. Such steps count "
+        f"as off. To say yourself when it is off, retrain with --off-when {shlex.quote(condition)}."
+    )
 
 
 def _phase_column(steps: Steps, found: Survey, idle: Bools) -> str | None:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from kpcamon_agent.core.arrays import Bools, Floats
-from kpcamon_agent.core.kpca.behaviour import Role
+from kpcamon_agent.core.residuals.behaviour import Role
 from kpcamon_agent.fitting.behaviour import Columns, is_constant, linear_slopes, thinned
 
 FAR_OUT = 6.0  # deviations. A stretch that has been this far out lasts until it is half way back

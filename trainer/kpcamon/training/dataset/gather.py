@@ -17,11 +17,11 @@ from kpcamon.training.dataset.survey import off_condition as off_condition
 from kpcamon.training.dataset.visits import Visits
 from kpcamon.training.settings import Settings
 from kpcamon_agent.core.arrays import Bools, Floats, Ints, one_stream
-from kpcamon_agent.core.drift.starts import Starts
 from kpcamon_agent.core.phases import PhaseClock
-from kpcamon_agent.core.resample.holding import Holding
+from kpcamon_agent.core.resample.holding import Holding, with_off
 from kpcamon_agent.core.resample.off import OffCondition
 from kpcamon_agent.core.resample.steps import Grid
+from kpcamon_agent.core.residuals.stops import Starts
 from kpcamon_agent.core.scores import OFF, SCORING
 from kpcamon_agent.core.sensors import BAD, first_columns
 from kpcamon_agent.errors import InputError
@@ -69,7 +69,9 @@ def phase_visits(found: Survey, settings: Settings) -> Visits | None:
     if not settings.phase:
         return None
     sensor = find_sensor(settings.phase, found.sensors, "phase")
-    return Visits(PhaseClock(found.column_names.index(sensor.columns[0]), len(sensor.states), found.patience))
+    return Visits(
+        PhaseClock(found.column_names.index(sensor.columns[0]), len(sensor.states), found.longest_gap)
+    )
 
 
 def gather(
@@ -81,8 +83,8 @@ def gather(
     settings: Settings,
 ) -> tuple[Steps, Floats, Counts]:
     """The usable steps, some of the rows in which the machine was off, and what was left out."""
-    starts = Starts(1.0, found.pause, None, np.zeros(0))
-    holding = Holding(found.sensors, found.patience, off)
+    starts = Starts(1.0, found.pause, np.zeros(0))
+    holding = Holding.of(found.sensors, found.longest_gap)
     sampler = Sampler(found.steps, len(found.columns), len(history.runs), bool(settings.target))
     parts: list[Steps] = []
     stops = [np.empty((0, len(found.columns)))]
@@ -91,7 +93,7 @@ def gather(
     chunks = stepped(history, _with_angles(history, found, settings), CHUNK_ROWS)
     for run, of_run in itertools.groupby(chunks, lambda chunk: chunk.run):
         log = _RunLog([event for event in events if run in event.runs], history, found, settings)
-        state = holding.start()[None]
+        state = one_stream(holding.start())
         since = one_stream(starts.start())
         was_kept = False
         if visits:
@@ -99,7 +101,13 @@ def gather(
         for chunk in of_run:
             times = chunk.times
             held = holding.advance(state, times[:, None], log.readings(chunk)[:, None])
-            age = starts.ages(since, times[:, None], held.values, held.state == SCORING, held.state == OFF)
+            if off:
+                held = held._replace(state=with_off(held, off, found.sensors))
+            status = held.state[..., None]
+            no_part_idles = held.lost[..., :0]
+            age = starts.ages(since, times[:, None, None], status == SCORING, status == OFF, no_part_idles)[
+                ..., 0
+            ]
             values, lost = held.values[:, 0], held.lost[:, 0]
             wanted = ~_within(times, log.excluded)
             usable = wanted & (held.state[:, 0] == SCORING)

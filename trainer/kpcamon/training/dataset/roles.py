@@ -9,7 +9,7 @@ from kpcamon.training.dataset.gather import Steps
 from kpcamon.training.dataset.survey import Survey, find_sensor
 from kpcamon.training.settings import Settings
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.kpca.behaviour import Role, wrapped
+from kpcamon_agent.core.residuals.behaviour import Role, wrapped
 from kpcamon_agent.core.sensors import Sensor
 from kpcamon_agent.errors import InputError
 

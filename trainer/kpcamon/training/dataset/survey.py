@@ -33,7 +33,7 @@ _LONGEST_BURST, _FEWEST_BURSTS = 12, 10  # in steps and in number, for a sensor 
 @dataclass
 class Survey:
     grid: Grid
-    patience: float
+    longest_gap: float
     steps: int
     sensors: tuple[Sensor, ...]
     columns: Ints  # of the history, for these sensors
@@ -44,7 +44,7 @@ class Survey:
     @property
     def pause(self) -> float:
         """A gap of this many seconds may have been a stop."""
-        return 10 * self.patience
+        return 10 * self.longest_gap
 
     @property
     def column_names(self) -> list[str]:
@@ -102,7 +102,7 @@ def survey(history: History, settings: Settings) -> Survey:
     gaps = gaps[gaps > 0]
     steps = len(gaps) + len(history.runs)
     usual_gap = float(np.quantile(gaps, 0.95, method="lower")) if len(gaps) else 1.0
-    patience = grid.period * max(BRIDGED_PERIODS, 2.5 * usual_gap)
+    longest_gap = grid.period * max(BRIDGED_PERIODS, 2.5 * usual_gap)
 
     # Holds that a recording's source states, or that the user gives.
     stated = {each.name: min(each.hold, steps * grid.period) for each in history.sensors if each.hold}
@@ -119,7 +119,7 @@ def survey(history: History, settings: Settings) -> Survey:
         covered = tally.samples * (1.5 * pace if own_times else min(pace, 1))
         if name not in stated and (tally.samples < 2 or covered < steps / 2):
             sparse.append(name)
-    found = Survey(grid, patience, steps, history.sensors, np.empty(0, dtype=np.int64))
+    found = Survey(grid, longest_gap, steps, history.sensors, np.empty(0, dtype=np.int64))
     rescued = _sparse_but_usable(history, found, sparse, settings) if sparse else {}
     holds |= rescued | stated
 

@@ -18,18 +18,16 @@ from kpcamon.training.dataset.visits import Visits
 from kpcamon.training.diagnosis.heads import healthy_steps
 from kpcamon.training.diagnosis.modes import FEWEST_ROWS
 from kpcamon.training.settings import Settings
+from kpcamon.training.starts import ages_of
 from kpcamon_agent.core.arrays import Bools, Floats
-from kpcamon_agent.core.constants import Constants
-from kpcamon_agent.core.drift.starts import Starts
-from kpcamon_agent.core.kpca.behaviour import Role
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.resample.off import OffCondition
+from kpcamon_agent.core.residuals.behaviour import Role
+from kpcamon_agent.core.residuals.stops import Stops
 from kpcamon_agent.core.scores import UNKNOWN_MODE
-from kpcamon_agent.fitting.anchors import KernelSettings
 from kpcamon_agent.fitting.behaviour import Columns, fit_behaviour, thinned
-from kpcamon_agent.fitting.stops import find_stops
-
-_RARE_STOPS = 0.1  # of the history
+from kpcamon_agent.fitting.constants import Constants
+from kpcamon_agent.fitting.stops import fit_stops
 
 
 @dataclass
@@ -45,8 +43,7 @@ class TrainingSet:
     lives: Lives
     units: list[Floats]  # some rows of each of `lives.units`, as they were read
     unclean: Steps  # the usable ones that are not faulty, with their offsets taken off
-    starts: Starts  # what counts as a start; nothing is known yet of what follows one
-    ages: Floats  # over `unclean`: seconds since a start
+    stops: Stops  # those that no off condition hides. They are still among the steps
     cleaning: Cleaning  # over `unclean`
     abnormal: Bools  # over `usable`: the excursions that cleaning found
     steps: Steps  # what is left
@@ -81,17 +78,18 @@ def prepare(
 
     progress("Setting aside spikes, stops and faults")
     unclean = usable.where(healthy)
-    stops = None if off or visits else find_stops(unclean.values, np.array(roles) == "sensor")
-    idle = stops.holds(unclean.values, ~unclean.lost) if stops else np.zeros(len(unclean), dtype=bool)
-    starts = Starts(1.0, found.pause, stops, np.zeros(len(roles)), bool(idle.mean() < _RARE_STOPS))
-    ages, columns = _ages(unclean, idle), Columns.of(unclean.values, roles, angles, stops)
+    stops = fit_stops(unclean.values, ~unclean.lost, np.array(roles) == "sensor", not (off or visits))
+    standing = stops.find(unclean.values, ~unclean.lost)
+    idle, ages = standing.machine[:, 0], ages_of(unclean, standing)
+    advice.require_steps(name, int((~idle).sum()), counts, found.grid.period)
+    columns = Columns.of(unclean.values[~idle], roles, angles)
     spikes = find_spikes(unclean.values, columns.watched, idle)
     lives = trace_lives(
         unclean, ~idle & ~spikes, ages, columns, found.column_names, history, events, previous, settings
     )
     raw, sound = unclean.values, ~lives.faulty
     advice.require_steps(name, int(sound.sum()), counts, found.grid.period)
-    unclean = replace(unclean, values=raw - lives.offsets).where(sound)
+    unclean = replace(unclean, values=raw - lives.offsets * ~(standing.machine | standing.idle)).where(sound)
     idle, ages = idle[sound], ages[sound]
     cleaning = Cleaning(np.zeros(len(unclean), dtype=bool), [])
     normal = _logged(unclean, [event for event in events if event.kind == NORMAL])
@@ -115,8 +113,7 @@ def prepare(
         lives,
         [thinned(raw[rows], 1000) for rows in lives.units],
         unclean,
-        starts,
-        ages,
+        stops,
         cleaning,
         abnormal,
         steps,
@@ -143,17 +140,6 @@ def _logged(steps: Steps, events: list[Event]) -> Bools:
     return logged
 
 
-def _ages(steps: Steps, idle: Bools) -> Floats:
-    """Seconds since the machine started or, where no off condition hides that, stopped."""
-    switched = np.where(np.diff(idle, prepend=idle[0]), steps.times, -np.inf)
-    latest = np.maximum.accumulate(np.where(np.isfinite(switched), np.arange(len(steps)), 0))
-    since = np.where(
-        (latest > 0) & (steps.run[latest] == steps.run), steps.times - steps.times[latest], np.inf
-    )
-    ages: Floats = np.minimum(steps.age, since)
-    return ages
-
-
 def _completed(steps: Steps, roles: tuple[Role, ...], constants: Constants) -> Floats:
     """The values, with each lost one estimated from the rest of its row."""
     whole = ~steps.lost.any(axis=1)
@@ -165,7 +151,7 @@ def _completed(steps: Steps, roles: tuple[Role, ...], constants: Constants) -> F
     enough = whole.sum() >= max(advice.FEWEST_STEPS, len(steps) / 4)
     for _ in range(1 if enough else 3):
         rows = values[whole] if enough else values
-        fit, _ = fit_behaviour(rows, Columns.of(rows, roles), KernelSettings(), constants, cuts=(0.7,))
-        estimates = fit.complete(fit.scaled(values).clip(*fit.bounds), steps.lost).clip(*fit.range)
+        fit = fit_behaviour(rows, Columns.of(rows, roles), constants, cuts=(0.7,))[0].behaviour
+        estimates = fit.complete(fit.bounded(values), steps.lost).clip(*fit.range)
         values = np.where(steps.lost, fit.mean + fit.scale * estimates, values)
     return values

@@ -12,7 +12,6 @@ from kpcamon.training.diagnosis.regressors import REGRESSORS, Components, Proble
 from kpcamon.training.diagnosis.summaries import Candidate, PredictionSummary
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.core.diagnosis.prediction import Interval, Predictor
-from kpcamon_agent.core.kpca.kernel import RbfKernel
 from kpcamon_agent.errors import InputError
 
 FEWEST_ROWS = 20
@@ -68,7 +67,7 @@ def fit_predictor(
         name,
         examples.averages(trial.settings),
         components.directions,
-        RbfKernel(components.projection.kernel.gamma),
+        components.projection.kernel,
         components.projection.anchors,
         dual * search.scale,
         slopes * search.scale,

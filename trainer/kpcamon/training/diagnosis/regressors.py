@@ -14,8 +14,8 @@ from functools import cached_property
 import numpy as np
 
 from kpcamon.training.kpca.fit import fit_projection
-from kpcamon.training.kpca.kernels import Kernel
 from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.kpca.kernels import Kernel
 
 MOST_DIRECTIONS = 24
 # The linear terms' share beside the kernel components.

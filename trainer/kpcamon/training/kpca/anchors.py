@@ -7,10 +7,9 @@ how much of them the anchors so far leave unexplained.
 import numpy as np
 from scipy.linalg import lapack
 
-from kpcamon.training.kpca.kernels import Kernel
 from kpcamon.training.kpca.width import median_distance, rbf
 from kpcamon_agent.core.arrays import Floats, Ints
-from kpcamon_agent.core.kpca.kernel import RbfBasis, chunks
+from kpcamon_agent.core.kpca.kernels import Kernel, RbfBasis, chunks
 
 POOL_PER_ANCHOR = 4
 ROUND = 32

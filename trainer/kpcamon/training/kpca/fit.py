@@ -8,13 +8,12 @@ import numpy as np
 from scipy.linalg import eigh
 
 from kpcamon.training.kpca.anchors import choose_anchors
-from kpcamon.training.kpca.kernels import Basis, FourierBasis, Kernel
-from kpcamon.training.kpca.projection import Method, Projection
 from kpcamon.training.kpca.root import inverse_root
 from kpcamon.training.kpca.spectrum import Wanted, leading, times
 from kpcamon.training.kpca.width import sample
 from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.kpca.kernel import chunks
+from kpcamon_agent.core.kpca.kernels import Basis, FourierBasis, Kernel, chunks
+from kpcamon_agent.core.kpca.projection import Method, Projection
 
 
 class _Fit(NamedTuple):

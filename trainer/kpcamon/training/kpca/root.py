@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh, lapack, svd
 
-from kpcamon.training.kpca.kernels import Kernel
 from kpcamon.training.kpca.width import sample
 from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.kpca.kernels import Kernel
 
 # Under this ratio of its least to its greatest eigenvalue, the anchors' kernel matrix is ill conditioned.
 ILL_CONDITIONED = 1e-8

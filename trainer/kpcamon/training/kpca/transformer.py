@@ -12,10 +12,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kpcamon.training.kpca.fit import approximation_error, fit_projection
-from kpcamon.training.kpca.kernels import Kernel
-from kpcamon.training.kpca.projection import Method
 from kpcamon.training.kpca.width import diagnose, median_distance, rbf
 from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.kpca.kernels import Kernel
+from kpcamon_agent.core.kpca.projection import Method
 
 # The kernel matrix of this many rows takes up to 800 MB.
 MOST_EXACT_ROWS = 10_000

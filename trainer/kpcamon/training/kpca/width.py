@@ -5,9 +5,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from kpcamon.training.kpca.kernels import Kernel
 from kpcamon_agent.core.arrays import Floats, Ints
-from kpcamon_agent.core.kpca.kernel import middle
+from kpcamon_agent.core.kpca.kernels import Kernel, middle
 
 SAMPLE_ROWS = 500
 Rows = TypeVar("Rows", Floats, Ints)

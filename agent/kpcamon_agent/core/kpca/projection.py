@@ -3,21 +3,18 @@
 Schölkopf, Smola and Müller, "Nonlinear component analysis as a kernel eigenvalue problem", 1998.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from kpcamon.training.kpca.kernels import Basis, FourierBasis, Kernel
-from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.kpca.kernel import LEAST_CHUNK, chunks
+from kpcamon_agent.core.arrays import Floats, Part
+from kpcamon_agent.core.kpca.kernels import LEAST_CHUNK, Basis, FourierBasis, Kernel, chunks
 
 Method = Literal["exact", "nystroem", "random_features"]
 
 
-@dataclass(frozen=True, eq=False)
-class Projection:
+class Projection(Part, frozen=True):
     """One form for every method. With b the M basis values of a row x (kernel values or Fourier features):
 
         scores = (b - basis_means) @ coefficients

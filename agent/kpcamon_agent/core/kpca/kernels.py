@@ -1,20 +1,21 @@
 """The four kernels, and the bases that turn rows into kernel values or random features."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Floats
-from kpcamon_agent.core.kpca.kernel import RbfBasis
+from kpcamon_agent.core.arrays import Floats, Part
 
 # A polynomial kernel saturates here, so that T², which squares it, stays finite.
 HIGHEST_POWER = 1e100
+# exp(-200) adds nothing to any sum, and its square is still a normal number. Denormals would make the
+# rows of a large fault many times slower than healthy ones.
+LOWEST_EXPONENT = -200.0
+LEAST_CHUNK = 128
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(Part, frozen=True, eq=True):
     """exp(-γ|x-y|²), x·y, (γ x·y + coef0)^degree or tanh(γ x·y + coef0), as in scikit-learn."""
 
     kind: Literal["rbf", "linear", "polynomial", "sigmoid"] = "rbf"
@@ -40,6 +41,37 @@ class Kernel:
             return np.ones(len(x))
         squares: Floats = np.vecdot(x, x)
         return squares if self.kind == "linear" else _bend(self, self.gamma * squares + self.coef0)
+
+
+class RbfBasis:
+    """Rows (n, D) to their kernel values (n, M) against M anchors.
+
+    Lifting appends 1 and |x|² to a row, so that one matrix product gives the whole exponent, and the large
+    (n, M) array is passed over as little as can be.
+    """
+
+    def __init__(self, gamma: float, anchors: Floats) -> None:
+        self.origin = middle(anchors)
+        self.weights = np.empty((len(anchors), anchors.shape[1] + 2))
+        slopes = np.subtract(anchors, self.origin, out=self.weights[:, :-2])
+        self.weights[:, -2] = -gamma * np.vecdot(slopes, slopes)
+        self.weights[:, -1] = -gamma
+        slopes *= 2 * gamma
+
+    def lift(self, x: Floats) -> Floats:
+        lifted = np.empty((len(x), self.weights.shape[1]))
+        moved = np.subtract(x, self.origin, out=lifted[:, :-2])
+        lifted[:, -2] = 1.0
+        np.vecdot(moved, moved, out=lifted[:, -1])
+        return lifted
+
+    def bend(self, inner: Floats) -> Floats:
+        """Inner products to kernel values, in place."""
+        np.exp(inner.clip(LOWEST_EXPONENT, 0.0, out=inner), out=inner)
+        return inner
+
+    def __call__(self, x: Floats) -> Floats:
+        return self.bend(self.lift(x) @ self.weights.T)
 
 
 class DotBasis:
@@ -94,3 +126,19 @@ class FourierBasis:
 
 KernelBasis = RbfBasis | DotBasis
 Basis = KernelBasis | FourierBasis
+
+
+def middle(rows: Floats) -> Floats:
+    """A point amid the rows, which a wild one cannot drag away.
+
+    Distances do not depend on the origin, but the rounding of |x|² - 2x·y + |y|² does.
+    """
+    few = np.sort(rows[:: 1 + len(rows) // 32], axis=0)
+    point: Floats = few[len(few) // 2].copy()
+    return point
+
+
+def chunks(rows: int, width: int, cells: int = 2**16) -> list[slice]:
+    """Slices of rows whose (rows, width) arrays fit in cache, yet are tall enough for a fast product."""
+    height = max(LEAST_CHUNK, cells // width)
+    return [slice(start, start + height) for start in range(0, rows, height)]

@@ -1,1 +1,0 @@
-"""Residuals → control charts, baseline, contributions and trend."""

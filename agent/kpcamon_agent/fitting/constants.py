@@ -1,0 +1,46 @@
+"""The numbers from which training works out a detector's limits. The limits, not these, are in the model."""
+
+from typing import NamedTuple
+
+
+class Constants(NamedTuple):
+    """Sizes are in standard deviations of a residual, unless they say otherwise."""
+
+    # The share of held-out steps that may pass a limit before the margin. The false alarm budget sets it.
+    chance: float = 0.004
+    # Tomorrow differs from the history, so a limit stands this many times as far out as held-out steps went.
+    margin: float = 1.9
+    # However steady a sensor is, a shift of about one deviation is no reason to call anyone out.
+    least_shift: float = 1.0
+
+    # The newest step's weight in the fast EWMA, which shows a large shift within a few steps.
+    fast_weight: float = 0.3
+    # And in the slow EWMA. It takes white noise down to a ninth, and forgets a mended fault in 40 steps.
+    slow_weight: float = 0.025
+    # The baseline averages over this share of the history's length, so the history shows it many times over.
+    baseline_span: float = 0.025
+
+    # A residual whose held-out baseline moved by w deviations is not stationary, and the history shows only
+    # a piece of its range. Its baseline limit is this times w³ for each sensor of the machine: every further
+    # sensor is one more that may change for a harmless reason.
+    baseline_gain: float = 4.0
+    # But it is no more than this many times w.
+    most_baseline_gain: float = 40.0
+    # A sudden move of this share of the baseline limit is still taken for wandering.
+    sudden_share: float = 0.1
+    # A sudden move of this many standard deviations of the reading itself is never taken for wandering.
+    jump: float = 3.0
+    # Transmitters drift and are recalibrated by a few per cent of their reading. That is no alarm, up to the
+    # size of a jump: the reading's zero may be far away, like a kelvin's.
+    tolerance: float = 0.03
+
+    # How wrong a slope on another sensor may be, out where the history never went, as a share of it.
+    slope_error: float = 0.5
+    # And a slope on an input, which acts on the sensor and did not merely move with it.
+    input_slope_error: float = 0.125
+    # What else each standard deviation of an input beyond its range may do to any sensor.
+    input_error: float = 1.0
+    # The largest factor by which all that widens a spread.
+    most_extrapolation: float = 10.0
+    # The kernel serves a sensor only if it cuts the held-out error by this share. Else it is learning noise.
+    least_gain: float = 0.1

@@ -1,1 +1,0 @@
-"""What a start does to the charts of the core's `drift`."""

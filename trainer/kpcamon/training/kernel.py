@@ -1,0 +1,158 @@
+"""Fit a machine's kernel PCA: weigh its columns, choose the kernel's width, and set the limits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kpcamon.training.kpca.fit import fit_projection
+from kpcamon.training.settings import Settings, count_or_share
+from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.kpca.kernels import Kernel
+from kpcamon_agent.core.kpca.projection import Projection
+from kpcamon_agent.core.kpca.statistics import KernelLimits, KernelModel
+from kpcamon_agent.core.residuals.behaviour import NormalBehaviour
+from kpcamon_agent.fitting.behaviour import thinned
+from kpcamon_agent.fitting.constants import Constants
+from kpcamon_agent.fitting.regression import k_means, squared_distances
+from kpcamon_agent.fitting.shift_limits import recurring_peak
+
+# σ over the median distance between anchors, widest first. A wide kernel is the smoother outside the history.
+WIDTHS = (2.0, 0.5, 0.25)
+_LEAST_GAIN = 0.03  # in the share of decoys that is caught, for which a narrower kernel is taken
+_TRIED_ON = 0.7  # of the history. The rest is held out
+_VARIANCE_KEPT = 0.999
+_FEWEST_ANCHORS, _MOST_ANCHORS, _ANCHOR_VALUES = 48, 128, 1024  # anchors times columns bounds a step's cost
+_ROWS_PER_ANCHOR = 5
+_LEAST_DEPENDENCE = 0.05
+_CONTROL_CHANCE = 6  # T² and SPE pass their control limits this many times as often as a chart passes its own
+_SAMPLE, _MOST_HELD_OUT = 1000, 20_000  # rows
+
+
+class _Trial(NamedTuple):
+    width: float
+    control: Floats  # of T² and SPE
+    action: Floats
+    caught: float  # the share of decoys
+
+
+def fit_kernel(
+    settings: Settings, constants: Constants, behaviour: NormalBehaviour, values: Floats, room: Floats
+) -> tuple[KernelModel, KernelLimits]:
+    """From healthy rows (n, C) in order. `room` is how far each scaled column may wander with no alarm.
+
+    Each width is fitted to the first part of the history. The rest sets its limits, and gives the decoys:
+    rows in which one sensor reads what it read at another time, so that only the combination is wrong.
+    """
+    weights = _weights(behaviour, values, room)
+    cut = int(_TRIED_ON * len(values))
+    past = behaviour.bounded(thinned(values[:cut])) * weights
+    later = behaviour.bounded(values[cut:][-_MOST_HELD_OUT:]) * weights
+    # No result may depend on the order of the columns in the file.
+    sensors = np.flatnonzero(behaviour.watched)
+    sensors = sensors[np.argsort((behaviour.mean / behaviour.scale)[sensors], kind="stable")]
+    rng = np.random.default_rng(settings.seed)
+    decoys, wandered = thinned(later, _SAMPLE).copy(), thinned(later, _SAMPLE).copy()
+    swapped = rng.choice(sensors, len(decoys))
+    decoys[np.arange(len(decoys)), swapped] = past[rng.integers(len(past), size=len(decoys)), swapped]
+    wandered[:, sensors] += rng.choice([-1, 1], (len(wandered), len(sensors))) * (room * weights)[sensors]
+
+    centres = _centres(past, settings)
+    best = None
+    for width in _widths(settings):
+        projection = _project(past, centres, width, settings)
+        control, action = _limits(projection, later, wandered, constants)
+        caught = float((np.column_stack(projection.project(decoys)[1:]) > action).any(axis=1).mean())
+        if best is None or caught > best.caught + _LEAST_GAIN:
+            best = _Trial(width, control, action, caught)
+    assert best
+
+    rows = behaviour.bounded(thinned(values)) * weights
+    projection = _project(rows, _centres(rows, settings), best.width, settings)
+    (t2, spe), (t2_action, spe_action) = best.control.tolist(), best.action.tolist()
+    limits = KernelLimits((t2, spe), (t2_action, spe_action), constants.slow_weight)
+    return KernelModel(weights, projection), limits
+
+
+def _weights(behaviour: NormalBehaviour, values: Floats, room: Floats) -> Floats:
+    """(C,): what each scaled column counts for in the kernel's distance.
+
+    A column that depends on no other is noise, and counts for little. Columns that all show one thing, such
+    as the load, count as one together. And what the charts let a column wander is a short distance at most.
+    """
+    used = behaviour.having("sensor", "input")
+    used[[column for column in behaviour.angles if not behaviour.watched[column]]] = False
+    scaled = behaviour.bounded(thinned(values, _SAMPLE))[:, used]
+    straight = np.square(_correlations(scaled))
+    # The sizes of two readings on a curve go together, though the readings themselves need not.
+    dependence = np.maximum(straight, np.square(_correlations(np.abs(scaled))))
+    np.fill_diagonal(dependence, 0.0)
+    shared = np.maximum(straight.sum(axis=0), 1.0)
+    weights = np.zeros(len(used))
+    weights[used] = np.sqrt((2 * dependence.max(axis=0)).clip(_LEAST_DEPENDENCE, 1) / shared)
+    weighted: Floats = weights / (1 + 2 * room)
+    return weighted
+
+
+def _correlations(rows: Floats) -> Floats:
+    centred = rows - rows.mean(axis=0)
+    centred /= np.linalg.norm(centred, axis=0) + 1e-12
+    correlations: Floats = centred.T @ centred
+    return correlations
+
+
+def _widths(settings: Settings) -> tuple[float, ...]:
+    if settings.width:
+        return (settings.width,)
+    return WIDTHS if settings.kernel == "rbf" and not settings.sigma else WIDTHS[:1]
+
+
+def _centres(rows: Floats, settings: Settings) -> Floats:
+    count = settings.anchors or np.clip(_ANCHOR_VALUES // rows.shape[1], _FEWEST_ANCHORS, _MOST_ANCHORS)
+    return k_means(rows, max(2, min(int(count), len(rows) // _ROWS_PER_ANCHOR)))
+
+
+def _project(rows: Floats, centres: Floats, width: float, settings: Settings) -> Projection:
+    squares = squared_distances(centres, centres)
+    apart = squares[squares > 1e-12]
+    sigma = settings.sigma or width * (float(np.sqrt(np.median(apart))) if apart.size else 1.0)
+    kernel = Kernel(
+        settings.kernel,
+        0.5 / sigma**2,
+        settings.degree or 3,
+        1.0 if settings.coef0 is None else settings.coef0,
+    )
+    # A kernel of x·y has few features, and to keep nearly all of them would leave nothing for SPE.
+    share = _VARIANCE_KEPT if settings.kernel == "rbf" else 0.9
+    components = count_or_share(settings.components) if settings.components else share
+    if settings.method == "exact":  # every row is an anchor, and is stored in the model
+        return fit_projection(
+            thinned(rows, settings.anchors or 4 * _MOST_ANCHORS), kernel, components=components
+        )
+    method = "nystroem" if settings.method == "auto" else settings.method
+    features = settings.anchors or 4 * _MOST_ANCHORS
+    return fit_projection(
+        rows,
+        kernel,
+        components=components,
+        method=method,
+        n_anchors=features,
+        seed=settings.seed,
+        anchors=centres,
+    )
+
+
+def _limits(
+    projection: Projection, later: Floats, wandered: Floats, constants: Constants
+) -> tuple[Floats, Floats]:
+    """The control and the action limits of T² and SPE. Neither acts on what the charts take for wandering."""
+    statistics = np.column_stack(projection.project(later)[1:])
+    least = 1e-9 * np.array([1.0, projection.total_variance or 1.0])  # under this it is all rounding
+    control = np.maximum(
+        np.quantile(statistics, 1 - min(_CONTROL_CHANCE * constants.chance, 0.5), axis=0), least
+    )
+    # Both are squared distances, so the margin on a lasting value is squared too.
+    healthy = np.maximum(
+        constants.margin * control, constants.margin**2 * recurring_peak(statistics, constants.chance)
+    )
+    tolerated = np.quantile(np.column_stack(projection.project(wandered)[1:]), 0.9, axis=0)
+    return control, np.maximum(healthy, tolerated)
