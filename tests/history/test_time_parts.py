@@ -93,6 +93,12 @@ def test_a_model_that_has_the_hour_as_a_sensor_still_gets_it(read):
     assert result.column("hour") == [moment.hour for moment in MOMENTS]
 
 
+def test_a_model_that_has_all_the_parts_as_sensors_still_gets_them(read):
+    titles = ["Year", "Month", "Day", "Hour", "flow"]
+    result = read(table("Year,Month,Day,Hour", "%Y,%m,%d,%H"), sensors=[Sensor(title) for title in titles])
+    assert (result.history.absent, result.history.timed) == ((), False)
+
+
 def test_hours_and_minutes_with_no_date_run_on_past_midnight(read):
     assert read(table("Hour,Minute", "%H,%M")).times.tolist() == [t - TIMES[0] + 72_000 for t in TIMES]
 

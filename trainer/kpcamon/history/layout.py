@@ -43,6 +43,11 @@ class Layout(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     events_optional: bool = False  # a log that many machines share may have no row for this one
 
     @property
+    def roles(self) -> list[str]:
+        """The columns that are read beside the sensors."""
+        return [name for name in (self.target, self.label) if name]
+
+    @property
     def time_columns(self) -> list[str]:
         return [self.time] if isinstance(self.time, str) else self.time or []
 

@@ -16,11 +16,10 @@ from kpcamon.history.arrays import Chunk, History, Run
 from kpcamon.history.export import Export, read_export
 from kpcamon.history.layout import Layout
 from kpcamon.history.quality import Quality
-from kpcamon.history.sensors.codes import find_codes
+from kpcamon.history.sensors.artefacts import find_codes, find_wraps
 from kpcamon.history.sensors.conflicts import refuse_blends
 from kpcamon.history.sensors.discovery import discover_all, take_census
 from kpcamon.history.sensors.encoding import blocks_of
-from kpcamon.history.sensors.wraps import find_wraps
 from kpcamon.text.wording import listed, moment
 from kpcamon_agent.core.sensors import Sensor, first_columns
 from kpcamon_agent.errors import InputError
@@ -33,19 +32,13 @@ ROWS_SHOWN, SENSORS_SHOWN, NOTES_SHOWN = 3, 5, 20
 
 def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Sensor] | None = None) -> History:
     """Read paths, data frames or exports. Sensors are discovered, unless a model's are given."""
-    roles = [name for name in (layout.target, layout.label) if name]
-    export = read_export(sources, layout, [sensor.name for sensor in sensors or ()])
-    # A tag that keeps its name, such as a site's ambient, is in a machine's own files too.
-    renamed = {tag: sensor for tag, sensor in layout.rename.items() if tag != sensor}
-    if set(map(names.key, renamed)) & set(map(names.key, export.tags)):
-        export = export.part(export.name, renamed, {name: name for name in roles} | layout.rename)
-    export = export.chosen(layout)
+    export = _selected(read_export(sources, layout, [sensor.name for sensor in sensors or ()]), layout)
     series = export.series
     several_files = len({one.table.name for one in series}) > 1
     runs = [Run(run.name(several_files), run.times()) for run in export.runs]
     quality = _quality(export, runs)
 
-    role_keys = set(map(names.key, roles))
+    role_keys = set(map(names.key, layout.roles))
     if sensors is None:
         tags = [tag for tag in export.tags if names.key(tag) not in role_keys]
         counts = take_census(series, dict.fromkeys(tags, layout.codes))
@@ -94,6 +87,15 @@ def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Senso
     quality.dropped = list(dict.fromkeys(quality.dropped))
     quality.first_rows = _first_rows(history)
     return history
+
+
+def _selected(export: Export, layout: Layout) -> Export:
+    """After `rename`, --only and --ignore."""
+    # A tag that keeps its name, such as a site's ambient, is in a machine's own files too.
+    renamed = {tag: sensor for tag, sensor in layout.rename.items() if tag != sensor}
+    if set(map(names.key, renamed)) & set(map(names.key, export.tags)):
+        export = export.part(export.name, renamed, {name: name for name in layout.roles} | layout.rename)
+    return export.chosen(layout)
 
 
 def _quality(export: Export, runs: list[Run]) -> Quality:

@@ -103,11 +103,9 @@ class _ColumnReader:
         self.height = 0
         self.numbers = np.empty(0)  # with room to grow, and only as far as the last cell that has a number
         self.numbered = 0
-        self.codes: list[
-            tuple[int, np.ndarray]
-        ] = []  # of each block that has words: its first row, and codes
+        self.codes: list[tuple[int, np.ndarray]] = []  # for each block with words, after its first row
         self.words = pl.Series([""])
-        self.repeats = False
+        self.repeats = False  # its times come again
         self.units: set[str] = set()
 
     def add(self, cells: pl.Series, usual_mark: str | None) -> None:
@@ -176,16 +174,19 @@ class _ColumnReader:
             values[rows] = numbers[index]
             words, again = distinct(words)
             index = again[index]
-        if (words == "").all():
-            return
+        if (words != "").any():
+            self._add_words(words, index, rows, len(cells))
+
+    def _add_words(self, words: pl.Series, index: np.ndarray, rows: np.ndarray, height: int) -> None:
+        """`index` says which of the words each of these `rows` of the block has."""
         places = np.where((words == "").to_numpy(), 0, -1)
-        if self.repeats and len(self.words) < 4 * len(cells):  # beyond that, the search takes too long
+        if self.repeats and len(self.words) < 4 * height:  # beyond that, the search takes too long
             known = self.words.is_first_distinct().arg_true().cast(pl.Int64)
             places = words.replace_strict(self.words.gather(known), known, default=-1).to_numpy(writable=True)
         new = places < 0
         places[new] = len(self.words) + np.arange(new.sum())
         self.words.append(words.filter(new))
-        codes = np.zeros(len(cells), np.min_scalar_type(len(self.words)))
+        codes = np.zeros(height, np.min_scalar_type(len(self.words)))
         codes[rows] = places[index]
         self.codes.append((self.height, codes))
 

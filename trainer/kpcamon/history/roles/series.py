@@ -8,7 +8,6 @@ import numpy as np
 
 from kpcamon.history.arrays import Rows
 from kpcamon.history.cells.table import CellTable, Column
-from kpcamon.history.layout import Layout
 from kpcamon.history.times import zones
 from kpcamon.history.times.clock import Clock
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
@@ -38,7 +37,7 @@ class Series:
     def select(self, start: int = 0, stop: int | None = None) -> Rows:
         return slice(start, stop) if self.rows is None else self.rows[start:stop]
 
-    def in_runs(self, clock: Clock | None, layout: Layout) -> Iterator["Series"]:
+    def in_runs(self, clock: Clock | None, run_column: str | None, period: float) -> Iterator["Series"]:
         """Split by --run and sorted by time. Rows with no time, such as a footer, are left out."""
         table, rows = self.table, self.rows
         if clock and not (timed := np.isfinite(clock.times[self.select()])).all():
@@ -46,12 +45,12 @@ class Series:
         if rows is not None and not len(rows):
             return
         runs: dict[str | None, Ints | None] = {None: rows}
-        if layout.run:
-            runs = dict(rows_by_name([table.require("--run", layout.run)], rows).items())
+        if run_column:
+            runs = dict(rows_by_name([table.require("--run", run_column)], rows).items())
         for run, rows in runs.items():
             if clock is None:
                 numbers = np.arange(table.height if rows is None else len(rows), dtype=np.float64)
-                yield replace(self, run=run, rows=rows, times=numbers * (layout.period or 1.0))
+                yield replace(self, run=run, rows=rows, times=numbers * period)
                 continue
             which = slice(None) if rows is None else rows
             times = zones.to_utc(table.name, clock.times[which], clock.on_wall[which], clock.zone)

@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
 from kpcamon.history import names
 from kpcamon.history.cells.table import CellTable, Column
@@ -31,57 +30,63 @@ _SCORE = re.compile(
 def split_table(
     table: CellTable, layout: Layout, keep: Sequence[str], dropped: list[Dropped]
 ) -> list[Series]:
-    """The columns to `keep` are sensors even if they are named like a part of the time."""
-    wanted = set(map(names.key, (*layout.only, *keep)))
+    """The columns to `keep` are a model's sensors, even if they are named like a part of the time."""
     kinds = {column: kind for column in table.columns if (kind := kind_of(column))}
-    taken = {names.key(name) for name in (*layout.ignore, layout.run, layout.target, layout.label) if name}
-    roles = {c.name: c for name in (layout.target, layout.label) if name and (c := table.find(name))}
-    quality = table.require("--quality", layout.quality).name if layout.quality else None
-    ignored = names.left_out((), layout.ignore, {names.key(column.name) for column in table.columns})
-    ignored -= set(map(names.key, layout.only))
-    groups = _side_by_side(table, kinds)
+    taken = set(map(names.key, (*layout.ignore, *layout.roles, layout.run or "")))
+    sensors = set(map(names.key, keep))
     series: list[Series] = []
-    for group in groups:
-        free = [column for column in group if names.key(column.name) not in taken]
-        free = _without_scores(table, free)
-        own = {name: column for name, column in roles.items() if column in group}
-        clock = find_clock(table, free, kinds, layout)
-        if clock is None and not layout.period:
-            layout = replace(layout, period=_stated_period(table))
-        times = [c for c in free if c in kinds or names.names_time(c.name)]
-        used = clock.columns if clock else []
-        if clock and clock.unit in (None, DAY):
-            spare = [*named_parts(free).values(), *filter(holds_offsets, free)]
-            times += [column for column in spare if names.key(column.name) not in wanted]
-        dropped += [Dropped(column.name, "it holds times") for column in times if column not in used]
-        free = [column for column in free if column not in times and column not in used]
-        if table.find("_time"):  # InfluxDB's own columns
-            free = [column for column in free if column.name not in ("result", "table")]
-        tags, values = long.find_columns(table, free, clock, layout)
-        # A pattern is meant for sensors, so `t*` leaves the columns `time` and `tag` their roles.
-        free = [column for column in free if names.key(column.name) not in ignored]
-        if group is groups[0]:
-            table.notes.insert(0, _time_note(clock, layout))
-        if not tags:
-            columns = wide.sensor_columns(table, free, quality, dropped) | own
-            found = [Series(table, None if clock else wide.without_footer(table), columns)]
-        elif clock:
-            others = [column for column in free if column not in (*tags, *values)]
-            found = long.by_tag(table, clock, tags, values, others, quality, dropped)
-            found += [Series(table, None, own, counted=False)] if own else []
-        else:
-            raise InputError(
-                f"{table.name}: it has a row for each tag, but no time; name its column with --time"
-            )
+    for group in _side_by_side(table, kinds):
+        free = _without_scores(table, [column for column in group if names.key(column.name) not in taken])
+        unclaimed = [column for column in free if names.key(column.name) not in sensors]
+        clock = find_clock(table, unclaimed, kinds, layout)
+        period = layout.period or _stated_period(table) or 1.0
+        if not series:
+            table.notes.insert(0, _time_note(clock, period))
         if clock and clock.order:
             table.date_order = clock.order
-        for one in found:
-            one.units = _stated_units(one)
-            for part in one.in_runs(clock, layout):
-                if series and np.array_equal(part.times, series[-1].times):
-                    part.times = series[-1].times  # so that a long table's tags hold them only once
-                series.append(part)
+        used = clock.columns if clock else []
+        times = [column for column in free if column in kinds or names.names_time(column.name)]
+        if clock and clock.unit in (None, DAY):
+            parts = [*named_parts(unclaimed).values(), *filter(holds_offsets, unclaimed)]
+            times += [column for column in parts if names.key(column.name) not in map(names.key, layout.only)]
+        dropped += [Dropped(column.name, "it holds times") for column in times if column not in used]
+        free = [column for column in free if column not in times and column not in used]
+        roles = {
+            column.name: column for column in map(table.find, layout.roles) if column and column in group
+        }
+        for whole in _series(table, free, roles, clock, layout, dropped):
+            whole.units = _stated_units(whole)
+            for one in whole.in_runs(clock, layout.run, period):
+                if series and np.array_equal(one.times, series[-1].times):
+                    one.times = series[-1].times  # so that a long table's tags hold them only once
+                series.append(one)
     return series
+
+
+def _series(
+    table: CellTable,
+    free: list[Column],
+    roles: dict[str, Column],
+    clock: Clock | None,
+    layout: Layout,
+    dropped: list[Dropped],
+) -> list[Series]:
+    """One for a wide table, and one for each tag of a long one."""
+    quality = table.require("--quality", layout.quality).name if layout.quality else None
+    if table.find("_time"):  # InfluxDB's own columns
+        free = [column for column in free if column.name not in ("result", "table")]
+    tags, values = long.find_columns(table, free, clock, layout)
+    # A pattern is meant for sensors, so `t*` leaves the columns `time` and `tag` their roles.
+    ignored = names.left_out((), layout.ignore, {names.key(column.name) for column in table.columns})
+    ignored -= set(map(names.key, layout.only))
+    others = [c for c in free if names.key(c.name) not in ignored and c not in (*tags, *values)]
+    if not tags:
+        columns = wide.sensor_columns(table, others, quality, dropped) | roles
+        return [Series(table, None if clock else wide.without_footer(table), columns)]
+    if not clock:
+        raise InputError(f"{table.name}: it has a row for each tag, but no time; name its column with --time")
+    series = long.by_tag(table, clock, tags, values, others, quality, dropped)
+    return [*series, Series(table, None, roles, counted=False)] if roles else series
 
 
 def _stated_period(table: CellTable) -> float | None:
@@ -94,9 +99,9 @@ def _stated_period(table: CellTable) -> float | None:
     return None
 
 
-def _time_note(clock: Clock | None, layout: Layout) -> str:
+def _time_note(clock: Clock | None, period: float) -> str:
     if clock is None:
-        return f"no time column, so rows are {layout.period or 1:g} s apart"
+        return f"no time column, so rows are {period:g} s apart"
     zone = f"in {clock.zone}" if clock.on_wall.any() else None
     how = ", ".join(filter(None, [clock.meaning, clock.order, zone]))
     note = f"time is {names.listing(column.name for column in clock.columns)}"

@@ -12,13 +12,14 @@ import numpy as np
 import polars as pl
 
 from kpcamon.history.names import QUOTED_VALUE, check_width
-from kpcamon.history.text.decoding import as_utf8
 from kpcamon.history.text.header import HEAD_ROWS, Header, find_header, is_number, is_time
 from kpcamon_agent.errors import InputError
 
 MAX_ROW_BYTES = 64 << 20
 SPARE_COLUMNS = 32  # how much wider than the one before it a table in the same file can be
 SEPARATORS = "\t;|, "
+# With more to choose from, a short header's "°C" is too often taken for Korean or Arabic.
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252", "cp1251", "cp932", "gb18030"]
 _QUOTED_VALUE = re.compile(QUOTED_VALUE)
 # Web tools save these under the name .xls or .csv.
 _OTHER_FORMATS = {
@@ -33,7 +34,7 @@ def read_delimited(
 ) -> tuple[Header, Iterator[bytes], str]:
     """The header, blocks of whole rows below it, and the separator."""
     notes: list[str] = []
-    blocks = _whole_rows(where, as_utf8(where, raw, encoding, notes))
+    blocks = _whole_rows(where, _as_utf8(where, raw, encoding, notes))
     first = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
     if first.count(0, 0, 4096) > min(len(first), 4096) // 4 or re.search(rb"[\x01-\x08]", first[:4096]):
         raise InputError(f"{where}: not a table; save it as CSV, Parquet or xlsx")
@@ -63,21 +64,21 @@ def _whole_rows(where: str, blocks: Iterator[bytes]) -> Iterator[bytes]:
         if len(held) + (block.find(b"\n") + 1 or len(block)) > MAX_ROW_BYTES:
             limit = f"{MAX_ROW_BYTES >> 20} MiB"
             raise InputError(f"{where}: a row is longer than {limit}; look for a quote that is never closed")
-        if following is not None and b'"' not in block and b'"' not in held and b"\n" in block:
-            end = block.rfind(b"\n") + 1
+        if following is None:
+            yield held + block
+        elif (end := block.rfind(b"\n") + 1) and b'"' not in held and b'"' not in block:
             yield held + memoryview(block)[:end]  # the usual case, with one copy
             held = block[end:]
-            continue
-        held += block
-        end = held.rfind(b"\n") + 1 if following is not None else len(held)
-        if following is not None and _is_quoted(held):
-            odd = held.count(b'"', 0, end) % 2
+        else:
+            held += block
+            end = held.rfind(b"\n") + 1
+            odd = _is_quoted(held) and held.count(b'"', 0, end) % 2
             while odd and end:
                 start = held.rfind(b"\n", 0, end - 1) + 1
                 odd, end = (odd + held.count(b'"', start, end)) % 2, start
-        if end:
-            yield held[:end]
-            held = held[end:]
+            if end:
+                yield held[:end]
+                held = held[end:]
 
 
 def _is_quoted(block: bytes) -> bool:
@@ -163,3 +164,30 @@ def _points_are_all_in_text(block: bytes, cells: pl.DataFrame) -> bool:
     texts = (column for column in cells if column.dtype == pl.String)
     points = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("."))
     return bool(points == sum(text.str.count_matches(".", literal=True).sum() for text in texts))
+
+
+def _as_utf8(where: str, raw: Iterator[bytes], encoding: str | None, notes: list[str]) -> Iterator[bytes]:
+    """The text with \\n for line ends. ASCII needs no decoding, and most history is nothing else."""
+    decoder = None
+    for block in raw:
+        if decoder is None and (encoding or not block.isascii() or b"\0" in block[:4]):
+            try:
+                decoder = codecs.getincrementaldecoder(encoding or _detect(block, notes))("replace")
+                "".encode(encoding or "ascii")
+            except LookupError:
+                raise InputError(f"{where}: {encoding!r} is no encoding; try utf-8 or cp1252") from None
+        text = decoder.decode(block).encode(errors="replace") if decoder else block
+        # A \r\n that is cut in two makes an empty row, and those are skipped.
+        yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+
+
+def _detect(block: bytes, notes: list[str]) -> str:
+    """chardet judges by language, so it gets the header's foreign words, without the figures around them."""
+    import chardet
+
+    line = next(line for line in block.splitlines() if re.search(rb"[^\x01-\x7f]", line))
+    words = b" ".join(word for word in re.split(rb"[\s,;]", line) if not word.isascii())
+    found = chardet.detect(words or line, include_encodings=ENCODINGS)["encoding"] or "utf-8"
+    if not found.lower().startswith("utf"):
+        notes.append(f"the text is read as {found}; if a name is garbled, give --encoding")
+    return found

@@ -65,22 +65,19 @@ def find_clock(
         pieces = dict(zip(parts.IN_ORDER[0 if numbers == given else 3 :], numbers, strict=False))
     if layout.time_format:
         given = given or [column for column in free if is_named_time(column)] or _odd_times(free) or free[:1]
-        clock = read_clock(table, [parts.formatted(table.name, given, layout.time_format)], layout)
-        clocks = [clock._replace(columns=given)]
+        written = parts.formatted(table.name, given, layout.time_format)
+        clocks = iter([read_clock(table, [written], layout)._replace(columns=given)])
     else:
-        clocks = []
-        for columns in _candidates(table, given, free, kinds, pieces):
-            clocks.insert(0, read_clock(table, columns, layout, pieces))
-            if np.isfinite(clocks[0].times).any():
-                break
-        else:
-            clocks.reverse()
-    if not clocks:
+        candidates = _candidates(table, given, free, kinds, pieces)
+        clocks = (read_clock(table, columns, layout, pieces) for columns in candidates)
+    if (clock := next(clocks, None)) is None:
         return None
-    _check_untimed_rows(table, clocks[0], free)
-    if unused := [column.name for column in given if column not in clocks[0].columns]:
+    if not np.isfinite(clock.times).any():
+        clock = next((other for other in clocks if np.isfinite(other.times).any()), clock)
+    _check_untimed_rows(table, clock, free)
+    if unused := [column.name for column in given if column not in clock.columns]:
         raise InputError(f"{table.name}: it is not clear how {unused[0]!r} is part of the time; {_REMEDY}")
-    return _with_offsets(table, clocks[0], free)
+    return _with_offsets(table, clock, free)
 
 
 def _given(table: CellTable, free: list[Column], layout: Layout) -> list[Column]:
@@ -175,13 +172,8 @@ def read_clock(
     """From a column, then perhaps one with its time of day, and any `pieces` that make the time finer."""
     main, kind = columns[0], kind_of(columns[0])
     zone = zones.zone_of(table.name, " ".join(c.name for c in columns), table.above, layout.timezone)
-    if (
-        kind in ("date", "stamp")
-        and len(columns) == 1
-        and not pieces
-        and 2 * len(main.words) < table.height
-        and not main.clock
-    ):
+    has_repeats = kind in ("date", "stamp") and not main.clock and 2 * len(main.words) < table.height
+    if has_repeats and len(columns) == 1 and not pieces:
         return _spread(table, main, layout)
     order = unit = None
     if kind is None:
@@ -219,9 +211,8 @@ def _spread(table: CellTable, column: Column, layout: Layout) -> Clock:
     height = len(column.words)
     once = replace(column, numbers=np.full(height, np.nan), codes=np.arange(height))
     clock = read_clock(replace(table, height=height, columns=[once]), [once], layout)
-    return clock._replace(
-        columns=[column], times=clock.times[column.codes], on_wall=clock.on_wall[column.codes]
-    )
+    rows = column.codes
+    return clock._replace(columns=[column], times=clock.times[rows], on_wall=clock.on_wall[rows])
 
 
 def _with_offsets(table: CellTable, clock: Clock, free: list[Column]) -> Clock:
