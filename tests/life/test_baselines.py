@@ -78,6 +78,27 @@ def test_an_accepted_step_holds_whichever_history_is_given(first, last):
     assert in_alarm(model, days(pump(1), 185, 220)) >= 0.9
 
 
+def test_a_step_is_found_beside_upsets_that_passed():
+    upset = day_of().is_between(40, 44) | day_of().is_between(70, 74)
+    history = days(recalibrated(2), 0, 200).with_columns(pl.col(PRESSURE) - 0.3 * upset)
+    assert [step.size for step in train(history).summary.lasting_steps] == [pytest.approx(0.4, abs=0.04)]
+
+
+def test_a_false_alarm_that_passed_hides_no_step():
+    flushing = day_of().is_between(40, 55) & RUNNING
+    history = days(recalibrated(1), 0, 150).with_columns(
+        pl.col("flow_m3h") + 12 * flushing, pl.col(PRESSURE) - 0.5 * flushing, pl.col("power_kw") + flushing
+    )
+    steps = train(history, events=log("normal", 40, 55)).summary.lasting_steps
+    assert [(step.sensor, step.size) for step in steps] == [(PRESSURE, pytest.approx(0.4, abs=0.03))]
+
+
+def test_a_log_with_hundreds_of_idle_changes_moves_nothing():
+    history = days(pump(1), 0, 150)
+    events = pl.DataFrame({"time": history["time"].gather_every(12), "kind": "change"})
+    assert train(history, events=events).summary.lasting_steps == []
+
+
 def test_a_level_that_keeps_coming_back_is_a_way_of_running():
     history = pump(1).with_columns(pl.col(PRESSURE) + 0.4 * (day_of() // 30 % 2))
     summary = train(days(history, 0, 120)).summary

@@ -5,6 +5,8 @@ import polars as pl
 import pytest
 
 import kpcamon
+from benchmarks.histories import timed
+from benchmarks.machines import SENSORS, machine
 from kpcamon.demo.life import DAY, OFF_WHEN, simulate_life
 from kpcamon.training.dataset import sampling
 
@@ -35,6 +37,19 @@ def test_wear_that_ends_in_a_stop_is_set_aside_and_then_alarms(seed, shape, off_
         assert share(model, hourly(life), failure.trip - 3 * DAY, failure.trip) > 0.5
     assert share(model, hourly(life), life.failures[1].restart + DAY) < 0.02
     assert "Set aside as wear that ended in a repair: 2024-" in str(model)
+
+
+@pytest.mark.parametrize(("seed", "second_ends"), [(1, 600), (2, 600), (3, 751)])
+def test_two_failures_would_alarm_again_though_the_machine_never_stopped(seed, second_ends):
+    readings = machine(np.random.default_rng(seed))
+    day = np.arange(len(readings)) / 12
+    for end, moved in (300, [0, 0, 15, 15, 15, 0]), (second_ends, [0, 0, 0, 15, 0, 0]):
+        readings += np.outer(((day - end) / 50 + 1).clip(0) ** 2 * (day < end), moved)
+    history = timed(7200, dict(zip(SENSORS, readings.T, strict=True)))
+    alarm = kpcamon.replay(kpcamon.train(history), history)["alarm"].to_numpy()
+    for end in 300, second_ends:
+        assert alarm[(day > end - 10) & (day < end)].mean() > 0.9
+    assert alarm[(day < 240) | ((day > 320) & (day < 540))].mean() <= 0.02
 
 
 def test_wear_is_found_in_a_sampled_history_of_many_files(monkeypatch):

@@ -12,7 +12,7 @@ from kpcamon.history.times.dates import DAY
 from kpcamon.training.dataset.blocks import Blocks, Residual
 from kpcamon.training.dataset.cleaning import ROUTINE_TIMES
 from kpcamon.training.dataset.offsets import FEWEST_STEPS
-from kpcamon.training.dataset.shapes import BACK, NEAR, Trend, best_trend, find_jumps, wander
+from kpcamon.training.dataset.shapes import BACK, NEAR, Trend, best_trend, find_jumps, stands
 from kpcamon_agent.core.arrays import Floats
 
 # Sizes, in multiples of the wandering that is left. Random walks seldom show a trend that is CLEAR.
@@ -20,6 +20,7 @@ CLEAR = 16.0
 EXPECTED = 4.0  # is enough where the log or the previous model gives a reason to expect it
 SHORTEST_TREND = 14 * DAY  # warming up takes hours and weather takes days, but wear takes weeks
 LASTING, LASTING_SHARE = 7 * DAY, 0.02  # a step has lasted once it has stood for either
+_MOST_LOGGED = 8  # changes and overhauls that are looked into
 SLIP = 2 * DAY  # by which a time in the log may be out
 
 
@@ -84,7 +85,7 @@ def trace_baselines(blocks: Blocks, hints: list[Hints], unlogged: bool) -> dict[
 
 class _Fit(NamedTuple):
     baseline: Baseline
-    clarity: float
+    clarity: float  # how far it stands out from what is left
 
 
 def _fit(residual: Residual, hints: Hints, unlogged: bool, strict: bool = False) -> _Fit | None:
@@ -102,11 +103,13 @@ def _fit(residual: Residual, hints: Hints, unlogged: bool, strict: bool = False)
         if not shapes:
             return None
         sizes, left = residual.refit(shapes)
-        wandering = wander(left) + 1e-12 * residual.blocks.scale[residual.column]
-        needed = [EXPECTED if step.logged else CLEAR for step in steps]
+        slow, steady = residual.wandering(shapes, left)
+        # A level that few blocks show is uncertain by their noise as well.
+        precision = np.linalg.pinv(np.atleast_2d(np.cov(shapes)))
+        uncertain = left.std() * np.sqrt(precision.diagonal() / len(left))
+        wandering = np.maximum(slow, uncertain) + 1e-12 * residual.blocks.scale[residual.column]
+        needed = [EXPECTED if step.logged else CLEAR / 2 for step in steps]
         if trend:
-            # What wanders nearly as much as it scatters follows something unmeasured, such as the season.
-            steady = wander(left, 3 * NEAR) < residual.noise() / 2
             reasons = sum([steady, abs(sizes[-1]) > hints.matters])
             needed.append((3 * CLEAR, CLEAR, EXPECTED)[reasons])
         strengths = np.abs(sizes) / wandering / needed
@@ -125,7 +128,8 @@ def _fit(residual: Residual, hints: Hints, unlogged: bool, strict: bool = False)
             steps = logged
         else:
             baseline = Baseline(tuple(sized), trend, float(sizes[-1]) if trend else 0.0)
-            return _Fit(baseline, residual.clarity(sizes @ shapes, left))
+            moved = sizes @ shapes
+            return _Fit(baseline, float(moved.std() / (left.std() + 1e-30)) * residual.agreement(moved))
 
 
 def _possible_trend(residual: Residual, steps: list[Floats]) -> Trend | None:
@@ -139,9 +143,15 @@ def _possible_trend(residual: Residual, steps: list[Floats]) -> Trend | None:
 def _possible_steps(residual: Residual, changes: list[float], unlogged: bool) -> list[Step]:
     """In time order, with no sizes yet. A logged change is moved to a jump near it, if there is one."""
     blocks, times = residual.blocks, residual.blocks.times
-    logged = {int(start) for start in np.searchsorted(times, changes)}
-    logged = {start for start in logged if FEWEST_STEPS <= start <= len(times) - FEWEST_STEPS}
-    jumps, found = find_jumps(residual.series), []
+    logged = set[int]()
+    for start in np.searchsorted(times, sorted(changes))[::-1].tolist():  # the latest levels matter most
+        if (
+            FEWEST_STEPS <= start <= min(logged, default=len(times)) - FEWEST_STEPS
+            and len(logged) < _MOST_LOGGED
+        ):
+            logged.add(start)
+    series, found = residual.series, []
+    jumps = [jump for jump in find_jumps(series) if stands(series, jump)]
     for jump in jumps:
         start = residual.first_after(jump.block)
         reach = NEAR * blocks.counts.max()

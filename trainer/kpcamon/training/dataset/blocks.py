@@ -5,14 +5,14 @@ baseline, which is flat in a healthy machine.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 from scipy.ndimage import median_filter
 
 from kpcamon.training.dataset.cleaning import FEW_SENSORS, ROUTINE_SHARE
 from kpcamon.training.dataset.gather import Steps
-from kpcamon.training.dataset.shapes import scatter, split
+from kpcamon.training.dataset.offsets import FEWEST_STEPS
+from kpcamon.training.dataset.shapes import NEAR, scatter, split, wander
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.fitting.behaviour import Columns
 
@@ -21,28 +21,35 @@ _BLOCKS = 400
 _BLOCKS_PER_TERM, _MOST_TERMS = 5, 40  # more terms of a regression would explain anything by chance
 _LOADS = 4  # leading directions, whose products let straight lines follow the machine's curves
 _MOST_SUSPECTS = 12
+_SLOW = 1e-3  # of a term's variance: if its moves between blocks have less, it is slow
 _APART = (
     3.0  # two stretches differ if their means are this many spreads apart, or their spreads by this factor
 )
 
 
 class Blocks:
-    """`steps` are in time order. No block straddles one of the times in `cuts`."""
+    """`steps` are in time order, and `normal` marks those that a person has called healthy."""
 
-    def __init__(self, steps: Steps, columns: Columns, cuts: Sequence[float]) -> None:
+    def __init__(self, steps: Steps, columns: Columns, normal: Bools) -> None:
         self.times, self.scale, self._columns = steps.times, columns.scale, columns
         self.scaled = (steps.values - steps.values.mean(axis=0)) / columns.scale
-        size = max(SHORTEST_BLOCK, len(steps) // _BLOCKS)
-        edges = np.union1d(np.searchsorted(steps.times, cuts), [0, len(steps)])
-        evenly = [np.linspace(a, b, max(1, (b - a) // size), endpoint=False) for a, b in pairwise(edges)]
-        self.firsts: Ints = np.concatenate(evenly).astype(np.int64)
+        count = min(_BLOCKS, len(steps) // SHORTEST_BLOCK)
+        self.firsts: Ints = np.arange(count) * len(steps) // count
         self.counts: Ints = np.diff(self.firsts, append=len(steps))
         # A sensor that is lost, held or stuck says nothing of its baseline.
         moving = np.maximum.reduceat(steps.values, self.firsts) > np.minimum.reduceat(
             steps.values, self.firsts
         )
         self.alive: Bools = moving & (self.average(steps.lost) < 0.5)
+        # Nor does a false alarm that has passed, which was a way of running of its own.
+        passed = (self.average(normal) > 0) & (
+            self.firsts < np.flatnonzero(~normal)[-FEWEST_STEPS:].min(initial=len(steps))
+        )
+        if passed.mean() < 1 / 3:
+            self.alive[passed] = False
         self.means = self.average(self.scaled)
+        # The columns' leading courses over time, which keep a wide history cheap.
+        self._courses = np.linalg.svd(self.means, full_matrices=False)[0][:, : _MOST_TERMS + _MOST_SUSPECTS].T
 
     def average(self, rows: Floats | Bools) -> Floats:
         """From (n, ...) to (blocks, ...)."""
@@ -75,27 +82,31 @@ class Blocks:
         shifted = np.abs(second.mean(axis=0) - first.mean(axis=0)) > _APART * spreads.mean(axis=0)
         moved = shifted | (spreads.max(axis=0) > _APART * spreads.min(axis=0))
         settings = np.array(self._columns.roles) == "setting"
-        return bool((moved & self._columns.watched).sum() > FEW_SENSORS or (moved & settings).any())
+        watched = self._columns.watched
+        few = max(FEW_SENSORS, watched.sum() / 5)  # in a large plant, some always differ by chance
+        return bool((moved & watched).sum() > few or (moved & settings).any())
 
-    def terms(self, left_out: Sequence[int]) -> Floats:
-        """(n, terms): the other columns' leading directions, and products of the first few."""
+    def terms(self, left_out: Sequence[int], curved: bool) -> Floats:
+        """(n, terms): leading directions of the other columns, and if `curved` products of the first few."""
         used = np.array(self._columns.roles) != "counter"
         used[list(left_out)] = False
         most = min(_MOST_TERMS, len(self.firsts) // _BLOCKS_PER_TERM)
-        _, sizes, axes = np.linalg.svd(self.means * used, full_matrices=False)
+        _, sizes, axes = np.linalg.svd(self._courses @ self.means * used, full_matrices=False)
         linear = self.scaled @ axes[sizes > 1e-6][:most].T
-        first, second = np.tril_indices(min(_LOADS, linear.shape[1]))
+        first, second = np.tril_indices(min(_LOADS, linear.shape[1]) if curved else 0)
         return np.hstack([linear, linear[:, first] * linear[:, second]])[:, :most]
 
 
 class Residual:
     """Of one column, given all but those `left_out`, in its own unit, over the blocks where it is alive."""
 
-    def __init__(self, blocks: Blocks, column: int, left_out: Sequence[int] = ()) -> None:
+    def __init__(
+        self, blocks: Blocks, column: int, left_out: Sequence[int] = (), curved: bool = True
+    ) -> None:
         self.blocks, self.column = blocks, column
         self._alive = blocks.alive[:, column]
         self.firsts = blocks.firsts[self._alive]
-        self._step_terms = blocks.terms([column, *left_out])
+        self._step_terms = blocks.terms([column, *left_out], curved)
         self._terms = self.average(self._step_terms)
         self._step_readings = blocks.scaled[:, column] * blocks.scale[column]
         self._readings = self.average(self._step_readings)
@@ -104,7 +115,10 @@ class Residual:
         moves = np.diff(self._terms, axis=0)
         leverages = np.vecdot(moves, np.linalg.pinv(moves).T)
         usual = leverages <= np.quantile(leverages, 1 - ROUTINE_SHARE)
-        self._slopes = _robust_fit(moves[usual], np.diff(self._readings)[usual])
+        # The slope on a term that only moves slowly is not to be had from them, so it is held near zero.
+        ridge = _SLOW * len(moves) * self._terms.var(axis=0)
+        self._slopes = _robust_fit(moves[usual], np.diff(self._readings)[usual], ridge)
+        self._rough = self.series
 
     def average(self, rows: Floats | Bools) -> Floats:
         return self.blocks.average(rows)[self._alive]
@@ -118,10 +132,20 @@ class Residual:
         around = slice(int(self.firsts[block - 1]), int(self.firsts[min(block + 1, len(self.firsts) - 1)]))
         return int(around.start) + split(self._of_steps()[around])
 
-    def clarity(self, baseline: Floats, left: Floats) -> float:
-        """How far a baseline stands out from what is left, and less if the reading did not move with it."""
-        agreement = self._readings.std() / (np.std(self._readings - baseline) + 1e-30)
-        return float(baseline.std() / (left.std() + 1e-30) * min(agreement, 1.0))
+    def agreement(self, baseline: Floats) -> float:
+        """Over 1 if the reading itself moved with this baseline, and under 1 if that is another's echo."""
+        return float(self._readings.std() / (np.std(self._readings - baseline) + 1e-30))
+
+    def wandering(self, shapes: Sequence[Floats], left: Floats) -> tuple[float, bool]:
+        """How far the baseline wanders beside these shapes, and whether that is little beside the noise.
+
+        A sensor that is not so steady follows something unmeasured, such as the season. Others that wander
+        would explain much of that by chance, so it is then measured with the first slopes.
+        """
+        if wander(left, 3 * NEAR) < self.noise() / 2:
+            return wander(left), True
+        design = np.column_stack([*shapes, np.ones(len(left))])
+        return max(wander(left), wander(self._rough - design @ _robust_fit(design, self._rough))), False
 
     def noise(self) -> float:
         """The scatter of single steps about their block's mean, less what the other columns explain."""
@@ -149,14 +173,14 @@ class Residual:
         return fitted[: len(shapes)], self._readings - design @ fitted
 
 
-def _robust_fit(design: Floats, target: Floats) -> Floats:
+def _robust_fit(design: Floats, target: Floats, ridge: Floats | float = 0.0) -> Floats:
     """Least squares, in which rows that fit badly count for less (Huber's weights)."""
     weights = np.ones(len(target))
     for _ in range(4):
         weighted = design.T * weights
         squares = weighted @ design
-        ridge = np.diag(1e-9 * squares.diagonal() + 1e-30)
-        fitted: Floats = np.linalg.solve(squares + ridge, weighted @ target).astype(float)
+        squares += np.diag(ridge + 1e-9 * squares.diagonal() + 1e-30)
+        fitted: Floats = np.linalg.solve(squares, weighted @ target).astype(float)
         errors = np.abs(target - design @ fitted)
         usual = 3 * np.median(errors) + 1e-30
         weights = usual / np.maximum(errors, usual)

@@ -31,13 +31,13 @@ def find_faults(blocks: Blocks, events: list[Event], unlogged: bool) -> list[Fau
     """
     plainest, clearest = [], 0.0
     for column in blocks.suspects():
-        residual = Residual(blocks, column)
+        residual = Residual(blocks, column, curved=False)  # a curve would bend to a large fault, and hide it
         logged = [_led_up_to(residual, event, events) for event in events if event.kind == FAILURE]
         faults = [fault for fault in logged if fault]
         if unlogged and not faults:
             faults = [fault for fault in _repaired(residual) if not _called_normal(fault, events)]
         highest = max((fault.height for fault in faults), default=0.0)
-        clarity = highest / (scatter(np.diff(residual.series)) + 1e-30)
+        clarity = highest * residual.agreement(residual.series) / (scatter(np.diff(residual.series)) + 1e-30)
         if clarity > clearest:
             plainest = [fault for fault in faults if fault.height > BACK * highest]
             clearest = clarity
@@ -70,7 +70,8 @@ def _repaired(residual: Residual) -> list[Fault]:
         if not (rise := rise_to(series[:block], top, base)):
             continue
         onset, gradual = rise
-        first, stop = int(residual.firsts[onset]), residual.first_after(block)
+        first = int(residual.firsts[onset - 1] + blocks.counts.min())  # after the last healthy block
+        stop = residual.first_after(block)
         start, end = float(blocks.times[first]), float(blocks.times[stop - 1])
         if block - onset < NEAR or (end - start < LASTING and block - onset < ROUTINE_SHARE * len(series)):
             continue  # cleaning has a finer view of what is so short
@@ -85,6 +86,9 @@ def _repaired(residual: Residual) -> list[Fault]:
         healthy[onset : block + 1] = False
     if not faults or len(faults) >= ROUTINE_TIMES or healthy.mean() < 1 - MOST_FAULTY:
         return []
+    # Wear may still be under way at the end, where it is a trend's to describe.
+    if series[-1] != np.median(series) and (rise := rise_to(series, series[-1], float(np.median(series)))):
+        healthy[rise[0] :] = False
     # A repair leaves a small step, which is no wandering. So that is measured between the faults.
     wandering = np.sqrt(np.mean([series[each].var() for each in stretches(healthy)]))
     steady = wandering < residual.noise()

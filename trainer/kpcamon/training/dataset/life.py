@@ -138,8 +138,8 @@ class Life:
         sound = self.sound
         if sound.sum() < FEWEST_BLOCKS * SHORTEST_BLOCK or not (self._unlogged or self._known.events):
             return None
-        cuts = [event.time for event in self._known.of_kind(CHANGE, OVERHAUL, FAILURE)]
-        return Blocks(self._steps.where(sound), self._columns, cuts)
+        steps = self._steps.where(sound)
+        return Blocks(steps, self._columns, self._known.normal(steps.times))
 
     def _hints(self, column: int) -> Hints:
         changes = [event.time for event in self._known.about(column, CHANGE, OVERHAUL)]
@@ -202,5 +202,5 @@ class Life:
                 healthy.append(step.time)
         # What was said before both this history and the previous model's end is in that model already.
         since = min(float(self._steps.times[0]), known.until)
-        healthy = [time for time in healthy if time > since]
+        healthy = [time for time in healthy if time >= since]
         return wear_at(max(healthy)) if healthy else 0.0

@@ -64,6 +64,14 @@ def find_jumps(series: Floats) -> list[Jump]:
     return sorted(jumps)
 
 
+def stands(series: Floats, jump: Jump) -> bool:
+    """Whether the levels for a tenth of the series on either side still differ as the jump's do."""
+    reach = max(NEAR, len(series) // 10)
+    before = np.median(series[max(0, jump.block - reach) : jump.block])
+    after = np.median(series[jump.block : jump.block + reach])
+    return bool((after - before) / (jump.after - jump.before) > 1 - BACK)
+
+
 def split(series: Floats) -> int:
     """The first value of the second level, for the two levels that fit best."""
     counts = np.arange(1, len(series))
