@@ -45,7 +45,7 @@ def _row(name: str, outcome: AssetResult, store: ModelFolder) -> tuple[str, ...]
         return name, outcome.result, kept, "", "", "", words
     model = load(store.model(name))
     summary = model.summary
-    steps = model.core.summary.get("own_steps", summary.steps)
+    steps = summary.steps if summary.own_steps is None else summary.own_steps
     history = duration(steps * model.core.grid.period)
     alarms = "not tested" if summary.alarms_a_month is None else f"{summary.alarms_a_month:,.1f}"
     remarks = " ".join([words, *_remarks(summary)]).strip()

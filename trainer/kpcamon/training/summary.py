@@ -78,6 +78,7 @@ class Summary(msgspec.Struct, kw_only=True):
     tested_days: float = 0.0  # of running, which the forward test covered
     slow_noise: dict[str, tuple[float, float]] = {}  # by column, as `ForwardTest` has it
     machines: int = 1  # whose histories were pooled
+    own_steps: int | None = None  # of a machine that borrows from its sisters; the rest is about theirs
     overhauls: list[Overhauled] = []
     lasting_steps: list[LastingStep] = []  # but for those of the overhauls
     drifts: list[Drift] = []
