@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import numpy as np
 
 from kpcamon.history.reader import Chunk
-from kpcamon.history.stepping import part
 from kpcamon_agent.core.scores import NO_NOTICE, NOTICES, SCORING, WHOLE_ASSET, Scores
 
 
@@ -74,4 +73,4 @@ class Script:
         scores = Scores(**dict.fromkeys(Scores.__annotations__) | given | {"columns": [self.model.columns]})
         for start in range(0, len(self.chunk.times), size):
             steps = slice(start, start + size)
-            yield part(self.chunk, steps), part_of(scores, steps)
+            yield self.chunk.part(steps), part_of(scores, steps)

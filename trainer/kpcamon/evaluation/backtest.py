@@ -14,7 +14,6 @@ from kpcamon.evaluation.episodes import ALARM, UNSCORED, WARNING, Episode, find_
 from kpcamon.evaluation.replay import open_for, scored
 from kpcamon.history.events import IGNORE, OVERHAUL, Event, read_events
 from kpcamon.history.reader import History, open_history
-from kpcamon.history.stepping import stepped
 from kpcamon.history.times.dates import DAY
 from kpcamon.text.wording import moment, name_of
 from kpcamon.training.dataset.faults import Fault
@@ -202,7 +201,7 @@ class _Walk:
             self._train(now)
             self._renewed = now
             moved = next((each["moved"] or {} for each in self._model.summary["overhauls"][::-1]), {})
-        chunks = list(stepped(self._readings.joined([0], start, now), self._model.grid, 65_536))
+        chunks = list(self._readings.joined([0], start, now).steps(self._model.grid, 65_536))
         times, values = (
             np.concatenate([getattr(each, name) for each in chunks]) for name in ("times", "values")
         )

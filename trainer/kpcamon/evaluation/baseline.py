@@ -8,7 +8,6 @@ import numpy as np
 from kpcamon.evaluation.replay import open_for
 from kpcamon.history.layout import Layout
 from kpcamon.history.quality import SCORES_SKIPPED
-from kpcamon.history.stepping import stepped
 from kpcamon.text.wording import name_of
 from kpcamon.training.trained import TrainedModel
 from kpcamon_agent.errors import InputError
@@ -22,7 +21,7 @@ def new_baseline(
 ) -> TrainedModel:
     times, values = np.empty(0), np.empty((0, len(model.core.columns)))
     history = open_for(model.core, sources, layout)
-    for chunk in stepped(history, model.core.grid, MOST_STEPS):
+    for chunk in history.steps(model.core.grid, MOST_STEPS):
         times, values = (
             np.concatenate(pair)[-MOST_STEPS:] for pair in ((times, chunk.times), (values, chunk.values))
         )

@@ -12,7 +12,6 @@ from threadpoolctl import threadpool_limits
 
 from kpcamon.history.layout import Layout
 from kpcamon.history.reader import Chunk, History, open_history
-from kpcamon.history.stepping import part, stepped
 from kpcamon.text.wording import count, listed, name_of
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
@@ -53,12 +52,12 @@ def scored(model: Model, history: History) -> Iterator[tuple[Chunk, Scores]]:
     np.empty(30 << 20, dtype=np.uint8)
     # The products are small, so further BLAS threads would only spin.
     with threadpool_limits(1, "blas"):
-        for chunk in stepped(history, model.grid, _ROWS):
+        for chunk in history.steps(model.grid, _ROWS):
             if chunk.run != run:
                 monitor.close(slot)
                 run, slot = chunk.run, monitor.open()
             for start in range(0, len(chunk.times), size):
-                steps = part(chunk, slice(start, start + size))
+                steps = chunk.part(slice(start, start + size))
                 yield steps, monitor.advance(np.array([slot]), steps.times[:, None], steps.values[:, None])
 
 

@@ -9,7 +9,6 @@ from kpcamon.fleet.jobs import Lender
 from kpcamon.history.events import IGNORE, NORMAL, Event, read_events
 from kpcamon.history.export import Export
 from kpcamon.history.reader import History, open_history
-from kpcamon.history.stepping import stepped
 from kpcamon.text.wording import listed
 from kpcamon.training.dataset.gather import time_range
 from kpcamon.training.settings import Settings
@@ -71,7 +70,7 @@ def _healthy_steps(model: Model, own: Export, settings: Settings) -> tuple[Float
     if own.span is None:
         return np.empty(0), np.empty((0, len(model.columns)))
     history = open_for(model, [own], settings)
-    chunks = list(stepped(history, model.grid, 65_536))
+    chunks = list(history.steps(model.grid, 65_536))
     times = np.concatenate([chunk.times for chunk in chunks])
     values = np.concatenate([chunk.values for chunk in chunks])
     healthy = np.ones(len(times), dtype=bool)

@@ -7,7 +7,7 @@ only a chunk at a time, so that no history is held twice and a long table is nev
 import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 import numpy as np
@@ -40,6 +40,10 @@ class Chunk(NamedTuple):
     values: Floats  # (n, C): NaN for an empty cell, BAD for a status word or bad quality
     target: Floats | None  # (n,): NaN where there is none
     labels: NDArray[np.object_] | None  # (n,) of str: "" where there is none
+
+    def part(self, rows: Rows) -> "Chunk":
+        arrays: list[Any] = [array if array is None else array[rows] for array in self[1:]]
+        return Chunk(self.run, *arrays)
 
 
 class Words(NamedTuple):
@@ -144,6 +148,15 @@ class History:
             needed_next = {block.release for later in self.blocks[number + 1 : number + 2] for block in later}
             for release in {block.release for block in blocks} - needed_next:
                 release()
+
+    def steps(self, grid: Grid, rows: int) -> Iterator[Chunk]:
+        """Chunks with one row for each step. A step's target and label are those of its newest row."""
+        for chunk in self.chunks(rows, grid):
+            times, values = grid.steps(chunk.times, chunk.values)
+            if len(times) == len(chunk.times):
+                yield chunk
+            else:
+                yield chunk.part(np.searchsorted(chunk.times, times))._replace(values=values)
 
     def bursts(self, chunk: Chunk, sensor: Sensor) -> list[object]:
         """The samples behind a waveform's features: a list for each row that has one, else None."""

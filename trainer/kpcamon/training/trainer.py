@@ -22,7 +22,7 @@ from kpcamon_agent.fitting.constants import Constants
 from kpcamon_agent.fitting.stops import find_run_indicators
 
 # Paths would make the model's bytes depend on where it was trained. Shifts and limits are fields of it.
-_NOT_STORED = "previous", "events", "shifts", "limits"
+_NOT_STORED = "previous", "events", "event_columns", "event_kinds", "events_optional", "shifts", "limits"
 
 
 def fit_model(

@@ -14,7 +14,6 @@ import numpy as np
 from kpcamon.evaluation.compare.changes import NOTABLE_RATIO
 from kpcamon.evaluation.compare.sides import Side, Sides
 from kpcamon.history.events import FAILURE, IGNORE, NORMAL, Event, read_events
-from kpcamon.history.stepping import stepped
 from kpcamon.history.times.dates import DAY
 from kpcamon.text.wording import count, listed
 from kpcamon.training.settings import Settings
@@ -160,7 +159,7 @@ class Testbed:
 
     def _run_up(self, side: Side, run: int, start: float, end: float) -> None:
         """Score the steps before the stretch, and keep those in it."""
-        for chunk in stepped(side.history, self._model.grid, 2048):
+        for chunk in side.history.steps(self._model.grid, 2048):
             if chunk.run != run:
                 continue
             before = chunk.times < start

@@ -10,10 +10,8 @@ from msgspec import structs
 from kpcamon.history import names
 from kpcamon.history.arrays import Chunk, History
 from kpcamon.history.events import IGNORE, NORMAL, OVERHAUL, Event
-from kpcamon.history.stepping import stepped
 from kpcamon.training.dataset.sampling import Sampler
 from kpcamon.training.dataset.survey import CHUNK_ROWS, Survey, find_sensor
-from kpcamon.training.dataset.survey import off_condition as off_condition
 from kpcamon.training.dataset.visits import Visits
 from kpcamon.training.settings import Settings
 from kpcamon_agent.core.arrays import Bools, Floats, Ints, one_stream
@@ -90,7 +88,7 @@ def gather(
     stops = [np.empty((0, len(found.columns)))]
     counts = Counts()
     faulty = 0
-    chunks = stepped(history, _with_angles(history, found, settings), CHUNK_ROWS)
+    chunks = history.steps(_with_angles(history, found, settings), CHUNK_ROWS)
     for run, of_run in itertools.groupby(chunks, lambda chunk: chunk.run):
         log = _RunLog([event for event in events if run in event.runs], history, found, settings)
         state = one_stream(holding.start())

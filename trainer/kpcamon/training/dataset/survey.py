@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from kpcamon.history import names
 from kpcamon.history.arrays import History
 from kpcamon.history.quality import Dropped
-from kpcamon.history.stepping import stepped
 from kpcamon.training.settings import Settings, condition
 from kpcamon_agent.config.yamlfile import near_miss
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
@@ -192,7 +191,7 @@ def _presence(
     running, shared = 0, np.zeros((chosen.sum(), len(chosen)))
     beginnings: list[list[Floats]] = [[] for _ in shared]
     before = np.zeros((1, len(shared)), bool)
-    for chunk in stepped(history, grid, CHUNK_ROWS):
+    for chunk in history.steps(grid, CHUNK_ROWS):
         known = np.isfinite(chunk.values)
         present = known[:, first_columns(history.sensors)]
         while_running = present[~off.holds(chunk.values, known)] if off else present

@@ -10,10 +10,10 @@ from kpcamon.history.events import NORMAL, Event
 from kpcamon.history.reader import History
 from kpcamon.training.dataset import advice
 from kpcamon.training.dataset.cleaning import Cleaning, find_excursions, find_spikes
-from kpcamon.training.dataset.gather import Counts, Steps, gather, off_condition, phase_visits
+from kpcamon.training.dataset.gather import Counts, Steps, gather, phase_visits
 from kpcamon.training.dataset.lives import Lives, trace_lives
 from kpcamon.training.dataset.roles import find_roles, unwrapped
-from kpcamon.training.dataset.survey import Survey, survey
+from kpcamon.training.dataset.survey import Survey, off_condition, survey
 from kpcamon.training.dataset.visits import Visits
 from kpcamon.training.diagnosis.heads import healthy_steps
 from kpcamon.training.diagnosis.modes import FEWEST_ROWS
