@@ -164,13 +164,12 @@ COUNTDOWNS = {
 @pytest.mark.parametrize("shape", COUNTDOWNS)
 @pytest.mark.parametrize("cuts", [[300], [], [50, 200, 300]])
 def test_only_early_life_is_healthy_however_the_runs_are_cut(shape, cuts):
-    healthy, sentence = healthy_rows(np.split(np.concatenate(COUNTDOWNS[shape]), cuts))
+    healthy = healthy_rows(np.split(np.concatenate(COUNTDOWNS[shape]), cuts))
     assert np.flatnonzero(np.concatenate(healthy)).tolist() == [*range(101), *range(300, 381)]
-    assert "first third" in sentence
 
 
 def test_a_record_that_starts_worn_has_no_healthy_steps():
-    healthy, _ = healthy_rows([LEFT, LEFT, LEFT[-40:]])
+    healthy = healthy_rows([LEFT, LEFT, LEFT[-40:]])
     assert healthy[0].any() and not healthy[2].any()
 
 
@@ -187,7 +186,7 @@ def test_a_record_that_starts_worn_has_no_healthy_steps():
     ids=["noise", "a wave", "far from zero", "a measured level", "a decay", "unknown"],
 )
 def test_every_step_of_a_soft_sensor_is_healthy(target):
-    assert healthy_rows([target])[0][0].all()
+    assert healthy_rows([target])[0].all()
 
 
 def test_the_unit_of_a_capped_life_in_whole_days_is_a_day():

@@ -97,7 +97,7 @@ def test_the_engine_with_least_life_leads_with_its_interval(engine, tmp_path):
     assert report.level == "caution"
     assert report.headline == "Run 4 has the least life left, about 23 rows (90% sure: 14 rows to 34 rows)"
     assert re.findall(r'data-range="[^"]*">(\d)<', report.text) == list("452361")
-    assert "<th>Life left (rul)</th>" in report.text
+    assert "<th>Life left (rul)</th>" in report.text and "first third of each life" in report.text
 
     scripts[0].fault("b", 50)
     report = scripted(tmp_path, engine, *scripts, timed=False)

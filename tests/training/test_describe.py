@@ -14,7 +14,7 @@ from kpcamon.commands.cli import main
 from kpcamon.demo.life import simulate_life
 from kpcamon.training.describe import describe
 from kpcamon_agent.core.charts.fixed import FixedLimit
-from tests.support.frames import quick, timed
+from tests.support.frames import quick, readings, timed
 
 QUESTIONS = ["What is watched", "What would be noticed", "How often it may cry wolf", "What to do next"]
 
@@ -24,9 +24,9 @@ def flat(text):
 
 
 def advice(model):
-    """The settings that the summary says to retrain with, as a shell would read them."""
-    options = [shlex.split(found) for found in re.findall(r"retrain with (--\S+ (?:'.*?'|\w+))", flat(model))]
-    return {option.removeprefix("--").replace("-", "_"): value for option, value in options}
+    """The settings on stops and faults that the summary says to retrain with, as a shell would read them."""
+    found = re.findall(r"retrain with (--(?:off-when|phase|exclude) (?:'.*?'|\S+\.\.|\w+))", flat(model))
+    return {option.removeprefix("--").replace("-", "_"): value for option, value in map(shlex.split, found)}
 
 
 def conveyor(seed, running_share, rows=2400):
@@ -87,13 +87,11 @@ def test_the_forecast_is_the_forward_test_and_says_what_a_history_cannot_show(mo
     assert words in said and "A history cannot show" in said
 
 
-def test_shifts_their_cost_and_fixed_limits_are_shown(model):
-    first, *others = model.summary.sensitivities
-    tight = replace(first, smallest_shift=0.3, alarms_a_month=12.4)
-    core = replace(model.core, shifts={first.column: 0.3}, fixed_limits=(FixedLimit(0, 4.5, below=True),))
-    said = flat(describe(core, replace(model.summary, sensitivities=[tight, *others])))
-    assert f"--shift: {first.column} ±0.3" in said and f"moves: {core.column_names[0]} < 4.5" in said
-    assert f"±0.3 on {first.column} is within its noise, which adds about 12 alarms a month" in said
+def test_shifts_their_cost_and_fixed_limits_are_shown():
+    tuned = kpcamon.train(readings(3000, seed=0), shifts={"flow": 0.3}, limits=["power < 4500"])
+    said = flat(tuned)
+    assert "--shift: flow ±0.3" in said and "moves: power < 4500" in said
+    assert re.search(r"±0.3 on flow is within its noise, which adds about [\d,.]+ alarms a month", said)
 
 
 @pytest.mark.parametrize("below", [True, False])
@@ -134,3 +132,11 @@ def test_a_batch_is_told_which_column_holds_its_phases():
 
 def test_no_off_condition_is_suggested_while_another_part_works():
     assert not advice(kpcamon.train(simulate_batches(10, seed=3).drop("batch", "phase")))
+
+
+def test_the_time_to_exclude_is_given_for_a_history_that_runs_into_a_fault():
+    rise = (pl.int_range(pl.len()) - 700).clip(0) / 5
+    history = readings(1000, seed=0).with_columns(pl.col("ambient") + rise)
+    settings = advice(quick(history, clean=False))
+    followed = quick(history, clean=False, **settings)
+    assert 200 < followed.summary.excluded < 320 and not advice(followed)

@@ -115,7 +115,7 @@ def _summary(
         tested_days=tested.days,
         slow_noise=dict(zip(names, tested.slow_noise, strict=True)),
         sensitivities=[],  # they follow from the shifts, which are set last
-        notes=[*data.notes, *advice.notes(data.steps, found, data.roles, data.stops, settings)],
+        notes=advice.notes(data.steps, found, data.roles, data.stops, settings, history.timed),
         prediction=heads.prediction_summary,
         modes=heads.mode_summary,
     )

@@ -1,6 +1,7 @@
 """When a history cannot be learned from, and what the engineer should know when it can."""
 
 import shlex
+from datetime import UTC, datetime
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def require_watched(name: str, roles: tuple[Role, ...]) -> None:
 
 
 def notes(
-    steps: Steps, found: Survey, roles: tuple[Role, ...], stops: Stops, settings: Settings
+    steps: Steps, found: Survey, roles: tuple[Role, ...], stops: Stops, settings: Settings, timed: bool
 ) -> list[str]:
     sensors = [sensor.name for sensor in found.sensors for _ in sensor.columns]
     if caution := several_machines(steps.values, sensors):
@@ -80,7 +81,7 @@ def notes(
         )
     if not (settings.off_when or settings.phase) and (about_stops := _about_stops(steps, found, stops)):
         said.append(about_stops)
-    if not settings.target and (wear := _wear(steps, found)):
+    if not settings.target and (wear := _wear(steps, found, timed)):
         said.append(wear)
     if offer := offer_of_inputs(steps.values, sensors, roles):
         said.append(offer)
@@ -130,16 +131,20 @@ def _phase_column(steps: Steps, found: Survey, idle: Bools) -> str | None:
     return None
 
 
-def _wear(steps: Steps, found: Survey) -> str | None:
+def _wear(steps: Steps, found: Survey, timed: bool) -> str | None:
     """A history that runs into a long fault cannot be told from one that runs into a new mode or season."""
-    early, late = steps.values[: len(steps) // 2], np.median(steps.values[-len(steps) // 10 :], axis=0)
+    early = steps.values[: len(steps) // 2]
+    late = np.median(steps.values[-len(steps) // 10 :], axis=0)
     low, usual, high = np.quantile(early, [0.01, 0.5, 0.99], axis=0)
     moved = np.abs(late - usual) / (high - low + 1e-3 * np.abs(usual) + 1e-30)
     column = int(moved.argmax())
     if moved[column] < 2:
         return None
-    name = found.column_names[column]
+    readings = steps.values[:, column]
+    last_usual = steps.times[(readings >= low[column]) & (readings <= high[column])][-1]
+    since = datetime.fromtimestamp(int(last_usual), UTC).isoformat()
+    remedy = f"retrain with --exclude {since}.. to leave it out" if timed else "take out those rows"
     return (
-        f"{name} ends the history near {late[column]:.3g}, far from the {usual[column]:.3g} of its first "
-        "half. That was learned as healthy. If it was wear or a fault, retrain with --exclude for that time."
+        f"{found.column_names[column]} ends the history near {late[column]:.3g}, far from the "
+        f"{usual[column]:.3g} of its first half. That was learned as healthy. If it was a fault, {remedy}."
     )

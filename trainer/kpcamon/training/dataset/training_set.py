@@ -48,7 +48,6 @@ class TrainingSet:
     abnormal: Bools  # over `usable`: the excursions that cleaning found
     steps: Steps  # what is left
     normal: Bools  # over `steps`: the log says that the machine was healthy, so these must raise no alarm
-    notes: list[str]
 
 
 def prepare(
@@ -67,7 +66,7 @@ def prepare(
     visits = phase_visits(found, settings)
     usable, stopped, counts = gather(history, found, off, events, visits, settings)
     advice.require_steps(name, len(usable), counts, found.grid.period)
-    healthy, notes = healthy_steps(usable, settings)
+    healthy = healthy_steps(usable, settings)
     advice.require_steps(name, int(healthy.sum()), counts, found.grid.period)
     roles, angles = find_roles(found, usable.where(healthy), settings)
     advice.require_watched(name, roles)
@@ -118,7 +117,6 @@ def prepare(
         abnormal,
         steps,
         normal[cleaning.kept],
-        notes,
     )
 
 

@@ -28,14 +28,13 @@ def lives(target: Floats) -> Ints | None:
     return life if np.median(np.abs(np.subtract(halves, 0.5))) <= 0.2 else None
 
 
-def healthy_rows(targets: list[Floats]) -> tuple[list[Bools], str]:
-    """The steps that alarm limits may be learned from, and a sentence that says which they are."""
+def healthy_rows(targets: list[Floats]) -> list[Bools]:
+    """The steps that alarm limits may be learned from: early life, or all if the target is no countdown."""
     target = np.concatenate(targets)
     known = np.flatnonzero(np.isfinite(target))
     life = lives(target[known])
     if life is None:
-        sentence = "The target does not count down to a failure, so every step is taken as healthy."
-        return [np.ones(len(run), dtype=bool) for run in targets], sentence
+        return [np.ones(len(run), dtype=bool) for run in targets]
     spans = np.split(known, np.flatnonzero(np.diff(life)) + 1)
     # A record that starts shortly before its failure has no early life.
     least = np.median([target[rows[0]] for rows in spans]) / 2
@@ -45,11 +44,7 @@ def healthy_rows(targets: list[Floats]) -> tuple[list[Bools], str]:
         early = early[target[early] >= least]
         if len(early):
             healthy[early[0] : early[-1] + 1] = True
-    sentence = (
-        "The target counts down to a failure, so the alarm limits come from the first third of each life "
-        f"({healthy.sum():,} of {len(target):,} steps)."
-    )
-    return split_like(healthy, targets), sentence
+    return split_like(healthy, targets)
 
 
 def unit_seconds(times: Floats, target: Floats) -> float:

@@ -27,13 +27,12 @@ class Heads:
     mode_summary: ModeSummary | None = None
 
 
-def healthy_steps(steps: Steps, settings: Settings) -> tuple[Bools, list[str]]:
-    """The steps that limits may be learned from, and notes that say which they are."""
-    healthy = steps.labels == ""
-    if not settings.target:
-        return healthy, []
-    early, note = healthy_rows(steps.by_run(steps.target))
-    return healthy & np.concatenate(early), [note]
+def healthy_steps(steps: Steps, settings: Settings) -> Bools:
+    """The steps that limits may be learned from."""
+    healthy: Bools = steps.labels == ""
+    if settings.target:
+        healthy &= np.concatenate(healthy_rows(steps.by_run(steps.target)))
+    return healthy
 
 
 def fit_heads(

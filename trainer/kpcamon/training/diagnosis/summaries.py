@@ -62,6 +62,10 @@ def prediction_lines(summary: PredictionSummary) -> list[str]:
         f"The 90% interval covered {summary.coverage:.0%} of them, "
         f"and is {summary.interval_width:.4g} wide on average."
     )
+    if summary.countdown:
+        lines.append("The target counts down to a failure, so only the first third of each life is healthy.")
+    else:
+        lines.append("The target does not count down to a failure, so every step is taken as healthy.")
     if max(one.r2 for one in summary.candidates) < 0.25:
         lines.append(f"These sensors say little about {summary.target}: do not rely on the prediction.")
     if summary.countdown and not summary.whole_runs:
