@@ -137,8 +137,8 @@ def _levelled(history: History, model: TrainedModel) -> History:
     if not (steps and history.timed):
         return history
 
-    def chunks(rows: int = 65536) -> Iterator[Chunk]:
-        for chunk in history.chunks(rows):
+    def chunks(*args: Any, **keywords: Any) -> Iterator[Chunk]:
+        for chunk in history.chunks(*args, **keywords):
             for step in steps:
                 if step.machine in ("", history.runs[chunk.run].name):
                     chunk.values[chunk.times < step.time] += [step.moved.get(name, 0.0) for name in names]
