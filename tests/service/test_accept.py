@@ -285,7 +285,7 @@ def test_a_baseline_is_back_after_many_accepts_under_another_model(tmp_path, ent
     assert rig.page().by("model_info", "id") == {models[0].stem: 1}
 
 
-def test_a_stop_counts_under_a_model_that_has_no_off_condition_and_scores_it(tmp_path, entry):
+def test_a_stop_counts_under_a_model_that_has_no_off_condition(tmp_path, entry):
     kpcamon.train(simulate_life(90, seed=1, failing=False).history).save(tmp_path / "m.onnx")
     life = simulate_life(10, seed=5, failing=False).history
     stopped = (life["speed_rpm"] < 1).arg_true()

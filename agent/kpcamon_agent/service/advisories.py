@@ -16,6 +16,9 @@ _MEANINGS = {
     "running_while_off": "it counts as off but seems to run, so it is not watched; check its off_when tags",
     "frozen": "the readings have stopped changing, so it is not watched; check the publisher",
     "feed_differs": "it is noisier than its history, so a fault must be {:.1f} times as large to show",
+    "appears_off": "it seems to have stopped, so it is not scored; if that is a stop, train with --off-when",
+    "retrain_due": "it has often run outside what its model knows, where only a gross fault alarms; "
+    "use `kpcamon-agent export` and `kpcamon retrain`",
 }
 
 
