@@ -32,7 +32,7 @@ def models(tmp_path_factory):
         "slow": (history, {"period": "5s"}),
         "off": (history, {"off_when": "speed_rpm < 2000"}),
         "worn": (later.with_columns(pl.col(SHAKE) + 0.8), {}),
-        "wearing": (later.with_columns(pl.col(SHAKE) + ROW / 2000), {}),
+        "wearing": (later.with_columns(pl.col(SHAKE) + ROW / 2000), {"clean": False}),
     }
 
     def model(name):
@@ -112,7 +112,8 @@ def test_wear_learned_as_normal_stands_out_whichever_model_the_history_suits(mod
 
 
 def test_a_model_that_learned_from_a_developing_fault_is_called_less_sensitive(models):
-    assert f"needs a larger shift to raise the alarm on {SHAKE}" in words(models, "current", "wearing")
+    caution = words(models, "current", "wearing").split("needs a larger shift to raise the alarm on")[1]
+    assert SHAKE in caution.split(". ")[0]
 
 
 def test_a_model_that_does_not_score_is_called_blind(models):

@@ -14,6 +14,7 @@ from kpcamon_agent.formats.case_table import iso
 from kpcamon_agent.formats.recordings import as_text
 
 HISTORY_FILE, LOG_FILE, MODEL_FILE = "history.csv", "events.csv", "model.onnx"
+UNJUDGED = "an alarm with no verdict"  # the note of such a row in the log
 _CELLS_AT_ONCE = 100_000
 
 

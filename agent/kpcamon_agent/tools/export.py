@@ -14,7 +14,15 @@ from kpcamon_agent.core.model import Model
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats.case_table import iso
 from kpcamon_agent.formats.cases import CaseContent
-from kpcamon_agent.formats.export import HISTORY_FILE, LOG_FILE, MODEL_FILE, LogRow, history_csv, log_csv
+from kpcamon_agent.formats.export import (
+    HISTORY_FILE,
+    LOG_FILE,
+    MODEL_FILE,
+    UNJUDGED,
+    LogRow,
+    history_csv,
+    log_csv,
+)
 from kpcamon_agent.formats.history import ALARM, READINGS, TIME, decode_block
 from kpcamon_agent.formats.logbook import Logbook, Signature
 from kpcamon_agent.formats.model import parse_model, read_model_file
@@ -169,7 +177,7 @@ def _verdicts(logbook: Logbook, cases: dict[int, CaseContent]) -> Iterator[LogRo
         yield LogRow(verdict.start, verdict.end, "normal", sensor, note=note)
         if accepted and accepted.kind == "offset":
             for column in accepted.moved:
-                yield LogRow(accepted.alarm_start or verdict.start, None, "change", column, note=note)
+                yield LogRow(verdict.start, None, "change", column, note=note)
 
 
 def _note(subject: str, said: Signature) -> str:
@@ -189,4 +197,4 @@ def _unjudged_alarms(rows: Floats, logbook: Logbook, model: Model) -> Iterator[L
         first = start
         while first > max(start - model.alarm.raise_after, 0) and not judged[first - 1]:
             first -= 1
-        yield LogRow(times[first], times[stop - 1] + _MOMENT, "ignore", note="an alarm with no verdict")
+        yield LogRow(times[first], times[stop - 1] + _MOMENT, "ignore", note=UNJUDGED)

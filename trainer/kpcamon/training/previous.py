@@ -17,7 +17,7 @@ from kpcamon.text.wording import listed
 from kpcamon.training.settings import Settings, settings_from
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.errors import InputError
-from kpcamon_agent.formats.export import HISTORY_FILE, LOG_FILE, MODEL_FILE
+from kpcamon_agent.formats.export import HISTORY_FILE, LOG_FILE, MODEL_FILE, UNJUDGED
 
 MOST_EVENTS = 1000  # the latest rows of the log, which a model keeps
 
@@ -53,10 +53,14 @@ def open_again(
 
 
 def with_log(model: Model, log: list[Event]) -> Model:
-    """A model of one machine keeps its log for the next training. Notes stay out, as models get shared."""
+    """A model of one machine keeps what people said of it, for the next training.
+
+    Their notes stay out, as models get shared.
+    """
+    said = [each for each in log if each.note != UNJUDGED]
     rows = [
         {"time": each.time, "kind": each.kind, "end": each.end, "sensor": each.sensor, "name": each.name}
-        for each in log[-MOST_EVENTS:]
+        for each in said[-MOST_EVENTS:]
     ]
     return replace(model, summary=model.summary | {"log": rows}) if model.summary["machines"] == 1 else model
 

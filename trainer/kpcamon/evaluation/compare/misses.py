@@ -100,9 +100,8 @@ def _logged_faults(sides: Sides, events: list[Event]) -> Iterator[tuple[slice, s
 def _tried(sides: Sides, unexplained: Bools) -> Iterator[DroppedAlarm]:
     """For each alarm that the new model mostly drops, whether it finds a planted shift of that size."""
     current, names = sides.current, sides.current.model.core.column_names
-    smallest, new_smallest = (
-        {each.column: each.smallest_shift for each in side.model.summary.sensitivities}
-        for side in (current, sides.new)
+    before, after = (
+        {each.column: each for each in side.model.summary.sensitivities} for side in (current, sides.new)
     )
     beds: list[Testbed] = []
     for alarm in sides.rows.stretches(current.alarm):
@@ -113,14 +112,15 @@ def _tried(sides: Sides, unexplained: Bools) -> Iterator[DroppedAlarm]:
                 (current.blamed[alarm] == column) & current.alarm[alarm] & np.isfinite(current.shift[alarm])
             )
             mostly_dropped = 2 * unexplained[alarm][blamed].sum() > blamed.sum()
-            if share < LEAST_BLAME or name not in smallest or not mostly_dropped:
+            if share < LEAST_BLAME or name not in before or not mostly_dropped:
                 continue
             beds = beds or [Testbed(sides, side) for side in (current, sides.new)]
             shift = float(np.median(current.shift[alarm][blamed]))
             # What the current model only just finds, an equally good one may just miss.
-            size = max(abs(shift), NOTABLE_RATIO * beds[0].least_found(name, smallest[name]))
+            size = max(abs(shift), NOTABLE_RATIO * beds[0].least_found(name, before[name].smallest_shift))
             # A baseline that may follow so far would take in the same shift if it came slowly.
-            followed = new_smallest.get(name, 0) > max(abs(shift), NOTABLE_RATIO * smallest[name])
+            allowed = max(abs(shift), NOTABLE_RATIO * before[name].smallest_drift)
+            followed = name in after and after[name].smallest_drift > allowed
             missed = followed or not beds[1].finds(name, float(f"{size:.2g}"))
             tried.append(DroppedAlarm(alarm.start + int(blamed.argmax()), f"{name} {shift:+.3g}", missed))
         if tried:

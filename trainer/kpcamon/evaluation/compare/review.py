@@ -1,19 +1,24 @@
 """Whether a new model may replace the current one unseen, and what changed, in a few sentences."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from kpcamon.evaluation.compare.changes import NOTABLE_RATIO, largest_move, no_longer_watched, shifts
 from kpcamon.evaluation.compare.misses import describe_dropped, dropped_alarms
-from kpcamon.evaluation.compare.sides import Sides, known_steps, score_both
+from kpcamon.evaluation.compare.sides import LATEST_ROWS, Sides, known_steps, score_both
+from kpcamon.history.events import FAILURE
+from kpcamon.history.reader import History
 from kpcamon.text.wording import listed, moment
 from kpcamon.training.previous import read_again
 from kpcamon.training.settings import Settings
 from kpcamon.training.trained import TrainedModel
 
 MUCH_LESS_SENSITIVE = 3.0  # the ratio of smallest shifts
+LEAD_IN = 2000  # rows before a stretch that matters, in which the charts settle
 NOTABLE_RANGE = 0.25  # of the range that the current model knows
 
 
@@ -25,10 +30,14 @@ class Review(NamedTuple):
 def review(current: TrainedModel, new: TrainedModel, sources: Sequence[Any], settings: Settings) -> Review:
     """A model that was trained from the current one has its settings, so it must also see as much."""
     trained_from_it = new.summary.previous == current.id
+    gateway_start = None
     if trained_from_it:
-        sources = [read_again(current.core, sources, settings.changed()).export]
-        settings = replace(settings, rename={})
-    sides = score_both(current, new, sources, settings)
+        export, _, gateway_start = read_again(current.core, sources, settings.changed())
+        sources, settings = [export], replace(settings, rename={})
+    if gateway_start is None:
+        sides = score_both(current, new, sources, settings)
+    else:
+        sides = score_both(current, new, sources, settings, excerpt=lambda history: _excerpt(history, new))
     dropped = dropped_alarms(sides, settings)
     lines = describe_dropped(sides, dropped)
     losses = []
@@ -36,6 +45,20 @@ def review(current: TrainedModel, new: TrainedModel, sources: Sequence[Any], set
         losses = list(_losses(current, new, settings))
         lines = [*losses, *lines, *_what_changed(sides)]
     return Review("\n".join(lines), bool(losses) or any(each.missed for each in dropped))
+
+
+def _excerpt(history: History, new: TrainedModel) -> History:
+    """The failures and the latest rows, each as a run. A gateway's log accounts for all its other alarms."""
+    if len(history.runs) > 1:
+        return history
+    times = history.runs[0].times
+    wanted = np.arange(len(times)) >= len(times) - LEAD_IN - LATEST_ROWS
+    for failure in (each for each in new.summary.log if each["kind"] == FAILURE):
+        first, last = np.searchsorted(times, [failure["time"], failure["end"]], side="right")
+        wanted[max(first - LEAD_IN, 0) : last] = True
+    edges = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2)
+    runs = [history.runs[0]._replace(times=times[first:last]) for first, last in edges]
+    return dataclasses.replace(history, runs=runs, blocks=history.blocks * len(runs))
 
 
 def _losses(current: TrainedModel, new: TrainedModel, settings: Settings) -> Iterator[str]:
@@ -85,8 +108,8 @@ def _what_changed(sides: Sides) -> Iterator[str]:
         yield f"It can now name these faults: {listed(modes)}."
     if lost := [name for name in current.core.mode_names if name not in new.core.mode_names]:
         yield f"It can no longer name {listed(lost)}: give the older history that has those faults."
-    before, after = (sides.rows.length(side.alarm) / sides.rows.lengths.sum() for side in sides[1:])
-    yield f"On this history, time in alarm goes from {before:.1%} to {after:.1%}."
+    before, after = sides.current.alarm[-LATEST_ROWS:], sides.new.alarm[-LATEST_ROWS:]
+    yield f"Of the last {len(after):,} rows, {after.mean():.1%} are in alarm (was {before.mean():.1%})."
 
 
 def _changed_ranges(current: TrainedModel, new: TrainedModel) -> Iterator[str]:

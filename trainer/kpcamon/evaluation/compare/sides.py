@@ -64,7 +64,7 @@ class Rows:
 
     def row_words(self, row: int) -> str:
         words = moment(self.times[row]) if self.timed else f"row {self.times[row] + 1}"
-        return f"{words} in {self.run_names[self.run[row]]}" if len(self.run_names) > 1 else words
+        return f"{words} in {self.run_names[self.run[row]]}" if len(set(self.run_names)) > 1 else words
 
 
 class Side:
@@ -178,11 +178,12 @@ def score_both(
     sources: Sequence[Any],
     layout: Layout,
     progress: Callable[[str], None] = lambda _: None,
+    excerpt: Callable[[History], History] = lambda history: history,
 ) -> Sides:
     def opened(model: TrainedModel, role: str) -> History:
         progress(f"Reading the history for the {role} model")
         try:
-            return open_for(model.core, sources, layout)
+            return excerpt(open_for(model.core, sources, layout))
         except InputError as error:
             raise InputError(f"with the {role} model: {error}") from None
 
