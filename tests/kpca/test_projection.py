@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA, KernelPCA
 from sklearn.metrics.pairwise import pairwise_kernels
 
+from kpcamon.training.kpca import fit
 from kpcamon.training.kpca.fit import approximation_error, fit_projection
 from kpcamon.training.kpca.width import median_distance, rbf
 from kpcamon_agent.core.kpca.kernels import Kernel
@@ -169,3 +170,19 @@ def test_a_long_history_gives_a_small_model_in_bounded_memory():
     tracemalloc.stop()
     assert (fitted.method, fitted.anchors.shape) == ("nystroem", (128, 6))
     assert peak < 100_000 * 128 * 8 / 4
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("components", "rounded"), [(4, True), (64, False)])
+def test_single_precision_is_used_only_where_it_leaves_the_scores_alone(
+    monkeypatch, seed, components, rounded
+):
+    x = np.random.default_rng(seed).standard_normal((6000, 4)) * [3, 2, 1.5, 1]
+
+    def scores(fewest_rows_in_single):
+        monkeypatch.setattr(fit, "FEWEST_ROWS_IN_SINGLE", fewest_rows_in_single)
+        return fit_projection(x, rbf(4), components=components, method="nystroem", n_anchors=64).transform(x)
+
+    double, chosen = scores(len(x) + 1), scores(len(x))
+    error = (np.abs(chosen - double) / double.std(axis=0)).max()
+    assert error < 1e-4 and (error > 0) == rounded

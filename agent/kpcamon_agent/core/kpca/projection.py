@@ -56,33 +56,32 @@ class Projection(Part, frozen=True):
 
     def transform(self, x: Floats) -> Floats:
         """Scores (n, K) of rows (n, D)."""
-        return self._read_out(x)[:, :-1]
+        scores = np.empty((len(x), self.n_components))
+        for rows in chunks(len(x), len(self.basis_means)):
+            np.matmul(self.basis(x[rows]), self.coefficients, out=scores[rows])
+        scores -= self._mean_scores
+        return scores
 
     def project(self, x: Floats) -> tuple[Floats, Floats, Floats]:
         """Scores (n, K), T² (n,) and SPE (n,) of rows (n, D)."""
-        read = self._read_out(x)
-        scores = read[:, :-1]
+        if len(x) <= LEAST_CHUNK:
+            return self._project_chunk(x)
+        parts = [self._project_chunk(x[rows]) for rows in chunks(len(x), len(self.basis_means))]
+        scores, t2, spe = map(np.concatenate, zip(*parts, strict=True))
+        return scores, t2, spe
+
+    def _project_chunk(self, x: Floats) -> tuple[Floats, Floats, Floats]:
+        values = self.basis(x)
+        scores = values.dot(self.coefficients)
+        scores -= self._mean_scores
         t2, kept = self._sums @ np.square(scores).T
-        spe = read[:, -1] - kept
-        spe += 1.0 if self.kernel.kind == "rbf" else self.kernel.diagonal(x)
+        own = 1.0 if self.kernel.kind == "rbf" else self.kernel.diagonal(x)
+        spe = (own + self.grand_mean) - 2 * values.dot(self.mean_weights) - kept
         return scores, t2, np.maximum(spe, 0.0, out=spe)
 
-    def _read_out(self, x: Floats) -> Floats:
-        """The scores, and in a last column the part of SPE that is linear in the basis."""
-        matrix, offset = self._affine
-        if len(x) <= LEAST_CHUNK:
-            read = self.basis(x) @ matrix
-        else:
-            read = np.empty((len(x), len(offset)))
-            for rows in chunks(len(x), len(matrix)):
-                np.matmul(self.basis(x[rows]), matrix, out=read[rows])
-        read += offset
-        return read
-
     @cached_property
-    def _affine(self) -> tuple[Floats, Floats]:
-        matrix = np.column_stack([self.coefficients, -2 * self.mean_weights])
-        return matrix, np.append(-self.basis_means @ self.coefficients, self.grand_mean)
+    def _mean_scores(self) -> Floats:
+        return self.basis_means @ self.coefficients
 
     @cached_property
     def _sums(self) -> Floats:

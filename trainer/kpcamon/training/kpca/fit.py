@@ -5,6 +5,7 @@ import mmap
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.linalg import eigh
 
 from kpcamon.training.kpca.anchors import choose_anchors
@@ -14,6 +15,9 @@ from kpcamon.training.kpca.width import sample
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.kpca.kernels import Basis, FourierBasis, Kernel, chunks
 from kpcamon_agent.core.kpca.projection import Method, Projection
+
+FEWEST_ROWS_IN_SINGLE, TRIAL_ROWS = 50_000, 2048
+MOST_ROUNDING = 0.01  # as a share of the error that a component has anyway, from a sample of n rows: 1/√n
 
 
 class _Fit(NamedTuple):
@@ -114,7 +118,8 @@ def _nystroem(x: Floats, kernel: Kernel, anchors: Floats, wanted: Wanted, mean_o
     # Where every row is an anchor, none lies outside their span to be magnified, and less jitter will do.
     root, signs, sound = inverse_root(kernel, anchors, x, wanted.floor if len(anchors) < len(x) else 0.0)
     if sound:  # apply the root once, to the sums: a third of the work, but it squares the condition number
-        means, covariance = _moments(x, basis)
+        precision = _enough_precision(x, basis, root, wanted, mean_own)
+        means, covariance = _moments(x, basis, precision=precision)
         covariance = root.T @ covariance @ root
     else:
         means, covariance = _moments(x, basis, root)
@@ -138,15 +143,41 @@ def _random_features(x: Floats, basis: FourierBasis, wanted: Wanted) -> _Fit:
     return _Fit(_oriented(vectors, x, basis, means), means, means, variances)
 
 
-def _moments(x: Floats, basis: Basis, root: Floats | None = None) -> tuple[Floats, Floats]:
-    """The mean of the basis values, and their covariance (after `@ root`, if given), a chunk at a time."""
+def _enough_precision(x: Floats, basis: Basis, root: Floats, wanted: Wanted, mean_own: float) -> DTypeLike:
+    """For the covariance of a long table, which is most of the work and twice as fast in single precision.
+
+    The root magnifies rounding, so both precisions are tried on a sample. Over more rows, rounding
+    averages out just as the error of sampling does.
+    """
+    if len(x) < FEWEST_ROWS_IN_SINGLE:
+        return np.float64
+    rows = sample(x, TRIAL_ROWS, seed=0)
+    means, double = _moments(rows, basis)
+    _, single = _moments(rows, basis, precision=np.float32)
+    rounding = root.T @ (single - double) @ root
+    centre = means @ root
+    variances, vectors = leading(root.T @ double @ root, wanted, mean_own - float(centre @ centre))
+    turned = np.linalg.norm(rounding @ vectors, axis=0) > MOST_ROUNDING * variances / math.sqrt(len(rows))
+    overtaken = np.linalg.norm(rounding) > variances  # by a component that rounding made up
+    return np.float64 if (turned | overtaken).any() else np.float32
+
+
+def _moments(
+    x: Floats, basis: Basis, root: Floats | None = None, precision: DTypeLike = np.float64
+) -> tuple[Floats, Floats]:
+    """The mean of the basis values, and their covariance (after `@ root`, if given), a chunk at a time.
+
+    `precision` is that of each chunk's sums. Their total is always in double precision.
+    """
     shift = basis(sample(x, 64, seed=0)).mean(axis=0)  # near the mean, so that little cancels at the end
     size = len(shift) if root is None else root.shape[1]
     sums, products = np.zeros(len(shift)), np.zeros((size, size))
     for rows in chunks(len(x), len(shift), cells=2**20):
-        values = basis(x[rows])
-        values -= shift
-        sums += np.ones(len(values)) @ values
+        chunk = x[rows]
+        values = np.empty((len(chunk), len(shift)), precision)
+        for few in chunks(len(chunk), len(shift)):  # these stay in the cache, while the product wants many
+            np.subtract(basis(chunk[few]), shift, out=values[few])
+        sums += np.ones(len(values), precision) @ values
         if root is not None:
             values = values @ root
         products += values.T @ values  # NumPy sees the symmetry and computes one triangle

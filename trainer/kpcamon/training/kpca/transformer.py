@@ -57,7 +57,7 @@ _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Kernel principal component analysis (Schölkopf, Smola and Müller, 1998), in float64.
+    """Kernel principal component analysis (Schölkopf, Smola and Müller, 1998). Scores are float64.
 
     Parameters
     ----------
