@@ -46,10 +46,14 @@ def open_again(
     lenient = replace(settings, events_optional=True)  # a gateway's log may hold only what is long past
     log = read_events(source, history, lenient if gateway_start else settings, settings.asset)
     kept_until = math.inf if source is None else gateway_start or -math.inf
-    every_run = tuple(range(len(history.runs)))
-    stored = previous.summary.get("log", []) if history.timed else []
-    earlier = [Event(runs=every_run, **row) for row in stored if row["time"] < kept_until]
+    earlier = [event for event in kept_log(previous, history) if event.time < kept_until]
     return history, settings, sorted({*earlier, *log})
+
+
+def kept_log(model: Model, history: History) -> list[Event]:
+    """The log that a model was trained with, as being about every run of this history."""
+    every_run = tuple(range(len(history.runs)))
+    return [Event(runs=every_run, **row) for row in model.summary.get("log", [])] if history.timed else []
 
 
 def with_log(model: Model, log: list[Event]) -> Model:

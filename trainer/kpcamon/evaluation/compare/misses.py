@@ -5,7 +5,7 @@ as it is after a recalibration. So it is a miss only if the new model also fails
 sensor and size, planted in the machine as it now is.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -42,14 +42,25 @@ def dropped_alarms(sides: Sides, settings: Settings) -> list[DroppedAlarm]:
         if event.kind == NORMAL or (event.kind == IGNORE and not event.sensor):
             for run in event.runs:
                 explained[sides.rows.between(run, event.time, event.end)] = True
-    dropped = []
-    for fault, words in [*_labelled_faults(sides), *_logged_faults(sides, events)]:
+    faults = [*_labelled_faults(sides), *_logged_faults(sides, events)]
+    for fault, _ in faults:
         explained[fault] = True
-        if _finds(sides.current, fault) and not _finds(sides.new, fault):
-            dropped.append(DroppedAlarm(fault.start, words, True))
+    dropped = _missed(sides, faults)
     if not settings.label:
         dropped += _tried(sides, sides.current.alarm & ~sides.new.alarm & ~explained)
     return sorted(dropped)
+
+
+def missed_failures(sides: Sides, events: list[Event]) -> list[DroppedAlarm]:
+    return _missed(sides, _logged_faults(sides, events))
+
+
+def _missed(sides: Sides, faults: Iterable[tuple[slice, str]]) -> list[DroppedAlarm]:
+    return [
+        DroppedAlarm(fault.start, words, True)
+        for fault, words in faults
+        if _finds(sides.current, fault) and not _finds(sides.new, fault)
+    ]
 
 
 def describe_dropped(sides: Sides, dropped: list[DroppedAlarm]) -> list[str]:

@@ -8,17 +8,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from kpcamon.evaluation.compare.changes import NOTABLE_RATIO, largest_move, no_longer_watched, shifts
-from kpcamon.evaluation.compare.misses import describe_dropped, dropped_alarms
+from kpcamon.evaluation.compare.misses import describe_dropped, dropped_alarms, missed_failures
 from kpcamon.evaluation.compare.sides import LATEST_ROWS, Sides, known_steps, score_both
 from kpcamon.history.events import FAILURE
 from kpcamon.history.reader import History
 from kpcamon.text.wording import listed, moment
-from kpcamon.training.previous import read_again
+from kpcamon.training.previous import kept_log, read_again
 from kpcamon.training.settings import Settings
 from kpcamon.training.trained import TrainedModel
 
 MUCH_LESS_SENSITIVE = 3.0  # the ratio of smallest shifts
-LEAD_IN = 2000  # rows before a stretch that matters, in which the charts settle
+FAILURE_ROWS = 2000  # at the end of a long failure, where it is plainest
+LEAD_IN = 500  # rows before a stretch that matters, in which the charts settle
 NOTABLE_RANGE = 0.25  # of the range that the current model knows
 
 
@@ -34,11 +35,12 @@ def review(current: TrainedModel, new: TrainedModel, sources: Sequence[Any], set
     if trained_from_it:
         export, _, gateway_start = read_again(current.core, sources, settings.changed())
         sources, settings = [export], replace(settings, rename={})
-    if gateway_start is None:
+    if gateway_start is None or new.summary.machines > 1:
         sides = score_both(current, new, sources, settings)
-    else:
+        dropped = dropped_alarms(sides, settings)
+    else:  # a gateway's log accounts for every alarm, so only its failures need a look
         sides = score_both(current, new, sources, settings, excerpt=lambda history: _excerpt(history, new))
-    dropped = dropped_alarms(sides, settings)
+        dropped = missed_failures(sides, kept_log(new.core, sides.new.history))
     lines = describe_dropped(sides, dropped)
     losses = []
     if trained_from_it:
@@ -48,14 +50,14 @@ def review(current: TrainedModel, new: TrainedModel, sources: Sequence[Any], set
 
 
 def _excerpt(history: History, new: TrainedModel) -> History:
-    """The failures and the latest rows, each as a run. A gateway's log accounts for all its other alarms."""
+    """The failures and the latest rows, each as a run."""
     if len(history.runs) > 1:
         return history
     times = history.runs[0].times
     wanted = np.arange(len(times)) >= len(times) - LEAD_IN - LATEST_ROWS
-    for failure in (each for each in new.summary.log if each["kind"] == FAILURE):
-        first, last = np.searchsorted(times, [failure["time"], failure["end"]], side="right")
-        wanted[max(first - LEAD_IN, 0) : last] = True
+    for failure in (each for each in kept_log(new.core, history) if each.kind == FAILURE):
+        first, last = np.searchsorted(times, [failure.time, failure.end], side="right")
+        wanted[max(first - LEAD_IN, last - FAILURE_ROWS, 0) : last] = True
     edges = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2)
     runs = [history.runs[0]._replace(times=times[first:last]) for first, last in edges]
     return dataclasses.replace(history, runs=runs, blocks=history.blocks * len(runs))
