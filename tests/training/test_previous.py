@@ -63,6 +63,19 @@ def test_a_config_overrules_a_kept_setting_even_with_the_default(first, history,
     assert limits(again) == ["vibration < 40.5", "flow > 2"]
 
 
+def test_another_kernel_takes_the_place_of_all_that_went_with_the_last(history):
+    again = kpcamon.train(
+        history, previous=kpcamon.train(history, kernel="polynomial", degree=2), kernel="rbf"
+    )
+    assert not {"kernel", "degree"} & again.summary.settings.keys()
+
+
+def test_a_shift_decides_what_alarms(first):
+    later = simulate(400, seed=2).with_columns(pl.col("vibration") + 0.6)
+    assert kpcamon.replay(first, later)["alarm"].mean() > 0.8
+    assert not kpcamon.replay(kpcamon.train(previous=first, shifts={"vibration": 1.5}), later)["alarm"].any()
+
+
 def test_an_ignored_sensor_takes_its_limits_with_it(first, history):
     again = kpcamon.train(history, previous=first, ignore="vibration")
     assert (again.core.shifts, limits(again)) == ({}, ["flow > 1"])

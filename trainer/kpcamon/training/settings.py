@@ -206,7 +206,11 @@ def _overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, An
             fields[name] = [*(each for each in under[name] if each not in over[name]), *over[name]]
         elif name in ("shifts", "hold", "mode_names"):
             fields[name] = {**under[name], **over[name]}
-    for one, other in ("width", "sigma"), ("sigma", "width"):
-        if one in over and other not in over:
-            fields.pop(other, None)
+    superseded = set()
+    if over.keys() & {"width", "sigma"}:
+        superseded = {"width", "sigma"}
+    if "kernel" in under and fields["kernel"] != under["kernel"]:
+        superseded = {"width", "sigma", "degree", "coef0", "method"}
+    for name in superseded - over.keys():
+        fields.pop(name, None)
     return fields
