@@ -45,7 +45,9 @@ def open_for(model: Model, sources: Sequence[Any], layout: Layout) -> History:
 def scored(model: Model, history: History) -> Iterator[tuple[Chunk, Scores]]:
     """Steps and their scores, a part at a time. Each run starts afresh."""
     holds = {sensor.name: sensor.hold for sensor in history.sensors}  # a recording has its source's
-    monitor, run, size = Monitor(model, holds), -1, max(64, _CELLS // len(model.columns))
+    monitor = Monitor(model, holds)
+    run = -1
+    size = max(64, _CELLS // len(model.columns))
     slot = monitor.open()
     # Freeing a large block raises glibc's thresholds (see mallopt(3)). Below them, each part's arrays go back
     # to the kernel and are faulted in again, which takes as long as the scoring.
@@ -55,7 +57,8 @@ def scored(model: Model, history: History) -> Iterator[tuple[Chunk, Scores]]:
         for chunk in history.steps(model.grid, _ROWS):
             if chunk.run != run:
                 monitor.close(slot)
-                run, slot = chunk.run, monitor.open()
+                run = chunk.run
+                slot = monitor.open()
             for start in range(0, len(chunk.times), size):
                 steps = chunk.part(slice(start, start + size))
                 yield steps, monitor.advance(np.array([slot]), steps.times[:, None], steps.values[:, None])
@@ -91,7 +94,8 @@ def tables(
 
 def _numbers(model: Model, scores: Scores, run: int, expected: bool) -> dict[str, np.ndarray]:
     """One stream's columns, with an index for each word. What is not scored is NaN."""
-    steps, void = len(scores.time), np.where(scores.state[:, 0] == SCORING, 0.0, np.nan)
+    steps = len(scores.time)
+    void = np.where(scores.state[:, 0] == SCORING, 0.0, np.nan)
     columns: dict[str, np.ndarray] = {
         "time": np.rint(scores.time[:, 0] * 1e6).astype(np.int64),
         "state": scores.state[:, 0],

@@ -51,7 +51,8 @@ def read_events(source: Any, history: History, layout: Layout, asset: str | None
         raise InputError("--events needs a history with times: export it with its time column")
     own = Layout(timezone=history.zone, date_order=layout.date_order, encoding=layout.encoding)
     tables = read_source(source, 0, own, as_text=True)  # so that an asset 007 is not 7
-    where, runs = tables[0].name, [run.name for run in history.runs]
+    where = tables[0].name
+    runs = [run.name for run in history.runs]
     if sum(table.height for table in tables) > MOST_EVENTS:
         raise InputError(f"{where}: over {MOST_EVENTS:,} rows is no maintenance log; check --events")
 
@@ -93,7 +94,8 @@ def _events(
     cells = (log.cells(role) for role in ("kind", "asset", "note", "sensor", "name"))
     events = []
     for time, end, written, asset, *remarks in zip(starts.tolist(), ends.tolist(), *cells, strict=True):
-        kind, where = kinds[written], log.table.name
+        kind = kinds[written]
+        where = log.table.name
         if np.isnan(time) and not (kind and written):  # an empty row or a footer
             continue
         if not runs[asset] or kind == SKIP:

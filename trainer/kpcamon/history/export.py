@@ -102,7 +102,8 @@ class Export:
         """
         sensors = set(own.values())
         renamed = self._renamed({**shared, **own})
-        filled, ends = {}, []
+        filled = {}
+        ends = []
         for one in (one for run in renamed for one in run):
             if cells := [column for sensor, column in one.columns.items() if sensor in sensors]:
                 filled[one] = np.any([column.filled(one.select()) for column in cells], axis=0)
@@ -240,8 +241,10 @@ def _name_points(bundles: list[Bundle], dropped: list[Dropped]) -> None:
     pairs = [(a, b) for a, b in pairs if a != b]
     alike = any(a.name == b.name for a, b in pairs)
     for bundle in points if pairs else ():
-        series, values = bundle.series[0], measured[bundle]
-        path, cells = Path(series.table.name.removesuffix(".gz")), series.columns
+        series = bundle.series[0]
+        values = measured[bundle]
+        path = Path(series.table.name.removesuffix(".gz"))
+        cells = series.columns
         point = names.tidy(f"{path.absolute().parent.name}.{path.stem}" if alike else path.stem)
         dropped += [Dropped(name, "it stands beside a point's value") for name in cells if name not in values]
         series.columns = {f"{point} {name}" if len(values) > 1 else point: cells[name] for name in values}

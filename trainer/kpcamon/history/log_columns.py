@@ -156,7 +156,8 @@ class LogColumns:
     def _times(self, columns: list[Column], layout: Layout, whole_day: bool) -> Floats:
         date, *more = columns
         clock = read_clock(self.table, [self._parsed[date]], layout)
-        times, has_hour = clock.times, date.texts().str.contains(":").to_numpy() & (not self.table.typed)
+        times = clock.times
+        has_hour = date.texts().str.contains(":").to_numpy() & (not self.table.typed)
         self._require_times(date, times)
         for column in more[:1]:
             text = self._parsed[column].texts()

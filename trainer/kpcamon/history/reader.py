@@ -100,7 +100,8 @@ def _selected(export: Export, layout: Layout) -> Export:
 
 def _quality(export: Export, runs: list[Run]) -> Quality:
     """What is known before the sensors are. A note that holds for many files is given once."""
-    series, quality = export.series, Quality()
+    series = export.series
+    quality = Quality()
     for run in runs:
         quality.add_run(run.times)
     quality.duplicates = sum(one.repeats for one in series if one.counted)

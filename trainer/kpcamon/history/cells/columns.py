@@ -35,7 +35,9 @@ class TableReader:
         usual_mark: str | None,
         expected_rows: int = 0,
     ) -> None:
-        self.names, self.usual_mark, self.height = header, usual_mark, 0
+        self.names = header
+        self.usual_mark = usual_mark
+        self.height = 0
         self.readers = [_ColumnReader(name, verbatim(name), decimal, expected_rows) for name in header]
 
     @property
@@ -197,7 +199,8 @@ class _ColumnReader:
 
     def _spelled_numbers(self, words: pl.Series) -> tuple[np.ndarray, pl.Series]:
         """Numbers with thousands marks, another minus or a unit, and what is left of each word."""
-        mark, text = self.mark or "point", _plain(words)
+        mark = self.mark or "point"
+        text = _plain(words)
         numbers = np.full(len(words), np.nan)
         fits = text.str.contains(NUMBER[mark])
         contrary = text.filter(~fits & text.str.contains(NUMBER[_OTHER[mark]]))

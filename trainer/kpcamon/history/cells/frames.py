@@ -25,7 +25,9 @@ class _Stretch:
     """
 
     def __init__(self, where: str, frame: pl.LazyFrame, names: list[str], height: int) -> None:
-        self.where, self.frame, self.height = where, frame.select(pl.col(names).cast(pl.Float64)), height
+        self.where = where
+        self.frame = frame.select(pl.col(names).cast(pl.Float64))
+        self.height = height
         whole = len(names) <= FEW_COLUMNS or len(names) * height <= 4 * WINDOW_CELLS
         self.length = height if whole else WINDOW_CELLS // len(names)
         self.start = self.stop = 0
@@ -44,15 +46,19 @@ class _Stretch:
         return self.arrays[name][rows - self.start]
 
     def release(self) -> None:
-        self.start, self.stop, self.arrays = 0, 0, {}
+        self.start = 0
+        self.stop = 0
+        self.arrays = {}
 
     def _load(self, start: int, stop: int) -> None:
         spare = max(self.length - (stop - start), 0)
         if stop - start > 2 * self.length:
-            start, stop = 0, self.height
+            start = 0
+            stop = self.height
         elif start < self.start:
             start = max(start - spare, 0)
-        self.start, self.stop = start, min(max(stop, start + self.length), self.height)
+        self.start = start
+        self.stop = min(max(stop, start + self.length), self.height)
         self.arrays = {}  # let go of the old stretch first
         frame = collect(self.where, self.frame.slice(self.start, self.stop - self.start))
         self.arrays = {name: frame.drop_in_place(name).to_numpy() for name in frame.columns}

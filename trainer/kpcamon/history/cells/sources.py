@@ -75,7 +75,8 @@ def _read_file(path: Path, layout: Layout, verbatim: Callable[[str], bool]) -> l
             tables = _read_sections(where, header, [cells], lambda cells, _width, _plain: cells, reader)
             return [replace(table, typed=True) for table in tables]
         if magic[:2] == b"\x1f\x8b":
-            raw, rows = _unpacked(where, file), 0
+            raw = _unpacked(where, file)
+            rows = 0
         else:
             first = file.read(BLOCK_BYTES)
             raw = itertools.chain([first], iter(lambda: file.read(BLOCK_BYTES), b""))
@@ -137,7 +138,8 @@ def _trimmed(row: Iterable[str | None]) -> tuple[str, ...]:
 
 def _add_rows(where: str, reader: TableReader, block: pl.DataFrame, headers: pl.Series) -> None:
     """All but headers, empty rows and comments. No row may outrun the header."""
-    width, first = len(reader.names), block.to_series()
+    width = len(reader.names)
+    first = block.to_series()
     skip = _is_blank(first)
     for cells in block if skip.any() else ():
         skip &= _is_blank(cells)

@@ -50,7 +50,8 @@ class Flags:
     @cached_property
     def good(self) -> list[str]:
         """The cells that are good by a known convention."""
-        texts, name = set(self.texts) - {""}, names.key(self.name)
+        texts = set(self.texts) - {""}
+        name = names.key(self.name)
         if re.search("questionable|invalid", name):
             return [*texts & _NO]
         if re.search("valid|good", name) or "true" in texts:
@@ -71,7 +72,8 @@ class Flags:
 
     def bad_rows(self, where: str, values: Column) -> Bools:
         """A blank is good. With no convention to go by, so is the usual cell among readings that move."""
-        good, share = self.good, dict(zip(self.texts, self.shares, strict=False))
+        good = self.good
+        share = dict(zip(self.texts, self.shares, strict=False))
         unknown = [
             i for i, text in enumerate(self.texts) if text and text != "false" and not _BAD.search(text)
         ]

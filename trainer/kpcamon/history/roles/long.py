@@ -109,7 +109,8 @@ def by_tag(
         raise InputError(
             f"{table.name}: row {groups[''][0] + 1:,} of the data has no tag; give every row one"
         )
-    series, legend = [], _legend(table, set(groups))
+    series = []
+    legend = _legend(table, set(groups))
     for name, rows in groups.items():
         column = max(values, key=lambda c: c.filled(rows).sum()) if len(values) > 1 else values[0]
         if name:

@@ -23,7 +23,8 @@ def sensor_columns(
     kept = []
     for column in free:
         if has_header and not column.named:
-            dropped += [Dropped(column.name, "it has no name in the header")] * bool(column.filled().any())
+            if column.filled().any():
+                dropped.append(Dropped(column.name, "it has no name in the header"))
         elif _ROW_NUMBER.fullmatch(names.key(column.name)) and column.numbers_rows():
             dropped.append(Dropped(column.name, "it numbers the rows"))
         elif column.name != "_measurement" or not table.find("_time"):
@@ -51,18 +52,21 @@ def _under_flags(where: str, columns: list[Column], given: str | None) -> list[C
     named = {c: flag for c in columns if (flag := names.names_flag(c.name))}
     named |= {c: ("", True) for c in columns if c.name == given and c not in named}
     read = {c: cells for c in named if (cells := flags.Flags(c)).few or c.name == given}
-    kept, start = {column: column for column in columns}, 0
+    kept = {column: column for column in columns}
+    start = 0
     stems = {names.stem(c.name): c for c in columns if c not in read} if read else {}
     numeric = (c for c in stems.values() if c.mostly_numbers() and c.filled().any())
     one_each = len([*itertools.islice(numeric, len(read) + 1)]) <= len(read)
     for column, cells in read.items():
-        (stem, sure), place = named[column], columns.index(column)
+        (stem, sure) = named[column]
+        place = columns.index(column)
         owners = [c for c in columns[start:place] or columns[place:] if c not in read]
         if stem in stems:
             owners = [stems[stem]]
         elif stem:
             owners = [c for c in owners[-1:] if column.name == given or names.key(c.name).startswith(stem)]
-        own, usual = stem in stems or (one_each and not stem), cells.shares.max() >= 0.8
+        own = stem in stems or (one_each and not stem)
+        usual = cells.shares.max() >= 0.8
         switch = set(cells.texts) <= {"0", "1", "true", "false"} and not (one_each and len(read) > 1)
         if sure:
             used = cells.good or (own and usual) or (len(cells.texts) == 1 and not stem)

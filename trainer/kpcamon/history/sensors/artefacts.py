@@ -53,7 +53,8 @@ def find_codes(history: History, counts: dict[str, Census]) -> dict[str, list[fl
         if not hits[k] or near[k] > hits[k] / 10:
             continue
         if not _is_customary(code):
-            inside, outside = np.concatenate(during[k]), np.concatenate(usual)
+            inside = np.concatenate(during[k])
+            outside = np.concatenate(usual)
             outside = outside[outside[:, column] != code]
             for _, place, other, _ in suspects:
                 inside[inside[:, place] == other, place] = np.nan
@@ -139,7 +140,8 @@ def _mends(wrap: Wrap, values: Floats) -> bool:
 
     A machine that goes from 0 V to 650 V does not, and a counter passes the middle of the register too.
     """
-    span, wrapped = abs(wrap.shift), wrap.applies_to(values)
+    span = abs(wrap.shift)
+    wrapped = wrap.applies_to(values)
     moves = np.abs(np.diff(wrap.mended(values)))
     is_leap = np.abs(np.diff(values)) > span / 2
     ordinary_moves = moves[(moves > 0) & ~wrapped[:-1] & ~wrapped[1:]]

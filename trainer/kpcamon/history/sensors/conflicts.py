@@ -34,8 +34,10 @@ def refuse_blends(run: list[Series], sensors: list[Sensor], roles: set[str]) -> 
 
 def _refuse_separator(series: Series, suspects: list[Column]) -> None:
     """A column that tells rows of one time apart, or whose names take turns within one tag."""
-    rows, size = series.select(), len(series.times)
-    shared, where = series.repeats >= 0.3 * size, series.table.name
+    rows = series.select()
+    size = len(series.times)
+    shared = series.repeats >= 0.3 * size
+    where = series.table.name
     for column in [*series.others, *(suspects if shared else ())]:
         if column.codes is None and not shared:
             continue
@@ -58,8 +60,7 @@ def _refuse_separator(series: Series, suspects: list[Column]) -> None:
             raise InputError(
                 f"{where}: column {column.name!r} ({names.listing(texts, 3)}) separates several series; "
                 f"give {' '.join(options)} if it names sensors, or --run {column.name!r} if it names machines"
-                + f", or --ignore {column.name!r} if it names neither"
-                * (not parts)
+                + ("" if parts else f", or --ignore {column.name!r} if it names neither")
             )
 
 

@@ -67,7 +67,8 @@ class Census:
         """Count words, units and codes, and give back the numbers that are readings."""
         good = np.abs(numbers) <= LARGEST
         codes = np.zeros(len(numbers), np.uint8) if column.codes is None else column.codes[rows]
-        plain, huge = codes == 0, ~good & ~np.isnan(numbers)
+        plain = codes == 0
+        huge = ~good & ~np.isnan(numbers)
         self.huge += int(np.count_nonzero(huge & plain))
         self.flagged += int(np.count_nonzero(huge & ~plain))
         for code in (code for code in self.codes if not isinstance(code, str)):

@@ -75,7 +75,8 @@ def _whole_rows(where: str, blocks: Iterator[bytes]) -> Iterator[bytes]:
             odd = _is_quoted(held) and held.count(b'"', 0, end) % 2
             while odd and end:
                 start = held.rfind(b"\n", 0, end - 1) + 1
-                odd, end = (odd + held.count(b'"', start, end)) % 2, start
+                odd = (odd + held.count(b'"', start, end)) % 2
+                end = start
             if end:
                 yield held[:end]
                 held = held[end:]
@@ -98,7 +99,8 @@ def _split(where: str, lines: list[str], separator: str) -> tuple[list[list[str]
     if separator == " ":
         lines = [line.replace("\t", " ").strip() for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows, ends = [], [0]
+    rows = []
+    ends = [0]
     try:
         for row in reader:
             rows.append([_QUOTED_VALUE.sub(r"\1", cell.strip()) for cell in row])
@@ -115,7 +117,7 @@ def _values(where: str, head: list[str], separator: str) -> float:
     rows, _ = _split(where, lines[len(lines) // 2 :][:12], separator)
     values = sum(is_number(cell) or is_time(cell) for row in rows for cell in row)
     if separator == " ":  # and nothing under a header such as time,kind
-        return 0.45 * values * (not re.fullmatch(r"\S+[,;]\S+\s*", "".join(lines[:1])))
+        return 0 if re.fullmatch(r"\S+[,;]\S+\s*", "".join(lines[:1])) else 0.45 * values
     return values + 0.5 * all(len(row) > 1 for row in rows) + 0.5 * (separator in "".join(lines[:1]))
 
 

@@ -169,7 +169,8 @@ def _names(block: dict[int, list[str]], best: int, clocks: set[int]) -> tuple[li
 
     If names repeat, they are joined with the rows that tell them apart, where a cell spans blanks after it.
     """
-    found, used = list(block[best]), [best]
+    found = list(block[best])
+    used = [best]
     rows = {index: [*row, *[""] * len(found)] for index, row in block.items()}
     for i, name in enumerate(found):
         if i in clocks and not names.names_time(name):

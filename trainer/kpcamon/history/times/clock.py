@@ -82,7 +82,8 @@ def find_clock(
 
 def _given(table: CellTable, free: list[Column], layout: Layout) -> list[Column]:
     """The columns of --time, which may be repeated or list several with commas."""
-    own, titles = CellTable(table.name, table.height, free), layout.time_columns
+    own = CellTable(table.name, table.height, free)
+    titles = layout.time_columns
     if len(titles) == 1 and not table.find(titles[0]):
         titles = titles[0].split(",")
     return [own.find(title) or table.require("--time", title) for title in titles]
@@ -170,7 +171,8 @@ def read_clock(
     table: CellTable, columns: list[Column], layout: Layout, pieces: dict[str, Column] | None = None
 ) -> Clock:
     """From a column, then perhaps one with its time of day, and any `pieces` that make the time finer."""
-    main, kind = columns[0], kind_of(columns[0])
+    main = columns[0]
+    kind = kind_of(columns[0])
     zone = zones.zone_of(table.name, " ".join(c.name for c in columns), table.above, layout.timezone)
     has_repeats = kind in ("date", "stamp") and not main.clock and 2 * len(main.words) < table.height
     if has_repeats and len(columns) == 1 and not pieces:
@@ -181,9 +183,12 @@ def read_clock(
         offset = np.broadcast_to(np.nan if wall else 0.0, times.shape)
     else:
         day, clock, offset, order = _stamps(table, main, layout, zone)
-        times, meaning = day + np.nan_to_num(clock), ""
+        times = day + np.nan_to_num(clock)
+        meaning = ""
     if kind == "clock":
-        times, offset, meaning = clock.copy(), np.zeros(len(clock)), "a time of day with no date"
+        times = clock.copy()
+        offset = np.zeros(len(clock))
+        meaning = "a time of day with no date"
     for column in columns[1:2]:
         if kind_of(column):
             _, clock, offset, _ = _stamps(table, column, layout, zone)
@@ -250,7 +255,9 @@ def _from_numbers(table: CellTable, column: Column, layout: Layout) -> tuple[Flo
     finite = numbers[np.isfinite(numbers)]
     if not len(finite):
         return np.full(len(numbers), np.nan), False, "", None
-    low, high, scale = finite.min(), finite.max(), _epoch_scale(finite)
+    low = finite.min()
+    high = finite.max()
+    scale = _epoch_scale(finite)
     words = re.findall("[a-z]+", names.key(column.name))
     unit = next((_SECONDS_IN[word] for word in words if word in _SECONDS_IN), layout.time_unit)
     in_excel = EXCEL_DAYS[0] <= low <= high < EXCEL_DAYS[1]
@@ -306,7 +313,8 @@ def _from_days(days: Floats) -> Floats:
 
 def _check_untimed_rows(table: CellTable, clock: Clock, beside: list[Column]) -> None:
     """A footer has no time, and nor has a last line that was cut short. Anywhere else, data would be lost."""
-    column, timed = clock.columns[0], np.isfinite(clock.times)
+    column = clock.columns[0]
+    timed = np.isfinite(clock.times)
     lost = np.flatnonzero(~timed)
     if len(lost) and timed.any():
         numbers = [np.isfinite(c.numbers[lost]) for c in beside if c not in clock.columns]

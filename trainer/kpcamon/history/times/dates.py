@@ -118,7 +118,8 @@ def _parse_padded(where: str, text: pl.Series, order: str | None) -> Stamps | No
     form = "%H:%M:%S%.f" if (plain.str.len_bytes() > 19).any() else "%H:%M:%S"
     clock = ("1970-01-01 " + plain.str.slice(11)).str.to_datetime(f"%F {form}", strict=False, cache=False)
     days, index = distinct(text.str.head(10))
-    day, proven = days.str.to_date("%Y-%m-%d", strict=False).dt.epoch("s").to_numpy(), None
+    day = days.str.to_date("%Y-%m-%d", strict=False).dt.epoch("s").to_numpy()
+    proven = None
     if not days.str.contains("^$|^[0-9]{4}-").all():
         day, _, _, proven = parse(where, days, order, False)
     if clock.null_count() > (text == "").sum():

@@ -135,6 +135,7 @@ def formatted(where: str, columns: Sequence[Column], form: str) -> Column:
         )
     seconds = times.dt.epoch("us").to_numpy() / 1e6
     misfits = (times.is_null() & (text.str.strip_chars() != "")).to_numpy()  # kept for the message
-    codes, words = np.cumsum(misfits) * misfits, pl.concat([pl.Series([""]), text.filter(misfits).alias("")])
+    codes = np.cumsum(misfits) * misfits
+    words = pl.concat([pl.Series([""]), text.filter(misfits).alias("")])
     absolute = re.search("%[:#]*[zs+]", form)
     return Column(columns[0].name, seconds, codes, words, clock="utc" if absolute else "wall")

@@ -53,5 +53,6 @@ class Sampler:
         distances = np.sort(cdist(means / scale, kept))[:, VISITS - 1]
         furthest = np.argsort(-distances)[:allowed]
         chosen: Ints = furthest[distances[furthest] > np.quantile(usual, 0.9)]
-        self._kept, self._rare = np.concatenate([self._kept, means[chosen]]), self._rare + len(chosen)
+        self._kept = np.concatenate([self._kept, means[chosen]])
+        self._rare = self._rare + len(chosen)
         return chosen

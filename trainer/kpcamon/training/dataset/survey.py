@@ -106,7 +106,8 @@ def survey(history: History, settings: Settings) -> Survey:
     # Holds that a recording's source states, or that the user gives.
     stated = {each.name: min(each.hold, steps * grid.period) for each in history.sensors if each.hold}
     stated |= {find_sensor(name, history.sensors, "hold").name: hold for name, hold in settings.hold.items()}
-    holds, sparse = {}, []
+    holds = {}
+    sparse = []
     for name, tally in tallies.items():
         pace = tally.interval(0.5) / grid.period
         # A sensor that is due in every step is better estimated than held when it misses one. One that
@@ -124,7 +125,8 @@ def survey(history: History, settings: Settings) -> Survey:
 
     kept = []
     for sensor in history.sensors:
-        name, tally = sensor.name, tallies[sensor.name]
+        name = sensor.name
+        tally = tallies[sensor.name]
         is_counter = tally.counts(name) and len(sensor.columns) == 1 and sensor not in angles
         if name in sparse and name not in rescued:
             share = min(1.0, tally.samples / history.rows)
@@ -188,7 +190,8 @@ def _presence(
 
     Also, for each chosen sensor, the times at which it begins to report after a silence.
     """
-    running, shared = 0, np.zeros((chosen.sum(), len(chosen)))
+    running = 0
+    shared = np.zeros((chosen.sum(), len(chosen)))
     beginnings: list[list[Floats]] = [[] for _ in shared]
     before = np.zeros((1, len(shared)), bool)
     for chunk in history.steps(grid, CHUNK_ROWS):
