@@ -73,7 +73,7 @@ def test_another_kernel_takes_the_place_of_all_that_went_with_the_last(history):
 def test_a_shift_decides_what_alarms(first):
     later = simulate(400, seed=2).with_columns(pl.col("vibration") + 0.6)
     assert kpcamon.replay(first, later)["alarm"].mean() > 0.8
-    assert not kpcamon.replay(kpcamon.train(previous=first, shifts={"vibration": 1.5}), later)["alarm"].any()
+    assert not kpcamon.replay(kpcamon.train(previous=first, shifts={"vibration": 1.5}), later)["alarm"].max()
 
 
 def test_an_ignored_sensor_takes_its_limits_with_it(first, history):
