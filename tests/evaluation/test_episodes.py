@@ -63,6 +63,11 @@ def test_a_flicker_of_blame_and_the_wait_to_clear_give_no_turn(core):
     assert outline(found(script)) == [("alarm", 100, 230, False, [A])]
 
 
+def test_a_brief_lead_within_a_long_alarm_does_not_interrupt_its_sensor(core):
+    (alarm,) = found(Script(core, range(2000)).fault(A, 100).fault(B, 500, 520))
+    assert [(turn.sensor, turn.start, turn.end) for turn in alarm.turns] == [(A, 100, 2000)]
+
+
 def test_an_alarm_that_is_over_names_the_sensor_that_was_most_at_fault(core):
     (alarm,) = found(Script(core, range(400)).fault(A, 100, 200).fault(B, 200, 220))
     assert [turn.sensor for turn in alarm.turns] == [A, B] and alarm.culprit.sensor == A

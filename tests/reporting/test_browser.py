@@ -300,8 +300,8 @@ def test_bands_verdicts_mutes_and_limits_are_drawn_and_reached_by_keyboard(plant
 
         for width in 420, 1280:
             page.set_viewport_size({"width": width, "height": 720})
-            page.wait_for_function("() => control.layout.width === control.clientWidth")
-            for plot in "timeline", "readings":
+            page.wait_for_function("() => spectrum.layout.width === spectrum.clientWidth")
+            for plot in "timeline", "readings", "spectrum", "trajectory-2d":
                 legend, lanes = (
                     page.locator(f"#{plot} .{part}").bounding_box() for part in ("legend", "nsewdrag")
                 )

@@ -14,6 +14,7 @@ from kpcamon_agent.core.smoothing import smooth
 # Blame flickers between sensors that explain each other. So it is averaged over about this many steps,
 # and a sensor takes its turn once it has led for as many.
 TURN_STEPS = 5
+NOTABLE = 0.05  # of an episode's blame
 _SHARES = 3
 
 
@@ -147,8 +148,14 @@ class Culprits:
         sensors = self._model.sensors
         shares = np.add.reduceat(self._blame, self._first_columns) / total
         ranked = np.argsort(-shares, kind="stable")[:_SHARES].tolist()
-        leaders = [sensor for sensor, _ in self._turns] or ranked[:1]
-        edges = [self.start, *(since for _, since in self._turns[1:]), end]
+        # A sensor with next to none of the blame has no turn, unless it is the first or the latest.
+        told: list[tuple[int, float]] = []
+        for number, (sensor, since) in enumerate(self._turns):
+            notable = shares[sensor] >= NOTABLE or number in (0, len(self._turns) - 1)
+            if notable and not (told and told[-1][0] == sensor):
+                told.append((sensor, since))
+        leaders = [sensor for sensor, _ in told] or ranked[:1]
+        edges = [self.start, *(since for _, since in told[1:]), end]
         turns = []
         for sensor, since, until in zip(leaders, edges, edges[1:], strict=False):
             first = self._first_columns[sensor]

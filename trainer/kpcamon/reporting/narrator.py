@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from kpcamon.evaluation.culprits import Turn
+from kpcamon.evaluation.culprits import NOTABLE, Turn
 from kpcamon.evaluation.episodes import ALARM, DEAD, GAP, LIMIT, UNSCORED, WARNING, Episode
 from kpcamon.reporting.figure import BLUE, GREY, ORANGE, PURPLE, RED, SLATE
 from kpcamon.reporting.timeline import ChartTimeline
@@ -11,7 +11,6 @@ from kpcamon.text.wording import listed
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import NO_LIMIT, UNKNOWN_MODE
 
-_NOTABLE = 0.05  # of the blame
 WATCHED, NOTICE, NUISANCE = "Watched", "Notice", "Nuisance alarm"  # lanes
 BLIND_NOTICES = ("running_while_off", "frozen")
 OTHER_NOTICES = ("appears_off", "retrain_due", "feed_differs", "outside_experience", "setting_changed")
@@ -133,7 +132,7 @@ class Narrator:
         if later:
             sentences.append(f"It began with {first}, and went on to {listed(later, 4)}.")
         named = {turn.sensor for turn in episode.turns}
-        others = [(name, share) for name, share in episode.shares if share >= _NOTABLE and name not in named]
+        others = [(name, share) for name, share in episode.shares if share >= NOTABLE and name not in named]
         # A warning's last steps may be the first of an alarm, whose blame would outweigh its own.
         if others and episode.kind == ALARM:
             sentences.append(f"Also blamed: {listed([f'{name} ({share:.0%})' for name, share in others])}.")

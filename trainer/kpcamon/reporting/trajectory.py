@@ -41,8 +41,8 @@ def paths(found: Findings, sample: np.ndarray, space: Map) -> list[Figure]:
         behind = dots("Healthy examples", GREY, healthy[:, :2], 9, 0.3, hoverinfo="skip")
         views = {name: view([behind, *data], xaxis=x, yaxis=y) for name, data in coloured.items()}
         caption = (
-            "Each dot is one moment, placed so that like moments lie close. A healthy machine stays in the "
-            "grey cloud. A fault leaves it or bunches up, but may show only in components not drawn here."
+            "Each dot is one moment, placed so that like moments lie close. A healthy machine stays among "
+            "the grey ones. A fault leaves them or bunches up, but may show only in other components."
         )
         figures.append(Figure("trajectory-2d", "Trajectory", caption, views, "Colour by", height=440))
     if len(shares) >= 3:
