@@ -12,8 +12,8 @@ from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import NO_LIMIT, UNKNOWN_MODE
 
 WATCHED, NOTICE, NUISANCE = "Watched", "Notice", "Nuisance alarm"  # lanes
-BLIND_NOTICES = ("running_while_off", "frozen")
-OTHER_NOTICES = ("appears_off", "retrain_due", "feed_differs", "outside_experience", "setting_changed")
+BLIND_NOTICES = ("running_while_off", "frozen", "appears_off")
+OTHER_NOTICES = ("retrain_due", "feed_differs", "outside_experience", "setting_changed")
 
 
 class Kind(NamedTuple):
@@ -51,9 +51,9 @@ KINDS = {
     "appears_off": Kind(
         "Appears off",
         NOTICE,
-        BLUE,
+        PURPLE,
         "the machine {be} at what looks like a stop",
-        "Training saw no stop. Retrain with --off-when.",
+        "Training saw no such stop. Check that it is one, and not a failure of its sensors.",
     ),
     "retrain_due": Kind(
         "Retrain due",
