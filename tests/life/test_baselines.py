@@ -9,6 +9,7 @@ import pytest
 import kpcamon
 from benchmarks.histories import DAY, START, day_of, days, exchanger
 from kpcamon.demo.life import OFF_WHEN, simulate_life
+from kpcamon.demo.machine import simulate
 
 PRESSURE, VIBRATION = "discharge_bar", "vibration_mm_s"
 RUNNING = pl.col("speed_rpm") > 290
@@ -121,6 +122,12 @@ def test_an_exchanger_that_fouls_in_its_history_is_measured_from_its_first_days(
     assert in_alarm(model, days(exchanger(seed), 335)) >= 0.8
     assert in_alarm(model, days(exchanger(seed, loss=0), 0, 120)) <= 0.02
     assert kpcamon.train(days(exchanger(seed, loss=0), 0, 120)).summary.drifts == []
+
+
+@pytest.mark.parametrize(("hours", "drifts"), [(33, [VIBRATION]), (8, [])])
+def test_a_rise_over_a_few_hours_may_be_a_warm_up(hours, drifts):
+    history = simulate(60 * hours, seed=2).with_columns(pl.col(VIBRATION) + pl.int_range(pl.len()) / pl.len())
+    assert [drift.sensor for drift in kpcamon.train(history).summary.drifts] == drifts
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -18,7 +18,8 @@ from kpcamon_agent.core.arrays import Floats
 # Sizes, in multiples of the wandering that is left. Random walks seldom show a trend that is CLEAR.
 CLEAR = 16.0
 EXPECTED = 4.0  # is enough where the log or the previous model gives a reason to expect it
-SHORTEST_TREND = 14 * DAY  # warming up takes hours and weather takes days, but wear takes weeks
+SHORTEST_TREND = DAY  # what is over sooner is a warm-up
+_WEEKS = 14 * DAY  # weather and a process may take days to move, but wear takes weeks
 LASTING, LASTING_SHARE = 7 * DAY, 0.02  # a step has lasted once it has stood for either
 _MOST_LOGGED = 8  # changes and overhauls that are looked into
 SLIP = 2 * DAY  # by which a time in the log may be out
@@ -110,7 +111,8 @@ def _fit(residual: Residual, hints: Hints, unlogged: bool, strict: bool = False)
         wandering = np.maximum(slow, uncertain) + 1e-12 * residual.blocks.scale[residual.column]
         needed = [EXPECTED if step.logged else CLEAR / 2 for step in steps]
         if trend:
-            reasons = sum([steady, abs(sizes[-1]) > hints.matters])
+            like_wear = steady and trend.end - trend.onset >= _WEEKS
+            reasons = sum([like_wear, abs(sizes[-1]) > hints.matters])
             needed.append((3 * CLEAR, CLEAR, EXPECTED)[reasons])
         strengths = np.abs(sizes) / wandering / needed
         if strict:

@@ -16,7 +16,6 @@ from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.core.scores import SCORING
 from kpcamon_agent.fitting.behaviour import thinned
 
-_NEARLY = 0.5  # of the shift at which the previous model raises the alarm
 _MOST_ROWS, _MOST_ROUNDS = 1500, 8
 
 
@@ -37,10 +36,10 @@ class Known:
                 self.events.append(Event(change.start, NORMAL, change.end, (), sensor=sensor))
         self._named = [self._columns.get(key(event.sensor)) for event in self.events]
         self.until = np.inf  # the previous model stands at the level of this time
-        self.nearly_alarming = np.full(len(names), np.inf)  # (C,): in each column's own unit
+        self.alarming = np.full(len(names), np.inf)  # (C,): the drift at which the previous model alarms
         if previous:
             self.until = max([previous.summary.get("end", 0.0), *(each.end for each in self._accepted)])
-            self.nearly_alarming = self._in_our_order(_NEARLY * previous.detector.smallest_shifts, np.inf)
+            self.alarming = self._in_our_order(previous.detector.smallest_drifts, np.inf)
 
     def of_kind(self, *kinds: str) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]
@@ -110,11 +109,13 @@ def _offsets(model: Model, rows: Floats, watched: Ints) -> Floats:
         if len(errors) < 3 * FEWEST_STEPS:
             break
         middles = np.median(errors, axis=0)
-        steady = np.abs(middles) > [EXPECTED * wander(each) for each in errors.T]
-        if not steady.any():
+        wandering = np.array([wander(each) for each in errors.T])
+        noise = np.array([scatter(each) for each in errors.T]) + 1e-30
+        # What a steady sensor keeps back here would add up over many retrainings, so less is asked of it.
+        clear = np.abs(middles) > wandering * np.where(wandering < noise / 2, EXPECTED / 2, EXPECTED)
+        if not clear.any():
             break
-        sizes = np.abs(middles) / [scatter(each) + 1e-30 for each in errors.T]
-        largest = (sizes * steady).argmax()
+        largest = (np.abs(middles) / noise * clear).argmax()
         offsets[watched[largest]] += middles[largest]
     return offsets
 

@@ -15,7 +15,7 @@ from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.fitting.behaviour import Columns
 
 _MOST_ROUNDS = 6  # of the search for faults, each of which sets aside those of one sensor
-_AT_REST = 0.1  # of its running value, under which a sensor reads nothing
+_MATTERS = 0.25  # of the drift at which the previous model raises the alarm
 
 
 class Life:
@@ -143,7 +143,7 @@ class Life:
 
     def _hints(self, column: int) -> Hints:
         changes = [event.time for event in self._known.about(column, CHANGE, OVERHAUL)]
-        return Hints(changes, float(self._known.nearly_alarming[column]))
+        return Hints(changes, _MATTERS * float(self._known.alarming[column]))
 
     def _add_later_accepts(self) -> None:
         """A step from after the history cannot be measured in it, so it keeps its accepted size."""
@@ -172,14 +172,12 @@ class Life:
 
     def _level(self, column: int, inherited: float) -> None:
         """Bring a column to the latest level of its steps, and take off the wear that nobody has accepted."""
-        times, values = self._steps.times, self._steps.values[:, column]
+        times = self._steps.times
         baseline = self._baselines.get(column, Baseline())
         wear = baseline.drifted(times) + inherited - self._accepted_wear(column, baseline, inherited)
         self.offsets[:, column] = wear + baseline.stepped(times) - baseline.stepped(np.inf)
-        standing = values[~self._running]
-        if len(standing) and abs(np.median(standing)) < _AT_REST * abs(np.median(values[self._running])):
-            self.offsets[~self._running, column] = 0.0
-        if wear[-1]:
+        unseen = self._known.previous and abs(wear[-1]) < _MATTERS * self._known.alarming[column]
+        if wear[-1] and not unseen:
             start = baseline.trend.onset if baseline.trend and not inherited else times[0]
             self.drifts.append(
                 Drift(self._known.names[column], float(start), float(times[-1]), float(wear[-1]))
@@ -195,7 +193,7 @@ class Life:
         healthy = [event.time for event in known.about(column, OVERHAUL)]
         for event in known.about(column, NORMAL):
             # A verdict that names no sensor is about those that could have raised the alarm.
-            if event.sensor or not known.previous or abs(wear_at(event.end)) >= known.nearly_alarming[column]:
+            if event.sensor or not known.previous or abs(wear_at(event.end)) >= known.alarming[column] / 2:
                 healthy.append(event.end)
         for step in baseline.steps:
             if abs(wear_at(step.time) + baseline.stepped(step.time)) < BACK * abs(wear_at(step.time)):
