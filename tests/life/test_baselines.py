@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import kpcamon
-from benchmarks.histories import DAY, START, day_of, days, exchanger
+from benchmarks.histories import DAY, START, day_of, days, exchanger, timed
 from kpcamon.demo.life import OFF_WHEN, simulate_life
 from kpcamon.demo.machine import simulate
 
@@ -126,7 +126,10 @@ def test_an_exchanger_that_fouls_in_its_history_is_measured_from_its_first_days(
 
 @pytest.mark.parametrize(("hours", "drifts"), [(33, [VIBRATION]), (8, [])])
 def test_a_rise_over_a_few_hours_may_be_a_warm_up(hours, drifts):
-    history = simulate(60 * hours, seed=2).with_columns(pl.col(VIBRATION) + pl.int_range(pl.len()) / pl.len())
+    readings = simulate(60 * hours, seed=2).drop("time")
+    history = timed(
+        60, readings.with_columns(pl.col(VIBRATION) + pl.int_range(pl.len()) / pl.len()).to_dict()
+    )
     assert [drift.sensor for drift in kpcamon.train(history).summary.drifts] == drifts
 
 
