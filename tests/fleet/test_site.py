@@ -235,6 +235,7 @@ def test_a_machine_that_cannot_be_trained_fails_alone(run):
     status, found = run(north(3).with_columns(**broken))
     assert (status, found) == (1, everyone("trained") | {"Dead": "failed", "Flat": "failed"})
     assert "fault in kpcamon" not in run.out
+    assert "which have no model: Dead, Flat\n" in run.out
     assert "North.Weather.t" in run.out.partition("are not used")[2]
     assert [asset.name for asset in load_config(run.agent).assets] == ["P1", "P2", "Fan"]
 
@@ -323,6 +324,12 @@ def test_a_machine_with_the_same_sensors_and_other_ways_does_not_borrow(run):
     assert run(with_newcomer(1, stranger))[0] == 0
     assert "could not borrow" in run.row("New")
     assert run.model("New").summary.steps == len(stranger)
+
+
+def test_a_newcomer_that_already_shakes_is_pointed_out(run):
+    shaking = site.pump(3, 1, 4).with_columns(pl.col("vibration_mm_s") + 3)
+    assert run(with_newcomer(1, shaking))[0] == 0
+    assert "vibration_mm_s +" in run.row("New").partition("far from its sisters")[2]
 
 
 def test_a_machine_with_no_history_gets_its_sisters_model(run):

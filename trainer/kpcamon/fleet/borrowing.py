@@ -15,6 +15,7 @@ from kpcamon.training.settings import Settings
 from kpcamon.training.trained import TrainedModel
 from kpcamon.training.trainer import fit_model
 from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.lineage import total_moved
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.core.scores import SCORING
@@ -24,6 +25,7 @@ from kpcamon_agent.formats.model_writer import serialise
 
 _MOST_IN_ALARM = 0.1  # of its own history, at its own baseline
 _MOST_WIDENED = 3.0  # times the sisters' limits
+_USUAL_SPREADS = 4.0  # standard deviations of the sisters' own offsets
 
 
 def borrow(own: Export, lenders: list[Lender], settings: Settings) -> TrainedModel:
@@ -40,8 +42,13 @@ def borrow(own: Export, lenders: list[Lender], settings: Settings) -> TrainedMod
         except TooFewSteps:
             baseline = "with no baseline of its own: `kpcamon-agent accept` it once it has run"
     sisters = listed([str(lender.part) for lender in lenders], 3)
-    note = f"Borrows from {sisters}, {baseline}. Train it again once it has more history."
-    summary = model.summary | {"own_steps": len(times), "notes": [note, *model.summary["notes"]]}
+    notes = [f"Borrows from {sisters}, {baseline}. Train it again once it has more history."]
+    if unlike := _unlike_sisters(model):
+        notes.append(
+            f"It reads far from its sisters, which was taken as healthy: {listed(unlike, 3)}. "
+            "Check that this is no fault."
+        )
+    summary = model.summary | {"own_steps": len(times), "notes": notes + model.summary["notes"]}
     return TrainedModel(serialise(replace(model, summary=summary)))
 
 
@@ -80,6 +87,18 @@ def _healthy_steps(model: Model, own: Export, settings: Settings) -> tuple[Float
         elif event.kind != NORMAL:
             healthy &= times >= event.end
     return times[healthy], values[healthy]
+
+
+def _unlike_sisters(model: Model) -> list[str]:
+    """The offsets of its baseline that the differences among the sisters do not account for."""
+    columns = model.column_names
+    spreads = dict(zip(columns, model.summary["sisters"], strict=False))
+    smallest = dict(zip(columns, model.detector.smallest_shifts, strict=True))
+    return [
+        f"{column} {offset:+.3g}"
+        for column, offset in total_moved(model.changes).items()
+        if abs(offset) > smallest[column] + _USUAL_SPREADS * spreads.get(column, 0.0)
+    ]
 
 
 def _require_fit(model: Model, times: Floats, values: Floats) -> None:

@@ -55,13 +55,13 @@ def _row(name: str, outcome: AssetResult, store: ModelFolder) -> tuple[str, ...]
 def _remarks(summary: Summary) -> list[str]:
     """The gist of what `kpcamon inspect` says at length."""
     remarks = []
+    for note in summary.notes:
+        first_sentence = note.partition(". ")[0].removesuffix(".")
+        remarks.append(f"{first_sentence}.")
     if dropped := [each.name for each in summary.quality.dropped]:
         remarks.append(f"Dropped {listed(dropped, 3)}.")
     if summary.set_aside:
         remarks.append(f"Set aside {count(len(summary.set_aside), 'abnormal period')}.")
     if slow := [each.column for each in summary.sensitivities if each.slow]:
         remarks.append(f"Wide limits for {listed(slow, 3)}.")
-    for note in summary.notes:
-        first_sentence = note.partition(". ")[0].removesuffix(".")
-        remarks.append(f"{first_sentence}.")
     return remarks

@@ -136,6 +136,8 @@ def write_agent(site: Site, machines: list[Machine], store: ModelFolder) -> list
     if path.name != "agent.yaml":
         return [f"Your edited agent.yaml was left as it is. {path} has what this run would have written."]
     lines = [f"{path} reads the topic {site.agent.topic} at {site.agent.url}."]
+    if unwatched := [each.asset.name for each in machines if not store.model(each.asset.name).is_file()]:
+        lines.append(f"  It does not watch these, which have no model: {listed(unwatched, _TAGS_SHOWN)}")
     for tag in _shared(machines) if ASSET in site.agent.topic else ():
         source = files.shared_source(site, tag)
         lines.append(f"  It expects {tag} as {source['tag']} on {source['topic']} (see --shared-topic).")
