@@ -34,7 +34,10 @@ class HistoryWriter:
     """
 
     def __init__(self, name: str, model: Model, archive: Archive) -> None:
-        self._name, self._key, self._archive = name, asset_key(name), archive
+        self._name = name
+        self._key = asset_key(name)
+        self._model = model
+        self._archive = archive
         self._waiting = bytearray()
         self._waiting_since = 0.0
         self._path: Path | None = None  # of the open block
@@ -49,7 +52,6 @@ class HistoryWriter:
         self._model = model
 
     def _start_on(self, model: Model) -> None:
-        self._model = model
         self._path = None
         self._width = READINGS + len(model.columns)
         self._low = self._high = model.detector.behaviour.mean

@@ -84,9 +84,9 @@ def _what_changed(sides: Sides) -> Iterator[str]:
         if step.time > current.summary.end:
             moved = [f"{name} {size:+.3g}{units[name]}" for name, size in step.moved.items()]
             yield f"A step on {moment(step.time)} is now normal: {listed(moved, 4)}."
-    for step in new.summary.lasting_steps:
-        if step.time > current.summary.end and not step.confirmed:
-            yield f"No verdict covers the step in {step.sensor}: check that it was harmless."
+    for found in new.summary.lasting_steps:
+        if found.time > current.summary.end and not found.confirmed:
+            yield f"No verdict covers the step in {found.sensor}: check that it was harmless."
     for drift in new.summary.drifts:
         distance = f"{drift.size:+.3g}{units[drift.sensor]}"
         yield f"{drift.sensor} has drifted {distance} from its first baseline. That was not learned."
