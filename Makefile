@@ -6,7 +6,7 @@ QUICK := tests/config tests/payloads tests/core/test_monitor.py \
   $(addprefix tests/service/test_,fleet.py link.py metrics.py packets.py state.py) \
   $(addprefix --ignore=tests/payloads/test_,live.py probe.py record.py) -k 'not damaged'
 I386 := $(abspath $(VENV))/i386
-NEED_NO_TRAINER := tests/config $(addprefix tests/service/test_,packets.py timeline.py) \
+NEED_NO_TRAINER := tests/config tests/service/test_packets.py $(addprefix tests/core/test_,arrival.py timeline.py) \
   $(addprefix tests/payloads/test_,liveness.py plain.py presets.py quality.py routing.py sparkplug.py times.py)
 START_AN_AGENT := tests/deploy/test_gateway_life.py tests/payloads/test_live.py \
   $(addprefix tests/service/test_,live.py reload.py) -k 'not damaged'

@@ -32,7 +32,7 @@ def status(of: str) -> str:
     """An index into STATUSES. An asset whose agent is down stays listed for a day and is not healthy."""
     series = {
         "Healthy": f'kpcamon_state{of[:-1]}, state="scoring"}} == 1',
-        "Off": f'kpcamon_state{of[:-1]}, state="off"}} == 1 or kpcamon_notice{of[:-1]}, kind="appears_off"}}',
+        "Off": f'kpcamon_state{of[:-1]}, state="off"}} == 1',
         "Warming up": f'kpcamon_state{of[:-1]}, state="warming_up"}} == 1',
         "Warning": f"kpcamon_warning{of} == 1",
         "Stale": f'kpcamon_state{of[:-1]}, state="stale"}} == 1',

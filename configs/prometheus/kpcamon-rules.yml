@@ -174,7 +174,7 @@ groups:
           description: >-
             {{ if eq $labels.kind "setting_changed" }}A setting that was constant in training has moved.
             {{- else if eq $labels.kind "outside_experience" }}It runs in conditions that its history lacks.
-            {{- else if eq $labels.kind "appears_off" }}It seems to have stopped, so it raises no new alarm.
+            {{- else if eq $labels.kind "appears_off" }}It seems to have stopped, so it is not scored.
             If it is running, check its sensors. If it has stopped, train it with an off condition.
             {{- else }}Its live data differs from its history, and the agent's log says how.{{ end }}
             {{- with $labels.sensor }} This concerns {{ . }}.{{ end }}

@@ -23,7 +23,11 @@ PLANT = {
         "severity": "",
         'contribution_ratio,sensor="oil"': "",
     },
-    "resting": {'notice,kind="appears_off"': ON},
+    "resting": {
+        'notice,kind="appears_off"': "_x29 1x30",
+        'state,state="scoring"': "1x29 0x29",
+        'state,state="off"': "0x29 1x29",
+    },
     "frozen": {'notice,kind="frozen"': "_x45 1x14", 'notice,kind="feed_differs"': ON},
 }
 HEALTHY = {

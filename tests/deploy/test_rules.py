@@ -140,7 +140,7 @@ def test_an_alarm_stays_one_alert_through_a_stop_and_says_so(tmp_path, scrape):
             "notice",
             {"kind": "appears_off", "severity": "info"},
             "a has the notice appears_off",
-            "It seems to have stopped, so it raises no new alarm. If it is running, check its sensors. "
+            "It seems to have stopped, so it is not scored. If it is running, check its sensors. "
             "If it has stopped, train it with an off condition.",
         ),
         (

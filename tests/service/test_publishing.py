@@ -220,7 +220,7 @@ def test_a_large_fleet_is_paced_and_an_alarm_goes_first(broker):
     reports = [sound_report(f"a{number}") for number in range(250)]
     reports[-1].alarm = True
     reports[-1].broken_limits = {"vib < 4.5": "vib"}
-    reports[1].notices = {"appears_off": ""}
+    reports[1].notices = {"frozen": ""}
     reports[0].name = "saved\ufffe"  # by a release that let such names in
     with listening(broker) as heard, Link(Mqtt(broker.url, publish_to="scada/kpcamon")) as readings:
         readings.wait_until_connected(10)
@@ -234,10 +234,10 @@ def test_a_large_fleet_is_paced_and_an_alarm_goes_first(broker):
 
         wait_for(turn, seconds=60)
         topics = [topic for topic, _ in heard()]
-        alarmed, sound, stopped = (json.loads(payload) for _, payload in heard()[:3])
+        alarmed, sound, frozen = (json.loads(payload) for _, payload in heard()[:3])
         publisher.stop([], 0)
     assert topics[:2] == ["assets/a249", "assets/saved%EF%BF%BE"]
-    assert (alarmed["broken_limits"], sound["level"], stopped["level"]) == (["vib < 4.5"], "ok", "unknown")
+    assert (alarmed["broken_limits"], sound["level"], frozen["level"]) == (["vib < 4.5"], "ok", "unknown")
     assert topics.index("status") == len(set(topics)) - 1 == 250
     assert max(later - earlier for earlier, later in zip(counts, counts[20:], strict=False)) <= 100
 

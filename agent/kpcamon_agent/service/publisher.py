@@ -27,7 +27,6 @@ EXPIRY_SECONDS = 600  # an MQTT 5 broker deletes a verdict that has not been rep
 RETAINED_WAIT_SECONDS = 0.5  # nothing marks the last retained message, so a pause this long stands for it
 EVICTION_SECONDS = 2.0
 EVICTIONS_TO_SHARE = 2  # one could be chance
-_UNWATCHED = (*BLIND, "appears_off")  # notices under which no alarm is raised
 _UNFIT_FOR_A_LEVEL = re.compile(f"[%/+#]|{CONTROL.pattern}")
 
 
@@ -185,7 +184,7 @@ def _gist(report: Report) -> object:
 def _level(report: Report) -> str:
     if report.alarm or report.warning:
         return "alarm" if report.alarm else "warning"
-    watched = report.state == SCORING and report.notices.keys().isdisjoint(_UNWATCHED)
+    watched = report.state == SCORING and report.notices.keys().isdisjoint(BLIND)
     return "ok" if watched else "unknown"
 
 
