@@ -177,6 +177,8 @@ def _chart(
     # What is not watched is charted as zero: to pass over a step is slower, and would give the same.
     watched = stages.columns.watched
     counted = judged | ~watched
+    if seen.settling is not None:  # under a start's wide spread a fault looks small, which is no recovery
+        counted &= (seen.settling == 0) | (np.abs(residuals.given_others) > stages.given_others.fast_limits)
     if not every(watched):
         residuals = Residuals(residuals.given_others * watched, residuals.given_inputs * watched)
     others, of_others = stages.given_others.advance(state["given_others"], residuals.given_others, counted)

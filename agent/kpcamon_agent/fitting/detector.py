@@ -52,15 +52,16 @@ def fit_detector(
     constants: Constants,
 ) -> Detector:
     behaviour, judged = fit.behaviour, steps.judged[held_out.rows]
-    charts = fit_shift_charts(fit, held_out.residuals, judged, len(steps.values), constants)
-    room = charts.given_others.baseline_limits * fit.spread.usual.given_others * behaviour.watched
-    kernel, kernel_limits = fit_kernel(behaviour, steps.values, room)
-
     changed = np.diff(steps.values, axis=0, prepend=np.inf) != 0
     still = streak(steps.fresh & ~changed, changed, np.zeros(changed.shape[1]))
     frozen_after, in_freeze = _freezes(still[:, behaviour.watched], constants)
     still = (still * steps.judged)[~in_freeze]
     flatline = _fit_flatline(steps.values, still, behaviour.watched, constants)
+
+    charts = fit_shift_charts(fit, held_out.residuals, judged, len(steps.values), ~flatline.lively, constants)
+    room = charts.given_others.baseline_limits * fit.spread.usual.given_others * behaviour.watched
+    kernel, kernel_limits = fit_kernel(behaviour, steps.values, room)
+
     moves = np.abs(np.diff(held_out.residuals.given_others, axis=0)).mean(axis=0)
     unchanged = np.where(flatline.lively, (still > 0).mean(axis=0), 1.0)
     return Detector(

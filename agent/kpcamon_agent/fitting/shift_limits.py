@@ -59,9 +59,9 @@ def recurring_peak(series: Floats, chance: float) -> Floats:
 
 
 def fit_shift_charts(
-    fit: Fit, residuals: Residuals, judged: Bools, steps: int, constants: Constants
+    fit: Fit, residuals: Residuals, judged: Bools, steps: int, rests: Bools, constants: Constants
 ) -> ShiftCharts:
-    """From held-out residuals (n, C) of a history of `steps`."""
+    """From held-out residuals (n, C) of a history of `steps`. Some columns (C,) had `rests` in it."""
     behaviour, usual = fit.behaviour, fit.spread.usual
     weight = min(1 / (constants.baseline_span * steps), constants.slow_weight)
     others, inputs = (_measure(each, judged, weight, constants) for each in residuals)
@@ -74,8 +74,8 @@ def fit_shift_charts(
     tolerated[list(behaviour.angles)] = 0.0
     sensors = int(behaviour.watched.sum())
     return ShiftCharts(
-        _chart(others, usual.given_others, tolerated, sensors, weight, constants, follows_load=False),
-        _chart(inputs, usual.given_inputs, tolerated, sensors, weight, constants, follows_load=True),
+        _chart(others, usual.given_others, tolerated, sensors, weight, constants, may_stay=rests),
+        _chart(inputs, usual.given_inputs, tolerated, sensors, weight, constants, may_stay=np.ones_like(rests)),
     )
 
 
@@ -86,7 +86,7 @@ def _chart(
     sensors: int,
     baseline_weight: float,
     constants: Constants,
-    follows_load: bool,
+    may_stay: Bools,
 ) -> ShiftChart:
     """`deviation` and `tolerated` are in scaled units."""
     # The limits that no quantile sets follow the false alarm budget as a normal quantile would.
@@ -99,8 +99,8 @@ def _chart(
     fast_limits = np.maximum(constants.margin * seen.fast, least)
     # A history holds too few independent values to show the slow EWMA's tail, so it is taken as normal.
     slow_limits = np.maximum(constants.margin * deviations_for(constants.chance) * seen.slow, least)
-    if follows_load:  # which may stay at one end of its range for as long as it likes
-        slow_limits = fast_limits
+    # A load, or a value that is held, may stay at one end of its range for as long as it likes.
+    slow_limits = np.where(may_stay, fast_limits, slow_limits)
     least_warning = caution * (tolerated / deviation + constants.least_shift) / 2
     warning_limits = np.maximum(constants.margin * seen.slow_from_zero, least_warning)
     return ShiftChart(

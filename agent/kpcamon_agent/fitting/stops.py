@@ -18,11 +18,16 @@ def fit_stops(values: Floats, known: Bools, telling: Bools, whole_machine: bool 
     zero_below = _zero_thresholds(values) * telling
     zero = (np.abs(values) < zero_below) & known
     zeros = zero.sum(axis=1)
-    least = max(2.0, np.ceil(telling.sum() / 3))
+
+    def beyond(standing: float) -> float:
+        """Where a part stands as a standby pump does, a stop takes a third of the rest too."""
+        return standing + max(2.0, float(np.ceil((telling.sum() - standing) / 3)))
+
+    least = beyond(zeros.min())
     while (stopped := zeros >= least).any() and not _is_a_stop(values[:, telling], stopped):
-        # A part stands while the rest runs, as a standby pump does. A stop takes a third of that rest too.
-        standing = np.quantile(zeros[stopped], 0.25)
-        least = standing + max(2.0, np.ceil((telling.sum() - standing) / 3))
+        least = beyond(np.quantile(zeros[stopped], 0.25))
+    if not stopped.any():
+        least = beyond(np.quantile(zeros, 0.99))
     if not whole_machine:
         least, stopped = NEVER, zeros < 0
     return Stops(zero_below, _partners(zero[~stopped]), float(least), float(zeros[stopped].max(initial=0)))

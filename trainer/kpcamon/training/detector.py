@@ -53,8 +53,7 @@ def train_detector(
         again = fit_starts(detector, healthy.values, ages, period, settings.settle, constants.margin)
         starts = again if again.reach.any() else starts
 
-    fit = Fit(detector.behaviour, detector.spread)
-    tested = forward_test(fit, held_out, learned.judged, period, settings.alarm, constants)
+    tested = forward_test(detector, held_out, learned.judged, period, settings.alarm, constants)
     return Trained(_with_room_for_sisters(replace(detector, starts=starts), data.units, constants), tested)
 
 

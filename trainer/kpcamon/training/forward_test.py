@@ -6,6 +6,7 @@ import numpy as np
 
 from kpcamon_agent.core.alarm import AlarmRule
 from kpcamon_agent.core.arrays import Bools, Floats, one_stream
+from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.residuals.behaviour import Residuals
 from kpcamon_agent.core.smoothing import ewma
 from kpcamon_agent.fitting.behaviour import Fit, HeldOut, rms
@@ -26,13 +27,14 @@ class ForwardTest(NamedTuple):
 
 
 def forward_test(
-    fit: Fit, held_out: HeldOut, judged: Bools, period: float, rule: AlarmRule, constants: Constants
+    detector: Detector, held_out: HeldOut, judged: Bools, period: float, rule: AlarmRule, constants: Constants
 ) -> ForwardTest:
     """Each residual is by a fit to earlier steps. `judged` covers the whole history."""
     steps, judged = len(judged), judged[held_out.rows]
+    fit = Fit(detector.behaviour, detector.spread)
     cut = int((1 - _TESTED) * len(judged))
     earlier = Residuals(*(each[:cut] for each in held_out.residuals))
-    charts = fit_shift_charts(fit, earlier, judged[:cut], steps, constants)
+    charts = fit_shift_charts(fit, earlier, judged[:cut], steps, ~detector.flatline.lively, constants)
     alarm = _alarms(rule, worst_of(charts, held_out.residuals, judged)[0][:, None])[cut:]
     seconds = len(alarm) * period
 

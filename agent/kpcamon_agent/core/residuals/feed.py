@@ -42,7 +42,7 @@ class Feed(Part, frozen=True):
     noisy_move: float = 2.0  # in deviations, and as a multiple of the usual move
     echo: float = 0.4  # of one sensor's noise, which may show in the residuals of those that it explains
     odd_share: float = 1 / 3  # of the sensors, from which it is the feed that differs
-    lasting_after: float = 40.0  # steps
+    lasting_after: float = 40.0  # steps for which it must differ to be told, and agree again to be over
 
     def start(self) -> Start:
         zeros = np.zeros(self.watched.size)
@@ -56,6 +56,7 @@ class Feed(Part, frozen=True):
             "steps": 0.0,
             "differs": 0.0,
             "differing_steps": 0.0,
+            "calm_steps": 0.0,
         }
 
     def read(self, state: State, readings: Floats, fresh: Bools, lost: Bools) -> Readings:
@@ -109,11 +110,11 @@ class Feed(Part, frozen=True):
         noisy = move > self.noisy_move * np.maximum(self.usual_move, 1.0)
         if some(noisy):
             noisy &= move > self.echo * move.max(axis=-1, keepdims=True)
-        odd = count((noisy | (unchanged > self.most_unchanged)) & judged)
-        enough = np.maximum(2, self.odd_share * count(self.watched))
-        decided = live & ((odd >= enough) | (odd == 0))
-        differs = carry((odd >= enough).astype(np.float64), decided, state["differs"]) > 0
-        lasting = streak(differs & live, ~differs, state["differing_steps"]) >= self.lasting_after
+        odd = np.maximum(count(noisy & judged), count((unchanged > self.most_unchanged) & judged))
+        many = odd >= np.maximum(2, self.odd_share * count(self.watched))
+        calm = streak(live & ~many, many, state["calm_steps"]) >= self.lasting_after
+        differs = carry(many.astype(np.float64), many | calm, state["differs"]) > 0
+        lasting = streak(many, ~differs, state["differing_steps"]) >= self.lasting_after
         if not some(differs):
             return Noise(differs, lasting, None)
         # A held value's error lasts, and so shows less in the moves than it is.

@@ -57,8 +57,8 @@ class Spread(Part, frozen=True):
             added = passed_on(np.square(compared.excess * self.slope_errors))
             unknown = np.square(compared.excess * self.input_errors).sum(axis=-1, keepdims=True)
             most = self.most_extrapolation**2
-            others = np.minimum(others * (1 + unknown) + added.given_others, others * most)
-            inputs = np.minimum(inputs * (1 + unknown) + added.given_inputs, inputs * most)
+            others = np.minimum(others + added.given_others, others * most) * (1 + unknown)
+            inputs = np.minimum(inputs + added.given_inputs, inputs * most) * (1 + unknown)
         if rounded_to is not None:
             own = np.square(rounded_to) / 12
             added = passed_on(own)
