@@ -17,7 +17,9 @@ def lagging(target: np.ndarray, rows: float) -> np.ndarray:
 def measured(
     rng: np.random.Generator, period: float, true_and_noise: dict[str, tuple[np.ndarray, float | np.ndarray]]
 ) -> pl.DataFrame:
-    columns = {name: true + noise * rng.normal(size=len(true)) for name, (true, noise) in true_and_noise.items()}
+    columns = {
+        name: true + noise * rng.normal(size=len(true)) for name, (true, noise) in true_and_noise.items()
+    }
     return timed(period, columns)
 
 

@@ -60,7 +60,7 @@ class Stages(NamedTuple):
         sensor_columns[: len(model.sensors)] = first_columns(model.sensors)
         kernel_limits = detector.kernel_limits
         if detector.pooled:  # a sister's offsets put it where no row of the history was
-            kernel_limits = replace(kernel_limits, action=(np.inf, np.inf))
+            kernel_limits = replace(kernel_limits, action=np.inf)
         return cls(
             Holding.of(model.sensors, model.longest_gap, holds),
             Columns(behaviour.watched, behaviour.mean, behaviour.scale, sensor_columns, model.grid.period),

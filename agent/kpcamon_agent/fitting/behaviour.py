@@ -80,17 +80,27 @@ def thinned(rows: Rows, most: int = _MOST_ROWS) -> Rows:
     return rows[np.sort((np.arange(most) * 0.6180339887498949 % 1 * len(rows)).astype(np.int64))]
 
 
+def with_enough_of(values: Floats, rare: Bools) -> Floats:
+    """The rows, with the `rare` ones repeated until they make a twentieth, so that a fit cannot miss them."""
+    copies = int(np.ceil(len(values) / 20 / rare.sum())) if rare.any() else 1
+    return np.repeat(values, np.where(rare, copies, 1), axis=0) if copies > 1 else values
+
+
 def fit_behaviour(
     values: Floats,
     columns: Columns,
     constants: Constants,
     curves: bool = True,
     cuts: tuple[float, ...] = FORWARD_CUTS,
+    vouched: Bools | None = None,
 ) -> tuple[Fit, HeldOut]:
     """From healthy rows (n, C) in time order, with angles unwrapped.
 
     A relation that held by chance, as between two things that both drift, fails on later rows. So each
     column gets the shrinkage, and the kernel regression or none, that served best there.
+
+    A person has called the `vouched` rows healthy, because they were new to a model. So the final fit must
+    learn them, and they are not held out: an earlier fit's surprise at them is no error to allow for.
     """
     if values.shape[1] > _WIDE:
         cuts = cuts[::3]
@@ -105,9 +115,15 @@ def fit_behaviour(
         straight += np.abs(scaled @ trial.slopes).sum(axis=0)
         bent += np.abs(trial.compare(scaled).given_others).sum(axis=0)
     curved = tried & (bent < (1 - constants.least_gain) * straight)
-    fit = _fit(values, columns, shrinkage, curved, constants)
-
     rows = _familiar_rows(values, trials, folds)
+    if vouched is None or not vouched.any():
+        fit = _fit(values, columns, shrinkage, curved, constants)
+    else:
+        fit = _fit(with_enough_of(values, vouched), columns, shrinkage, tried, constants)
+        curved = tried
+        if (~vouched[rows]).mean() > 1 / 3:
+            rows = rows[~vouched[rows]]
+
     held_out = Residuals(*np.empty((2, len(rows), values.shape[1])))
     for trial, (start, stop) in zip(trials, folds, strict=True):
         own = (rows >= start) & (rows < stop)
@@ -191,7 +207,8 @@ def spread_of(behaviour: NormalBehaviour, usual: Residuals, rounding: Floats, co
         varies=ones > 0,
         resolution=rounding,
         slope_errors=np.where(behaviour.watched, constants.slope_error, constants.input_slope_error),
-        input_errors=np.where(behaviour.having("input"), constants.input_error, 0.0),
+        sensors=behaviour.watched,
+        inputs=behaviour.having("input"),
         most_extrapolation=constants.most_extrapolation,
         sister_others=ones,
         sister_inputs=ones,

@@ -26,6 +26,8 @@ class Constants(NamedTuple):
     baseline_gain: float = 4.0
     # But it is no more than this many times w.
     most_baseline_gain: float = 40.0
+    # A short history shows less still. One of this many steps gets twice that limit.
+    short_history: float = 400.0
     # A sudden move of this share of the baseline limit is still taken for wandering.
     sudden_share: float = 0.1
     # A sudden move of this many standard deviations of the reading itself is never taken for wandering.
@@ -38,9 +40,7 @@ class Constants(NamedTuple):
     slope_error: float = 0.5
     # And a slope on an input, which acts on the sensor and did not merely move with it.
     input_slope_error: float = 0.125
-    # What else each standard deviation of an input beyond its range may do to any sensor.
-    input_error: float = 1.0
-    # The largest factor by which all that widens a spread.
+    # The largest factor by which that widens a spread.
     most_extrapolation: float = 10.0
     # The kernel serves a sensor only if it cuts the held-out error by this share. Else it is learning noise.
     least_gain: float = 0.1

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from kpcamon_agent.core.arrays import Bools, Floats, one_stream
 from kpcamon_agent.core.charts.flatline import FlatlineChart
+from kpcamon_agent.core.charts.shift import ShiftChart
 from kpcamon_agent.core.charts.trend import SPANS, Trend
 from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.experience import Experience
@@ -59,6 +61,7 @@ def fit_detector(
     flatline = _fit_flatline(steps.values, still, behaviour.watched, constants)
 
     charts = fit_shift_charts(fit, held_out.residuals, judged, len(steps.values), ~flatline.lively, constants)
+    charts = charts._replace(given_inputs=_covering(charts.given_inputs, fit, steps.values))
     room = charts.given_others.baseline_limits * fit.spread.usual.given_others * behaviour.watched
     kernel, kernel_limits = fit_kernel(behaviour, steps.values, room)
 
@@ -78,6 +81,19 @@ def fit_detector(
         experience=experience_of(behaviour, len(steps.values), period),
         trend=_fit_trend(worst_of(charts, held_out.residuals, judged)[1]),
         shifts=np.zeros(len(behaviour.roles)),
+    )
+
+
+def _covering(chart: ShiftChart, fit: Fit, values: Floats) -> ShiftChart:
+    """The machine may stay wherever its history has been, if only for one warm week at its end."""
+    sizes = np.abs(fit.residuals(thinned(values)).given_inputs)
+    limits = np.maximum(chart.fast_limits, np.quantile(sizes, 0.999, axis=0))
+    return replace(
+        chart,
+        fast_limits=limits,
+        slow_limits=limits,
+        jump_limits=np.maximum(chart.jump_limits, limits),
+        slow_cuts=chart.slow_cuts * limits / chart.slow_limits,
     )
 
 

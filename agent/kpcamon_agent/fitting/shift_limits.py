@@ -72,29 +72,43 @@ def fit_shift_charts(
 
     tolerated = np.minimum(constants.tolerance * np.abs(behaviour.mean) / behaviour.scale, constants.jump)
     tolerated[list(behaviour.angles)] = 0.0
-    sensors = int(behaviour.watched.sum())
-    return ShiftCharts(
-        _chart(others, usual.given_others, tolerated, sensors, weight, constants, may_stay=rests),
-        _chart(inputs, usual.given_inputs, tolerated, sensors, weight, constants, may_stay=np.ones_like(rests)),
+    of_others = _baseline_limits(others, tolerated / usual.given_others, behaviour.watched, steps, constants)
+    # Sensors that shift together are not explained by one transmitter's drift, so they get half as much.
+    of_inputs = _baseline_limits(
+        inputs, tolerated / usual.given_inputs / 2, behaviour.watched, steps, constants
     )
+    return ShiftCharts(
+        _chart(others, usual.given_others, of_others, tolerated, weight, constants, may_stay=rests),
+        _chart(
+            inputs, usual.given_inputs, of_inputs, tolerated, weight, constants, may_stay=np.ones_like(rests)
+        ),
+    )
+
+
+def _caution(constants: Constants) -> float:
+    """The limits that no quantile sets follow the false alarm budget as a normal quantile would."""
+    return deviations_for(constants.chance) / deviations_for(Constants().chance)
+
+
+def _baseline_limits(
+    seen: Seen, tolerated: Floats, watched: Bools, steps: int, constants: Constants
+) -> Floats:
+    gain = constants.baseline_gain * watched.sum() * np.square(seen.wandering)
+    gain = np.minimum(gain, constants.most_baseline_gain) * (1 + constants.short_history / steps)
+    return _caution(constants) * np.maximum(gain * seen.wandering, tolerated)
 
 
 def _chart(
     seen: Seen,
     deviation: Floats,
+    baseline_limits: Floats,
     tolerated: Floats,
-    sensors: int,
     baseline_weight: float,
     constants: Constants,
     may_stay: Bools,
 ) -> ShiftChart:
     """`deviation` and `tolerated` are in scaled units."""
-    # The limits that no quantile sets follow the false alarm budget as a normal quantile would.
-    caution = deviations_for(constants.chance) / deviations_for(Constants().chance)
-    gain = np.minimum(
-        constants.baseline_gain * sensors * np.square(seen.wandering), constants.most_baseline_gain
-    )
-    baseline_limits = caution * np.maximum(gain * seen.wandering, tolerated / deviation)
+    caution = _caution(constants)
     least = np.maximum(caution * constants.least_shift, constants.sudden_share * baseline_limits)
     fast_limits = np.maximum(constants.margin * seen.fast, least)
     # A history holds too few independent values to show the slow EWMA's tail, so it is taken as normal.

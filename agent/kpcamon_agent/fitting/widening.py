@@ -1,5 +1,6 @@
 """Widen the limits that a healthy stretch would still pass."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,29 +21,46 @@ _SHARE = 0.95  # of the stretch, which must be quiet. The rest may be the tail o
 
 class Widened(NamedTuple):
     detector: Detector
-    factors: dict[str, float]  # on each limit that grew: a column's, T²'s or SPE's
+    factors: dict[str, float]  # on each limit that grew: a column's or SPE's
     resting: Bools  # the columns that stood still, and are no longer taken for stuck
 
 
-def widened(detector: Detector, rows: Floats, known: Bools, allowed: Bools, names: list[str]) -> Widened:
-    """For rows (n, C). Only the limits of `allowed` columns grow, and T²'s and SPE's only if all are."""
+def widened(
+    detector: Detector,
+    rows: Floats,
+    judged: Bools,
+    allowed: Bools,
+    names: Sequence[str],
+    stretches: Sequence[slice] = (slice(None),),
+) -> Widened:
+    """So that each of the `stretches` of rows (n, C) is quiet.
+
+    Only the limits of `allowed` columns grow, and SPE's only if all are.
+    """
+
+    def worst(series: Floats) -> Floats:
+        found: Floats = np.max([np.quantile(series[each], _SHARE, axis=0) for each in stretches], axis=0)
+        return found
+
     residuals = Fit(detector.behaviour, detector.spread).residuals(rows)
-    of_others = _factors(chart_series(detector.given_others, residuals.given_others, known)[0], allowed)
-    of_inputs = _factors(chart_series(detector.given_inputs, residuals.given_inputs, known)[0], allowed)
+    of_others = _factors(
+        worst(chart_series(detector.given_others, residuals.given_others, judged)[0]), allowed
+    )
+    of_inputs = _factors(
+        worst(chart_series(detector.given_inputs, residuals.given_inputs, judged)[0]), allowed
+    )
 
     limits = detector.kernel_limits
     statistics = detector.examine(rows).kernel[:, None, :2]
-    lasting = running_median(statistics, np.ones(statistics.shape, bool), np.zeros((1, MEDIAN_OF - 1, 2)))[
-        :, 0
-    ]
-    of_kernel = np.square(
-        _factors(np.sqrt(lasting / limits.action), (allowed == detector.behaviour.watched).all())
-    )
-    control = np.maximum(limits.control, np.quantile(lasting, _SHARE, axis=0))
-    t2, spe = np.multiply(limits.action, of_kernel).tolist()
+    every = np.ones(statistics.shape, dtype=bool)
+    lasting = worst(running_median(statistics, every, np.zeros((1, MEDIAN_OF - 1, 2)))[:, 0])
+    all_allowed = (allowed == detector.behaviour.watched).all()
+    of_spe = float(_factors(np.sqrt(lasting[1] / limits.action), all_allowed)) ** 2
+    control = np.maximum(limits.control, lasting)
 
     changed = np.diff(rows, axis=0, prepend=np.inf) != 0
-    longest = streak(known & ~changed, changed, np.zeros(rows.shape[1])).max(axis=0)
+    still = streak(judged & ~changed, changed, np.zeros(rows.shape[1]))
+    longest = np.max([still[each].max(axis=0) for each in stretches], axis=0)
     resting = allowed & detector.flatline.lively & (longest > detector.flatline.limits)
 
     detector = replace(
@@ -50,15 +68,16 @@ def widened(detector: Detector, rows: Floats, known: Bools, allowed: Bools, name
         given_others=_times(detector.given_others, of_others),
         given_inputs=_times(detector.given_inputs, of_inputs),
         flatline=replace(detector.flatline, lively=detector.flatline.lively & ~resting),
-        kernel_limits=replace(limits, control=(float(control[0]), float(control[1])), action=(t2, spe)),
+        kernel_limits=replace(
+            limits, control=(float(control[0]), float(control[1])), action=limits.action * of_spe
+        ),
     )
-    factors = np.append(np.maximum(of_others, of_inputs), of_kernel).tolist()
-    grown = {name: each for name, each in zip([*names, "T²", "SPE"], factors, strict=True) if each > 1}
+    factors = np.append(np.maximum(of_others, of_inputs), of_spe).tolist()
+    grown = {name: each for name, each in zip([*names, "SPE"], factors, strict=True) if each > 1}
     return Widened(detector, grown, resting)
 
 
-def _factors(ratios: Floats, free: Bools | np.bool_) -> Floats:
-    worst = np.quantile(ratios, _SHARE, axis=0)
+def _factors(worst: Floats, free: Bools | np.bool_) -> Floats:
     return np.where((worst > _NEAR) & free, Constants().margin * worst, 1.0)
 
 

@@ -79,8 +79,8 @@ _DETECTOR = {
         **_arrays(
             "given_others", "given_inputs", "resolution", "sister_others", "sister_inputs", like=_POSITIVE
         ),
-        **_arrays("slope_errors", "input_errors", like=_COLUMNS),
-        "varies": _FLAGS,
+        "slope_errors": _COLUMNS,
+        **_arrays("varies", "sensors", "inputs", like=_FLAGS),
         "most_extrapolation": None,
     },
     "given_others": _SHIFT_CHART,
@@ -151,7 +151,7 @@ def stored_fields(model: Model) -> dict[str, Any]:
     trend, limits = model.detector.trend, model.detector.kernel_limits
     if len(behaviour.roles) != sizes["C"] or not len(trend.steady) == len(trend.spans) == 5:
         raise ValueError("a list has the wrong length")
-    if not min(model.longest_gap, model.detector.starts.settle, *limits.control, *limits.action) > 0:
+    if not min(model.longest_gap, model.detector.starts.settle, *limits.control, limits.action) > 0:
         raise ValueError("gaps, times and limits must be positive")
     if not all(0 <= column < sizes["C"] for column in _named_columns(model)):
         raise ValueError("it names a column that it does not have")

@@ -191,7 +191,7 @@ def _linear_pca(behaviour: NormalBehaviour, rows: Floats, _: Floats) -> tuple[Ke
     t2, spe = (
         max(Constants().margin * float(np.quantile(each, 0.99)), 1e-9) for each in projection.project(x)[1:]
     )
-    return KernelModel(weights, projection), KernelLimits((t2, spe), (NEVER, NEVER), Constants().slow_weight)
+    return KernelModel(weights, projection), KernelLimits((t2, spe), NEVER, Constants().slow_weight)
 
 
 def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:

@@ -276,9 +276,9 @@ def _inside_the_detector(model: Model) -> list[str]:
         f"Components: {projection.n_components}, with {projection.explained.sum():.1%} of the variance",
         f"Expected values: straight lines, with curves for {curved or 'no sensor'}",
         "Limits: T² {:.4g}, SPE {:.4g}, drift {:.4g}".format(*model.limits),
-        f"Alarm: raised by {count(rule.raise_after, 'step')} in a row with drift over its limit, "
-        "T² over {:.4g} or SPE over {:.4g}; ".format(*detector.kernel_limits.action)
-        + f"cleared by {rule.clear_after} with a severity under {rule.clear_below:g}",
+        f"Alarm: raised by {count(rule.raise_after, 'step')} in a row with drift over its limit "
+        f"or SPE over {detector.kernel_limits.action:.4g}; "
+        f"cleared by {rule.clear_after} with a severity under {rule.clear_below:g}",
     ]
     if (starts := detector.starts).reach.any():
         moved = listed(list(compress(names, starts.reach)))

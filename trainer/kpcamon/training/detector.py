@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
+from scipy.ndimage import find_objects, label
 
 from kpcamon.training.dataset.training_set import TrainingSet
 from kpcamon.training.forward_test import ForwardTest, forward_test
@@ -19,6 +20,7 @@ from kpcamon_agent.core.residuals.stops import Starts
 from kpcamon_agent.fitting.behaviour import Columns, Fit, HeldOut, fit_behaviour
 from kpcamon_agent.fitting.constants import Constants
 from kpcamon_agent.fitting.detector import Healthy, fit_detector
+from kpcamon_agent.fitting.widening import widened
 
 
 class Trained(NamedTuple):
@@ -39,39 +41,45 @@ def train_detector(
     steps, period = data.steps, data.survey.grid.period
     stopped = data.stops.find(steps.values, ~steps.lost)
     running = ~stopped.machine[:, 0]
-    healthy = _where(Healthy(steps.values, steps.fresh, ~steps.lost & ~stopped.idle), running)
-    ages = ages_of(steps, stopped)[running]
+    healthy = Healthy(steps.values, steps.fresh, ~steps.lost & ~stopped.idle)
+    values, ages = steps.values[running], ages_of(steps, stopped)[running]
 
-    learned = healthy
-    detector, held_out = _fit(learned, data, settings, constants)
-    starts = fit_starts(detector, healthy.values, ages, period, settings.settle, constants.margin)
+    learned = running
+    detector, held_out = _fit(healthy, learned, data, settings, constants)
+    starts = fit_starts(detector, values, ages, period, settings.settle, constants.margin)
     # What a start does would widen the limits for all the rest of the time, so it is left out if it can be.
     if starts.reach.any() and (settled := ages > starts.settle / constants.margin).mean() > 0.5:
         progress("Learning it again, without the starts")
-        learned = _where(healthy, settled)
-        detector, held_out = _fit(learned, data, settings, constants)
-        again = fit_starts(detector, healthy.values, ages, period, settings.settle, constants.margin)
+        learned = running.copy()
+        learned[running] = settled
+        detector, held_out = _fit(healthy, learned, data, settings, constants)
+        again = fit_starts(detector, values, ages, period, settings.settle, constants.margin)
         starts = again if again.reach.any() else starts
 
-    tested = forward_test(detector, held_out, learned.judged, period, settings.alarm, constants)
+    tested = forward_test(detector, held_out, healthy.judged[learned], period, settings.alarm, constants)
     return Trained(_with_room_for_sisters(replace(detector, starts=starts), data.units, constants), tested)
 
 
-def _where(steps: Healthy, kept: Bools) -> Healthy:
-    return steps if kept.all() else Healthy._make(each[kept] for each in steps)
-
-
 def _fit(
-    steps: Healthy, data: TrainingSet, settings: Settings, constants: Constants
+    steps: Healthy, kept: Bools, data: TrainingSet, settings: Settings, constants: Constants
 ) -> tuple[Detector, HeldOut]:
+    if not kept.all():
+        steps = Healthy._make(each[kept] for each in steps)
+    vouched, found = data.normal[kept], data.survey
     columns = Columns.of(steps.values, data.roles, data.angles)
-    fit, held_out = fit_behaviour(steps.values, columns, constants, curves=settings.kernel != "linear")
+    fit, held_out = fit_behaviour(
+        steps.values, columns, constants, settings.kernel != "linear", vouched=vouched
+    )
     fit = fit._replace(behaviour=_following_set_points(fit.behaviour))
-    starts = Starts(1.0, data.survey.pause, np.zeros(len(data.roles)))
+    no_starts = Starts(1.0, found.pause, np.zeros(len(data.roles)))
     kernel = partial(fit_kernel, settings, constants)
-    return fit_detector(
-        fit, held_out, steps, data.stops, starts, kernel, data.survey.grid.period, constants
-    ), held_out
+    detector = fit_detector(fit, held_out, steps, data.stops, no_starts, kernel, found.grid.period, constants)
+    if vouched.any():
+        stretches = [rows for (rows,) in find_objects(label(vouched)[0])]
+        detector = widened(
+            detector, steps.values, steps.judged, columns.watched, found.column_names, stretches
+        ).detector
+    return detector, held_out
 
 
 def _following_set_points(behaviour: NormalBehaviour) -> NormalBehaviour:

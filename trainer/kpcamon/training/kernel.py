@@ -25,13 +25,14 @@ _FEWEST_ANCHORS, _MOST_ANCHORS, _ANCHOR_VALUES = 48, 128, 1024  # anchors times 
 _ROWS_PER_ANCHOR = 5
 _LEAST_DEPENDENCE = 0.05
 _CONTROL_CHANCE = 6  # T² and SPE pass their control limits this many times as often as a chart passes its own
+_ROUNDING = 1e-9  # a statistic under this share of its scale says nothing
 _SAMPLE, _MOST_HELD_OUT = 1000, 20_000  # rows
 
 
 class _Trial(NamedTuple):
     width: float
     control: Floats  # of T² and SPE
-    action: Floats
+    action: float  # of SPE
     caught: float  # the share of decoys
 
 
@@ -61,15 +62,15 @@ def fit_kernel(
     for width in _widths(settings):
         projection = _project(past, centres, width, settings)
         control, action = _limits(projection, later, wandered, constants)
-        caught = float((np.column_stack(projection.project(decoys)[1:]) > action).any(axis=1).mean())
+        caught = float((projection.project(decoys)[2] > action).mean())
         if best is None or caught > best.caught + _LEAST_GAIN:
             best = _Trial(width, control, action, caught)
     assert best
 
     rows = behaviour.bounded(thinned(values)) * weights
     projection = _project(rows, _centres(rows, settings), best.width, settings)
-    (t2, spe), (t2_action, spe_action) = best.control.tolist(), best.action.tolist()
-    limits = KernelLimits((t2, spe), (t2_action, spe_action), constants.slow_weight)
+    t2, spe = best.control.tolist()
+    limits = KernelLimits((t2, spe), best.action, constants.slow_weight)
     return KernelModel(weights, projection), limits
 
 
@@ -143,16 +144,12 @@ def _project(rows: Floats, centres: Floats, width: float, settings: Settings) ->
 
 def _limits(
     projection: Projection, later: Floats, wandered: Floats, constants: Constants
-) -> tuple[Floats, Floats]:
-    """The control and the action limits of T² and SPE. Neither acts on what the charts take for wandering."""
+) -> tuple[Floats, float]:
+    """The control limits of T² and SPE, and SPE's action limit, which allows what the charts allow."""
     statistics = np.column_stack(projection.project(later)[1:])
-    least = 1e-9 * np.array([1.0, projection.total_variance or 1.0])  # under this it is all rounding
-    control = np.maximum(
-        np.quantile(statistics, 1 - min(_CONTROL_CHANCE * constants.chance, 0.5), axis=0), least
-    )
-    # Both are squared distances, so the margin on a lasting value is squared too.
-    healthy = np.maximum(
-        constants.margin * control, constants.margin**2 * recurring_peak(statistics, constants.chance)
-    )
-    tolerated = np.quantile(np.column_stack(projection.project(wandered)[1:]), 0.9, axis=0)
-    return control, np.maximum(healthy, tolerated)
+    passed = np.quantile(statistics, 1 - min(_CONTROL_CHANCE * constants.chance, 0.5), axis=0)
+    control = np.maximum(passed, [_ROUNDING, _ROUNDING * (projection.total_variance or 1.0)])
+    # SPE is a squared distance, so the margin on a lasting value is squared too.
+    recurring = constants.margin**2 * recurring_peak(statistics, constants.chance)[1]
+    tolerated = np.quantile(projection.project(wandered)[2], 0.9)
+    return control, float(max(constants.margin * control[1], recurring, tolerated))

@@ -19,10 +19,10 @@ class KernelModel(Part, frozen=True):
 
 
 class KernelLimits(Part, frozen=True):
-    """Each pair is of T² and SPE."""
+    """T² divides by each component's variance, so the faintest rule it. That is too noisy for an alarm."""
 
-    control: tuple[float, float]  # being over one for most of the time is a warning
-    action: tuple[float, float]  # being over one is an alarm
+    control: tuple[float, float]  # of T² and SPE: being over one for most of the time is a warning
+    action: float  # of SPE: being over it is an alarm
     weight: float  # of the newest step in the share of time that is over the control limit
 
     def start(self) -> Start:
@@ -31,9 +31,9 @@ class KernelLimits(Part, frozen=True):
     def advance(self, state: State, statistics: Floats, live: Bools) -> tuple[Floats, Floats]:
         """From statistics (T, B, 2), the evidence (T, B, 1) for an alarm and for a warning: 1 at the limit.
 
-        Both statistics are squared distances, and the evidence for an alarm is a distance.
+        SPE is a squared distance, and the evidence for an alarm is a distance.
         """
         over = (statistics > self.control).astype(np.float64)
         share_over = ewma(over, self.weight, live, state["share_over"])
-        alarm = np.sqrt((statistics / self.action).max(axis=-1, keepdims=True))
+        alarm = np.sqrt(statistics[..., 1:] / self.action)
         return alarm, 2 * share_over.max(axis=-1, keepdims=True)

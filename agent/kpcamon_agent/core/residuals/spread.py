@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Part, some
+from kpcamon_agent.core.arrays import Bools, Floats, Part, count, some
 from kpcamon_agent.core.residuals.behaviour import Comparison, Residuals
 
 # As `NormalBehaviour.passed_on`, for arrays of the shape that is being scored.
@@ -17,6 +17,8 @@ class Spread(Part, frozen=True):
 
     usual           what the history showed at this operating point
     extrapolation   the columns that explain it are beyond their trained range, where a slope may be wrong
+    new conditions  an input is beyond its range, and the sensors have gone beyond theirs with it: any of
+                    them may be as far from its expected value as the typical one is from its range
     quantisation    it, or a column that explains it, comes with fewer decimals than in the history
     settling        the machine has just started, and this column is slow to follow
     noise           the whole feed is noisier than the history
@@ -27,8 +29,9 @@ class Spread(Part, frozen=True):
     varies: Bools  # the spread given the others depends on the operating point
     resolution: Floats  # the variance that the history's own quantisation adds
     slope_errors: Floats  # how wrong the slopes on each column may be beyond its range, as a share of them
-    input_errors: Floats  # what else a unit of an input's excess adds to every sensor, in its deviations
-    most_extrapolation: float  # the largest factor on a spread, so that a huge fault goes on looking huge
+    sensors: Bools
+    inputs: Bools
+    most_extrapolation: float  # the largest factor by that, so that a huge fault goes on looking huge
     # The factors on the two spreads of a unit that shares a pooled model, until it has its own baseline.
     sister_others: Floats
     sister_inputs: Floats
@@ -55,10 +58,10 @@ class Spread(Part, frozen=True):
         inputs = np.square(self.usual.given_inputs)
         if some(compared.excess):
             added = passed_on(np.square(compared.excess * self.slope_errors))
-            unknown = np.square(compared.excess * self.input_errors).sum(axis=-1, keepdims=True)
             most = self.most_extrapolation**2
-            others = np.minimum(others + added.given_others, others * most) * (1 + unknown)
-            inputs = np.minimum(inputs + added.given_inputs, inputs * most) * (1 + unknown)
+            unknown = self._new_conditions(np.abs(compared.excess))
+            others = np.minimum(others + added.given_others, others * most) + unknown
+            inputs = np.minimum(inputs + added.given_inputs, inputs * most) + unknown
         if rounded_to is not None:
             own = np.square(rounded_to) / 12
             added = passed_on(own)
@@ -68,6 +71,14 @@ class Spread(Part, frozen=True):
             others += np.square(settling)
             inputs = inputs + np.square(settling)
         return Residuals(others, inputs)
+
+    def _new_conditions(self, excess: Floats) -> Floats:
+        """(..., 1). The sensor that is furthest out is left aside, so that one gross fault still shows."""
+        of_sensors = excess * self.sensors
+        but_one = of_sensors.sum(axis=-1, keepdims=True) - of_sensors.max(axis=-1, keepdims=True)
+        typical = but_one / np.maximum(count(self.sensors) - 1, 1)
+        variance: Floats = np.square(typical) * (count((excess > 0) & self.inputs) > 0)
+        return variance
 
     @staticmethod
     def with_noise(variances: Residuals, added: Floats) -> Residuals:
