@@ -73,7 +73,7 @@ def test_the_agent_does_nothing_that_the_unit_forbids(tmp_path, pump):
             main(["publish", str(pump.faulty), "--url", broker.url, "--topic", "pump", "--speed", "0"])
             agent.until(lambda page: page.value("alarm"))
             agent.until(lambda page: page.value("windows_total") == 600)
-            accept = [COMMAND, "accept", "--config", agent.config, "pump"]
+            accept = [COMMAND, "accept", "--config", agent.config, "pump", "--yes"]
             subprocess.run(accept, env=agent.environment, check=True)
             agent.reload()
             agent.process.send_signal(signal.SIGTERM)
