@@ -34,7 +34,7 @@ def lives(quick: bool) -> Iterator[Row]:
             found += [each.why for each in model.summary.set_aside]
             scores, (first, second) = kpcamon.replay(model, life.history), life.failures
             worn.append([in_alarm(scores, each.onset, each.trip) for each in life.failures])
-            sound = (0, first.onset), (first.restart + DAY, second.onset), (second.restart + DAY, np.inf)
+            sound = (first.restart + DAY, second.onset), (second.restart + DAY, np.inf)
             false += [in_alarm(scores, *each) for each in sound]
             start = time.process_time()
             result = backtest([life.history], Settings(off_when=off_when), life.log, None, lambda _: None)
@@ -44,7 +44,7 @@ def lives(quick: bool) -> Iterator[Row]:
             )
             nuisances.append(result.nuisances_per_month)
         yield Row(f"{shape} wear: ramps set aside with no log", f"{found.count('wear')} of {2 * len(worn)}")
-        yield Row(f"{shape} wear: healthy time then in alarm", span(false, ".1%"))
+        yield Row(f"{shape} wear: healthy time since the overhaul in alarm", span(false, ".1%"))
         for part, shares, ahead in zip(
             ("bearing", "wear ring"), np.transpose(worn), np.transpose(leads, (1, 2, 0)), strict=True
         ):

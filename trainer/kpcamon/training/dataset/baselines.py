@@ -52,7 +52,8 @@ class Hints(NamedTuple):
     """What is known of one column, apart from its readings."""
 
     changes: list[float]  # times at which the log has a change or an overhaul that may have moved it
-    matters: float  # a trend of this size takes it well on its way to an alarm of the previous model
+    seen_until: float  # the previous model has judged the history up to this time
+    matters: float  # a rise of this size since then is well on its way to an alarm of that model
 
 
 def trace_baselines(blocks: Blocks, hints: list[Hints], unlogged: bool) -> dict[int, Baseline]:
@@ -112,7 +113,8 @@ def _fit(residual: Residual, hints: Hints, unlogged: bool, strict: bool = False)
         needed = [EXPECTED if step.logged else CLEAR / 2 for step in steps]
         if trend:
             like_wear = steady and trend.end - trend.onset >= _WEEKS
-            reasons = sum([like_wear, abs(sizes[-1]) > hints.matters])
+            new_rise = abs(sizes[-1]) * (1 - float(trend.at(hints.seen_until)))
+            reasons = sum([like_wear, new_rise >= hints.matters])
             needed.append((3 * CLEAR, CLEAR, EXPECTED)[reasons])
         strengths = np.abs(sizes) / wandering / needed
         if strict:

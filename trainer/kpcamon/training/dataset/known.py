@@ -36,10 +36,12 @@ class Known:
                 self.events.append(Event(change.start, NORMAL, change.end, (), sensor=sensor))
         self._named = [self._columns.get(key(event.sensor)) for event in self.events]
         self.until = np.inf  # the previous model stands at the level of this time
-        self.alarming = np.full(len(names), np.inf)  # (C,): the drift at which the previous model alarms
+        self.alarming = np.full(len(names), np.inf)  # (C,): the least shift at which it raises the alarm
+        self.wearing: set[str] = set()  # the sensors that it found to drift
         if previous:
             self.until = max([previous.summary.get("end", 0.0), *(each.end for each in self._accepted)])
-            self.alarming = self._in_our_order(previous.detector.smallest_drifts, np.inf)
+            self.alarming = self._in_our_order(previous.detector.smallest_shifts, np.inf)
+            self.wearing = {drift["sensor"] for drift in previous.summary.get("drifts", [])}
 
     def of_kind(self, *kinds: str) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]

@@ -15,7 +15,7 @@ from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.fitting.behaviour import Columns
 
 _MOST_ROUNDS = 6  # of the search for faults, each of which sets aside those of one sensor
-_MATTERS = 0.25  # of the drift at which the previous model raises the alarm
+_MATTERS = 0.25  # of the shift at which the previous model raises the alarm
 
 
 class Life:
@@ -142,8 +142,10 @@ class Life:
         return Blocks(steps, self._columns, self._known.normal(steps.times))
 
     def _hints(self, column: int) -> Hints:
-        changes = [event.time for event in self._known.about(column, CHANGE, OVERHAUL)]
-        return Hints(changes, _MATTERS * float(self._known.alarming[column]))
+        known = self._known
+        changes = [event.time for event in known.about(column, CHANGE, OVERHAUL)]
+        matters = 0.0 if known.names[column] in known.wearing else _MATTERS * float(known.alarming[column])
+        return Hints(changes, known.until, matters)
 
     def _add_later_accepts(self) -> None:
         """A step from after the history cannot be measured in it, so it keeps its accepted size."""
