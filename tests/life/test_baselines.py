@@ -20,8 +20,8 @@ def pump(seed):
     return simulate_life(300, seed=seed, failing=False).history.gather_every(6)
 
 
-def recalibrated(seed, size=0.4):
-    return pump(seed).with_columns(pl.col(PRESSURE) + size * (day_of() >= 120))
+def recalibrated(seed):
+    return pump(seed).with_columns(pl.col(PRESSURE) + 0.4 * (day_of() >= 120))
 
 
 def wearing(seed):
@@ -83,6 +83,13 @@ def test_a_step_is_found_beside_upsets_that_passed():
     upset = day_of().is_between(40, 44) | day_of().is_between(70, 74)
     history = days(recalibrated(2), 0, 200).with_columns(pl.col(PRESSURE) - 0.3 * upset)
     assert [step.size for step in train(history).summary.lasting_steps] == [pytest.approx(0.4, abs=0.04)]
+
+
+def test_a_sensor_that_was_lost_for_a_week_has_one_step_all_the_same():
+    history = recalibrated(1).with_columns(pl.when(~day_of().is_between(60, 67)).then(PRESSURE))
+    model = train(days(history, 0, 200))
+    assert [step.sensor for step in model.summary.lasting_steps] == [PRESSURE]
+    assert smallest_shift(model, PRESSURE) < 1.25 * smallest_shift(train(days(pump(1), 0, 200)), PRESSURE)
 
 
 def test_a_false_alarm_that_passed_hides_no_step():

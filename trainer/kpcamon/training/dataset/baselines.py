@@ -20,7 +20,8 @@ CLEAR = 16.0
 EXPECTED = 4.0  # is enough where the log or the previous model gives a reason to expect it
 SHORTEST_TREND = DAY  # what is over sooner is a warm-up
 _WEEKS = 14 * DAY  # weather and a process may take days to move, but wear takes weeks
-LASTING, LASTING_SHARE = 7 * DAY, 0.02  # a step has lasted once it has stood for either
+LASTING = 7 * DAY  # a step has lasted once it has stood for this long,
+_LASTING_SHARE = 0.02  # or for this share of the history
 _MOST_LOGGED = 8  # changes and overhauls that are looked into
 SLIP = 2 * DAY  # by which a time in the log may be out
 
@@ -52,6 +53,7 @@ class Hints(NamedTuple):
     """What is known of one column, apart from its readings."""
 
     changes: list[float]  # times at which the log has a change or an overhaul that may have moved it
+    named: bool  # a change in the log names it
     seen_until: float  # the previous model has judged the history up to this time
     matters: float  # a rise of this size since then is well on its way to an alarm of that model
 
@@ -62,7 +64,9 @@ def trace_baselines(blocks: Blocks, hints: list[Hints], unlogged: bool) -> dict[
     A sensor that moves upsets the residuals of the others. So each is left out once it is suspected. They
     are then judged in the opposite order, and each comes back corrected.
     """
-    suspects, moving, drifting = blocks.suspects(), list[int](), False
+    suspects = blocks.suspects([column for column, hint in enumerate(hints) if hint.named])
+    moving: list[int] = []
+    drifting = False
     while True:
         tried = {each: _fit(Residual(blocks, each, moving), hints[each], unlogged) for each in suspects}
         fits = {column: fit for column, fit in tried.items() if fit}
@@ -149,12 +153,11 @@ def _possible_steps(residual: Residual, changes: list[float], unlogged: bool) ->
     blocks, times = residual.blocks, residual.blocks.times
     logged = set[int]()
     for start in np.searchsorted(times, sorted(changes))[::-1].tolist():  # the latest levels matter most
-        if (
-            FEWEST_STEPS <= start <= min(logged, default=len(times)) - FEWEST_STEPS
-            and len(logged) < _MOST_LOGGED
-        ):
+        following = min(logged, default=len(times))
+        if FEWEST_STEPS <= start <= following - FEWEST_STEPS and len(logged) < _MOST_LOGGED:
             logged.add(start)
-    series, found = residual.series, []
+    found = []
+    series = residual.series
     jumps = [jump for jump in find_jumps(series) if stands(series, jump)]
     for jump in jumps:
         start = residual.first_after(jump.block)
@@ -173,7 +176,7 @@ def _lasts(blocks: Blocks, start: int) -> bool:
     times = blocks.times
     steps = min(start, len(times) - start)
     seconds = min(times[start - 1] - times[0], times[-1] - times[start])
-    if steps < FEWEST_STEPS or (seconds < LASTING and steps < LASTING_SHARE * len(times)):
+    if steps < FEWEST_STEPS or (seconds < LASTING and steps < _LASTING_SHARE * len(times)):
         return False
     reach = min(steps, max(FEWEST_STEPS, len(times) // 10))
     return not blocks.many_moved(slice(start - reach, start), slice(start, start + reach))

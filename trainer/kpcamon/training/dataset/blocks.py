@@ -22,9 +22,8 @@ _BLOCKS_PER_TERM, _MOST_TERMS = 5, 40  # more terms of a regression would explai
 _LOADS = 4  # leading directions, whose products let straight lines follow the machine's curves
 _MOST_SUSPECTS = 12
 _SLOW = 1e-3  # of a term's variance: if its moves between blocks have less, it is slow
-_APART = (
-    3.0  # two stretches differ if their means are this many spreads apart, or their spreads by this factor
-)
+# Two stretches differ if their means are this many spreads apart, or their spreads differ by this factor.
+_APART = 3.0
 
 
 class Blocks:
@@ -37,14 +36,12 @@ class Blocks:
         self.firsts: Ints = np.arange(count) * len(steps) // count
         self.counts: Ints = np.diff(self.firsts, append=len(steps))
         # A sensor that is lost, held or stuck says nothing of its baseline.
-        moving = np.maximum.reduceat(steps.values, self.firsts) > np.minimum.reduceat(
-            steps.values, self.firsts
-        )
-        self.alive: Bools = moving & (self.average(steps.lost) < 0.5)
+        highest = np.maximum.reduceat(steps.values, self.firsts)
+        lowest = np.minimum.reduceat(steps.values, self.firsts)
+        self.alive: Bools = (highest > lowest) & (self.average(steps.lost) < 0.5)
         # Nor does a false alarm that has passed, which was a way of running of its own.
-        passed = (self.average(normal) > 0) & (
-            self.firsts < np.flatnonzero(~normal)[-FEWEST_STEPS:].min(initial=len(steps))
-        )
+        last_unjudged = np.flatnonzero(~normal)[-FEWEST_STEPS:].min(initial=len(steps))
+        passed = (self.average(normal) > 0) & (self.firsts < last_unjudged)
         if passed.mean() < 1 / 3:
             self.alive[passed] = False
         self.means = self.average(self.scaled)
@@ -61,18 +58,18 @@ class Blocks:
         self.scaled[:, column] -= baseline / self.scale[column]
         self.means[:, column] = self.average(self.scaled[:, column])
 
-    def suspects(self) -> list[int]:
-        """The watched columns whose baselines move furthest, for their noise, the furthest first."""
+    def suspects(self, named: Sequence[int] = ()) -> list[int]:
+        """The watched columns that are `named`, and those whose baselines move furthest for their noise."""
         moves = np.diff(self.means, axis=0)
         moves = moves.clip(*np.quantile(moves, [0.02, 0.98], axis=0))
         covariance = moves.T @ moves / len(moves)
         ridge = 0.01 * covariance.diagonal() + self._columns.rounding / self.counts.mean()
         precision = np.linalg.inv(covariance + np.diag(ridge))
-        residuals = median_filter(
-            self.means @ precision / np.sqrt(precision.diagonal()), (5, 1), mode="nearest"
-        )
+        residuals = self.means @ precision / np.sqrt(precision.diagonal())
+        reach = np.ptp(median_filter(residuals, (5, 1), mode="nearest"), axis=0)
+        reach[list(named)] = np.inf
         lively = self.alive.sum(axis=0) >= max(FEWEST_BLOCKS, len(self.firsts) / 2)
-        order = np.argsort(-np.ptp(residuals, axis=0))
+        order = np.argsort(-reach)
         return list(order[(self._columns.watched & lively)[order]][:_MOST_SUSPECTS].tolist())
 
     def many_moved(self, before: slice, after: slice) -> bool:

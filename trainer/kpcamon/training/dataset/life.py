@@ -145,7 +145,8 @@ class Life:
         known = self._known
         changes = [event.time for event in known.about(column, CHANGE, OVERHAUL)]
         matters = 0.0 if known.names[column] in known.wearing else _MATTERS * float(known.alarming[column])
-        return Hints(changes, known.until, matters)
+        named = any(event.sensor for event in known.about(column, CHANGE))
+        return Hints(changes, named, known.until, matters)
 
     def _add_later_accepts(self) -> None:
         """A step from after the history cannot be measured in it, so it keeps its accepted size."""

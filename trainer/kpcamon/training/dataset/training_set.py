@@ -89,6 +89,8 @@ def prepare(
     raw, sound = unclean.values, ~lives.faulty
     advice.require_steps(name, int(sound.sum()), counts, found.grid.period)
     unclean = replace(unclean, values=raw - lives.offsets * ~(standing.machine | standing.idle)).where(sound)
+    if (lives.offsets[sound] * unclean.lost).any():  # those estimates were made before the levelling
+        unclean.values = _completed(unclean, roles, constants)
     idle, ages = idle[sound], ages[sound]
     cleaning = Cleaning(np.zeros(len(unclean), dtype=bool), [])
     normal = _logged(unclean, [event for event in events if event.kind == NORMAL])
