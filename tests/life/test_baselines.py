@@ -8,6 +8,7 @@ import pytest
 
 import kpcamon
 from benchmarks.histories import DAY, START, day_of, days, exchanger, timed
+from benchmarks.machines import swing
 from kpcamon.demo.life import OFF_WHEN, simulate_life
 from kpcamon.demo.machine import simulate
 
@@ -90,6 +91,14 @@ def test_a_sensor_that_was_lost_for_a_week_has_one_step_all_the_same():
     model = train(days(history, 0, 200))
     assert [step.sensor for step in model.summary.lasting_steps] == [PRESSURE]
     assert smallest_shift(model, PRESSURE) < 1.25 * smallest_shift(train(days(pump(1), 0, 200)), PRESSURE)
+
+
+def test_a_small_change_that_the_log_names_is_found_among_many_restless_sensors():
+    rng = np.random.default_rng(0)
+    columns = {f"tag{number}": swing(rng, 300, 2400) + 0.1 * rng.normal(size=2400) for number in range(20)}
+    history = timed(3600, columns | {PRESSURE: rng.normal(size=2400) + (np.arange(2400) >= 95 * 24) * 1.5})
+    steps = kpcamon.train(history, events=log("change", 95, sensor=PRESSURE)).summary.lasting_steps
+    assert [(step.sensor, step.size) for step in steps] == [(PRESSURE, pytest.approx(1.5, abs=0.4))]
 
 
 def test_a_false_alarm_that_passed_hides_no_step():
