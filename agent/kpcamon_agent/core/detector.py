@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from kpcamon_agent.core.arrays import Bools, Floats, Part, some, within
 from kpcamon_agent.core.charts.contributions import Contributions
 from kpcamon_agent.core.charts.flatline import FlatlineChart
+from kpcamon_agent.core.charts.noise import NoiseChart
 from kpcamon_agent.core.charts.shift import ShiftChart
 from kpcamon_agent.core.charts.trend import Trend
 from kpcamon_agent.core.experience import Experience
@@ -41,6 +42,7 @@ class Detector(Part, frozen=True):
     spread: Spread
     given_others: ShiftChart
     given_inputs: ShiftChart
+    noise: NoiseChart
     flatline: FlatlineChart
     kernel_limits: KernelLimits
     experience: Experience
@@ -115,7 +117,8 @@ class Detector(Part, frozen=True):
             slow_cuts=chart.slow_cuts + sizes,
             warning_limits=np.where(chosen, 0.75 * sizes, chart.warning_limits),
         )
-        return replace(self, spread=spread, given_others=chart)
+        noise = replace(self.noise, limits=self.noise.limits + sizes)
+        return replace(self, spread=spread, given_others=chart, noise=noise)
 
     def scaled_limits(self, name: str) -> Residuals:
         """One kind of the two charts' limits, such as "fast_limits", in scaled units."""

@@ -74,7 +74,11 @@ class Monitor:
         muted = np.array([each.name in sensors for each in self.model.sensors for _ in each.columns])
         state = self._state(slot)
         state["columns"]["muted"][...] = muted
-        for averages in *state["given_others"].values(), *state["given_inputs"].values():
+        for averages in (
+            *state["given_others"].values(),
+            *state["given_inputs"].values(),
+            *state["noise"].values(),
+        ):
             averages[..., muted] = 0.0
 
     def save(self, slot: int) -> dict[str, Floats]:

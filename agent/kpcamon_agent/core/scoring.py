@@ -16,7 +16,7 @@ from kpcamon_agent.core.detector import Examined
 from kpcamon_agent.core.groups import Group, examine, off_states, passed_on
 from kpcamon_agent.core.resample.holding import Held
 from kpcamon_agent.core.residuals.behaviour import FURTHEST, Residuals
-from kpcamon_agent.core.residuals.feed import Noise, Readings
+from kpcamon_agent.core.residuals.feed import Movement, Noise, Readings
 from kpcamon_agent.core.residuals.spread import standardised
 from kpcamon_agent.core.scores import (
     APPEARS_OFF,
@@ -66,8 +66,8 @@ def score_steps(
     seen = _observe(stages, state, groups, times, values)
     examined = examine(groups, seen.readings, seen.held.lost, seen.live, seen.settling)
     judged = seen.known & stages.columns.watched & ~seen.idle & ~seen.feed.frozen
-    residuals, noise = _standardise(stages, state, groups, seen, examined, judged)
-    charted = _chart(stages, state, groups, times, seen, residuals, noise, judged)
+    residuals, noise, noise_chart = _standardise(stages, state, groups, seen, examined, judged)
+    charted = _chart(stages, state, groups, times, seen, residuals, noise, noise_chart, judged)
 
     drift = np.abs(charted.signed).max(axis=2, keepdims=True)
     statistics = np.concatenate([examined.kernel[..., :2], drift], axis=2)
@@ -150,18 +150,27 @@ def _standardise(
     seen: _Observed,
     examined: Examined,
     judged: Bools,
-) -> tuple[Residuals, Noise]:
-    """The residuals in deviations. The feed's noise is measured on what all else leaves unexplained."""
+) -> tuple[Residuals, Noise, Floats]:
+    """The residuals in deviations, the feed's noise, and the noise chart that it is measured by."""
     rounded_to = seen.feed.rounded_to
     if rounded_to is not None:
         rounded_to = rounded_to * seen.known / stages.columns.scale
     compared = examined.compared
     variances = stages.spread.variances(compared, partial(passed_on, groups), rounded_to, seen.settling)
     residuals = standardised(compared, variances)
-    noise = stages.feed.noise(state["feed"], residuals.given_others, seen.feed.still, judged, seen.live)
+
+    def echoes(noise: Floats) -> Floats:
+        usual = np.square(stages.spread.usual.given_others)
+        return passed_on(groups, noise * usual).given_others / usual
+
+    moves = stages.feed.moves(state["feed"], residuals.given_others, judged)
+    noise_chart = stages.noise.advance(state["noise"], moves, judged).ratios
+    noise = stages.feed.noise(
+        state["feed"], Movement(moves, noise_chart, seen.feed.still, judged, seen.live), echoes
+    )
     if noise.added is not None:
         residuals = standardised(compared, stages.spread.with_noise(variances, noise.added))
-    return residuals, noise
+    return residuals, noise, noise_chart
 
 
 def _chart(
@@ -172,6 +181,7 @@ def _chart(
     seen: _Observed,
     residuals: Residuals,
     noise: Noise,
+    noise_chart: Floats,
     judged: Bools,
 ) -> _Charted:
     # What is not watched is charted as zero: to pass over a step is slower, and would give the same.
@@ -188,16 +198,16 @@ def _chart(
     if not every(counted):  # the last word of a sensor that is away can keep an alarm up, but not raise one
         np.clip(signed, -1.0, 1.0, out=signed, where=~counted & (seen.held.gone | ~seen.held.lost))
 
-    own = np.zeros(signed.shape)
+    # What a differing feed does to many sensors is no fault of any one.
+    own = noise_chart * (judged & ~noise.differs)
     if some(seen.feed.still):
         may_stick = stages.flatline.may_stick(seen.readings, seen.feed.rounded_to) & ~noise.differs
-        own = stages.flatline.advance({}, seen.feed.still, judged & may_stick).ratios
+        np.maximum(own, stages.flatline.advance({}, seen.feed.still, judged & may_stick).ratios, out=own)
     for group in groups:
         if group.model.phases:
             late = group.model.phases.advance(group.state, times[:, group.streams], group.held(seen.held))
             np.maximum(group.of(own), late, out=group.of(own))
-    if some(own):
-        signed = np.copysign(np.maximum(np.abs(signed), own), signed)
+    signed = np.copysign(np.maximum(np.abs(signed), own), signed)
 
     moved = np.abs(of_others.slow) / stages.given_others.warning_limits
     np.maximum(moved, np.abs(of_inputs.slow) / stages.given_inputs.warning_limits, out=moved)

@@ -11,6 +11,7 @@ from kpcamon_agent.core.alarm import AlarmRule
 from kpcamon_agent.core.arrays import Bools, Floats, Ints, Part, Start
 from kpcamon_agent.core.charts.fixed import FixedLimitChart
 from kpcamon_agent.core.charts.flatline import FlatlineChart
+from kpcamon_agent.core.charts.noise import NoiseChart
 from kpcamon_agent.core.charts.shift import ShiftChart
 from kpcamon_agent.core.charts.trend import Trend
 from kpcamon_agent.core.experience import Experience
@@ -46,6 +47,7 @@ class Stages(NamedTuple):
     spread: Spread
     given_others: ShiftChart
     given_inputs: ShiftChart
+    noise: NoiseChart
     flatline: FlatlineChart
     fixed: FixedLimitChart
     kernel_limits: KernelLimits
@@ -70,6 +72,7 @@ class Stages(NamedTuple):
             detector.spread,
             detector.given_others,
             detector.given_inputs,
+            detector.noise,
             detector.flatline,
             FixedLimitChart.of(model.fixed_limits, behaviour.scale),
             kernel_limits,

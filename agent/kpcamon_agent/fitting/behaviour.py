@@ -210,6 +210,9 @@ def spread_of(behaviour: NormalBehaviour, usual: Residuals, rounding: Floats, co
         sensors=behaviour.watched,
         inputs=behaviour.having("input"),
         most_extrapolation=constants.most_extrapolation,
+        zero=-behaviour.mean / behaviour.scale,
+        excess_gain=constants.margin,
+        gross_share=constants.gross_share,
         sister_others=ones,
         sister_inputs=ones,
     )

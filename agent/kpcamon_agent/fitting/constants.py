@@ -42,5 +42,7 @@ class Constants(NamedTuple):
     input_slope_error: float = 0.125
     # The largest factor by which that widens a spread.
     most_extrapolation: float = 10.0
+    # Where an input is beyond its range, a spread may grow to this share of the reading.
+    gross_share: float = 0.25
     # The kernel serves a sensor only if it cuts the held-out error by this share. Else it is learning noise.
     least_gain: float = 0.1

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from kpcamon_agent.core.arrays import Bools, Floats, one_stream
 from kpcamon_agent.core.charts.flatline import FlatlineChart
+from kpcamon_agent.core.charts.noise import NoiseChart
 from kpcamon_agent.core.charts.shift import ShiftChart
 from kpcamon_agent.core.charts.trend import SPANS, Trend
 from kpcamon_agent.core.detector import Detector
@@ -16,6 +17,7 @@ from kpcamon_agent.core.kpca.statistics import KernelLimits, KernelModel
 from kpcamon_agent.core.residuals.behaviour import NormalBehaviour
 from kpcamon_agent.core.residuals.feed import Feed
 from kpcamon_agent.core.residuals.stops import Starts, Stops
+from kpcamon_agent.core.smoothing import ewma
 from kpcamon_agent.core.streaks import streak
 from kpcamon_agent.fitting.behaviour import Fit, HeldOut, rms, thinned
 from kpcamon_agent.fitting.constants import Constants
@@ -23,9 +25,11 @@ from kpcamon_agent.fitting.shift_limits import fit_shift_charts, worst_of
 
 # A feed is frozen after this many steps at the earliest and the latest, whatever the history held.
 SHORTEST_FREEZE, LONGEST_FREEZE = 10.0, 90.0
+NOISE_WEIGHT = 0.1
 SHORTEST_FLATLINE = 8.0  # steps
 # A sensor is lively if it spent under this share of its history in rests of more than this many steps.
 _RESTING_SHARE, _REST = 0.02, 4
+_MORE_UNCHANGED = 0.3  # of the steps, than in the history: the sensor is then held by a deadband
 _SETTING_SLACK = 1e-3  # of a setting's value: what an export or a float32 may do to it
 _RANGE_SLACK = 0.1  # of a range, by which a reading may pass the history's extremes unremarked
 # Recent time is this share of the history's length, and at least so many seconds and steps.
@@ -65,17 +69,17 @@ def fit_detector(
     room = charts.given_others.baseline_limits * fit.spread.usual.given_others * behaviour.watched
     kernel, kernel_limits = fit_kernel(behaviour, steps.values, room)
 
-    moves = np.abs(np.diff(held_out.residuals.given_others, axis=0)).mean(axis=0)
-    unchanged = np.where(flatline.lively, (still > 0).mean(axis=0), 1.0)
+    moves = np.abs(np.diff(held_out.residuals.given_others, axis=0))
     return Detector(
         stops=stops,
         starts=starts,
         behaviour=behaviour,
         kernel=kernel,
-        feed=feed_of(fit, moves, unchanged, frozen_after),
+        feed=feed_of(fit, flatline, moves.mean(axis=0), (still > 0).mean(axis=0), frozen_after),
         spread=fit.spread,
         given_others=charts.given_others,
         given_inputs=charts.given_inputs,
+        noise=_fit_noise(moves * (judged[1:] & judged[:-1]), constants),
         flatline=flatline,
         kernel_limits=kernel_limits,
         experience=experience_of(behaviour, len(steps.values), period),
@@ -106,6 +110,15 @@ def _freezes(still: Floats, constants: Constants) -> tuple[float, Bools]:
     return float(frozen_after), in_freeze & (in_freeze.mean() < 0.5)
 
 
+def _fit_noise(moves: Floats, constants: Constants) -> NoiseChart:
+    every = np.ones(1, dtype=bool)
+    averages = ewma(moves[:, None], NOISE_WEIGHT, every, np.zeros((1, moves.shape[1])))[:, 0]
+    seen = np.quantile(thinned(averages, 10_000), 1 - constants.chance, axis=0)
+    # Noise that is well under a residual's spread is of no interest, however new it is.
+    least = constants.margin * constants.least_shift
+    return NoiseChart(constants.margin * np.maximum(seen, least), NOISE_WEIGHT)
+
+
 def _fit_flatline(values: Floats, still: Floats, watched: Bools, constants: Constants) -> FlatlineChart:
     low, high = np.quantile(thinned(values), [0.001, 0.999], axis=0)
     longest = np.quantile(thinned(still, 10_000), 0.999, axis=0)
@@ -118,10 +131,13 @@ def _fit_flatline(values: Floats, still: Floats, watched: Bools, constants: Cons
     )
 
 
-def feed_of(fit: Fit, usual_move: Floats, usually_unchanged: Floats, frozen_after: float) -> Feed:
-    """Rounding matters from half the size that would move any residual by one deviation."""
+def feed_of(
+    fit: Fit, flatline: FlatlineChart, usual_move: Floats, unchanged: Floats | float, frozen_after: float
+) -> Feed:
+    """Rounding matters from half the size that moves any residual by one deviation, or stills a reading."""
     behaviour, usual = fit.behaviour, fit.spread.usual.given_others
     felt = 1 / (np.abs(behaviour.slopes) * behaviour.watched / usual + 1e-30).max(axis=1)
+    felt = np.minimum(felt, np.where(flatline.lively, flatline.usual_change / behaviour.scale, np.inf))
     coarser = 2 * np.sqrt(12 * fit.spread.resolution)
     least = 10 ** np.ceil(np.log10(np.maximum(felt / 2, coarser) * behaviour.scale))
     most = np.minimum(np.maximum(np.abs(behaviour.low), np.abs(behaviour.high)) / 10, 1.0)
@@ -130,7 +146,7 @@ def feed_of(fit: Fit, usual_move: Floats, usually_unchanged: Floats, frozen_afte
         least_rounding=least * ((least <= most) & behaviour.having("sensor", "input")),
         most_rounding=most,
         usual_move=usual_move,
-        most_unchanged=usually_unchanged + 0.3,
+        most_unchanged=np.where(flatline.lively, unchanged + _MORE_UNCHANGED, 2.0),
         frozen_after=frozen_after,
     )
 

@@ -18,7 +18,7 @@ from kpcamon_agent.fitting.constants import Constants
 _QUANTILE_ROWS = 10_000
 _LASTING = 4  # steps in a row, as an alarm needs
 _BLOCKS = 20
-_BLOCK_CHANCE = 50  # times that of a step
+_BLOCK_CHANCE = 25  # times that of a step
 _CELLS = 2**20  # charted at once
 
 
@@ -46,7 +46,7 @@ def recurring_peak(series: Floats, chance: float) -> Floats:
 
     A routine, such as a change of shift, may fill too few steps to show in a quantile of them. It still
     sets the highest value in many blocks of the history, which a single accident does not. At the default
-    chance, this is what a fifth of the blocks pass.
+    chance, this is what a tenth of the blocks pass.
     """
     if len(series) < 2 * _LASTING or _BLOCK_CHANCE * chance >= 1:
         return np.zeros(series.shape[1])

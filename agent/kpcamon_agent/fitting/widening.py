@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.charts.shift import ShiftChart
 from kpcamon_agent.core.detector import Detector
-from kpcamon_agent.core.smoothing import MEDIAN_OF, running_median
+from kpcamon_agent.core.smoothing import MEDIAN_OF, ewma, running_median
 from kpcamon_agent.core.streaks import streak
 from kpcamon_agent.fitting.behaviour import Fit
 from kpcamon_agent.fitting.constants import Constants
@@ -50,6 +50,10 @@ def widened(
         worst(chart_series(detector.given_inputs, residuals.given_inputs, judged)[0]), allowed
     )
 
+    moves = np.abs(np.diff(residuals.given_others, axis=0, prepend=residuals.given_others[:1]))
+    noise = ewma(moves[:, None], detector.noise.weight, judged[:, None], np.zeros((1, len(names))))[:, 0]
+    of_noise = _factors(worst(noise) / detector.noise.limits, allowed)
+
     limits = detector.kernel_limits
     statistics = detector.examine(rows).kernel[:, None, :2]
     every = np.ones(statistics.shape, dtype=bool)
@@ -67,12 +71,13 @@ def widened(
         detector,
         given_others=_times(detector.given_others, of_others),
         given_inputs=_times(detector.given_inputs, of_inputs),
+        noise=replace(detector.noise, limits=detector.noise.limits * of_noise),
         flatline=replace(detector.flatline, lively=detector.flatline.lively & ~resting),
         kernel_limits=replace(
             limits, control=(float(control[0]), float(control[1])), action=limits.action * of_spe
         ),
     )
-    factors = np.append(np.maximum(of_others, of_inputs), of_spe).tolist()
+    factors = np.append(np.max([of_others, of_inputs, of_noise], axis=0), of_spe).tolist()
     grown = {name: each for name, each in zip([*names, "SPE"], factors, strict=True) if each > 1}
     return Widened(detector, grown, resting)
 

@@ -72,19 +72,28 @@ _DETECTOR = {
         "watched": _FLAGS,
         **_arrays("least_rounding", "most_rounding", "usual_move", "most_unchanged", like=_COLUMNS),
         **_plain(
-            "frozen_after", "rounded_after", "weight", "noisy_move", "echo", "odd_share", "lasting_after"
+            "frozen_after",
+            "rounded_after",
+            "weight",
+            "noisy_from",
+            "least_echo",
+            "noisy_share",
+            "noisy_time",
+            "held_share",
+            "lasting_after",
         ),
     },
     "spread": {
         **_arrays(
             "given_others", "given_inputs", "resolution", "sister_others", "sister_inputs", like=_POSITIVE
         ),
-        "slope_errors": _COLUMNS,
+        **_arrays("slope_errors", "zero", like=_COLUMNS),
         **_arrays("varies", "sensors", "inputs", like=_FLAGS),
-        "most_extrapolation": None,
+        **_plain("most_extrapolation", "excess_gain", "gross_share"),
     },
     "given_others": _SHIFT_CHART,
     "given_inputs": _SHIFT_CHART,
+    "noise": {"limits": _POSITIVE, **_plain("weight", "cut")},
     "flatline": {
         "lively": _FLAGS,
         "limits": _POSITIVE,

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.charts.flatline import FlatlineChart
+from kpcamon_agent.core.charts.noise import NoiseChart
 from kpcamon_agent.core.charts.shift import ShiftChart
 from kpcamon_agent.core.charts.trend import Trend
 from kpcamon_agent.core.detector import Detector
@@ -29,6 +30,7 @@ from kpcamon_agent.fitting.behaviour import Columns, Fit, fit_behaviour, spread_
 from kpcamon_agent.fitting.constants import Constants
 from kpcamon_agent.fitting.detector import (
     LONGEST_FREEZE,
+    NOISE_WEIGHT,
     SHORTEST_FLATLINE,
     Healthy,
     experience_of,
@@ -63,23 +65,25 @@ def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
     behaviour, count = fit.behaviour, len(fit.behaviour.roles)
     flatline, noise, starts = detector["flatline"], detector["moving_range"], detector["starts"]
     lively = behaviour.watched & (noise["restless"] > 0) & (flatline["limits"] < NEVER / 100)
+    stuck = FlatlineChart(
+        lively=lively,
+        limits=np.maximum(flatline["limits"], SHORTEST_FLATLINE),
+        usual_change=np.exp(flatline["usual_move"]),
+        low=flatline["low"],
+        high=flatline["high"],
+    )
     kernel, kernel_limits = _linear_pca(behaviour, _drawn_from_slopes(fit), np.zeros(count))
     new = Detector(
         stops=_stops_of_format_2(old, behaviour),
         starts=Starts(starts["settle"], starts["pause"], starts["reach"]) if starts else _no_starts(count),
         behaviour=behaviour,
         kernel=kernel,
-        feed=feed_of(fit, noise["usual"][:count], np.where(lively, 0.0, 1.0), flatline["frozen_after"]),
+        feed=feed_of(fit, stuck, noise["usual"][:count], 0.0, flatline["frozen_after"]),
         spread=fit.spread,
         given_others=_chart_of_format_2(detector, slice(count), fit.spread.usual.given_others),
         given_inputs=_chart_of_format_2(detector, slice(count, None), fit.spread.usual.given_inputs),
-        flatline=FlatlineChart(
-            lively=lively,
-            limits=np.maximum(flatline["limits"], SHORTEST_FLATLINE),
-            usual_change=np.exp(flatline["usual_move"]),
-            low=flatline["low"],
-            high=flatline["high"],
-        ),
+        noise=NoiseChart(noise["limits"] / detector["constants"]["margin"], NOISE_WEIGHT),
+        flatline=stuck,
         kernel_limits=kernel_limits,
         experience=experience_of(behaviour, old["summary"]["learned_from"], old["grid"]["period"]),
         trend=Trend(old["trend"]["usual"], tuple(old["trend"]["steady"].tolist())),
@@ -285,6 +289,8 @@ def _with_limits_of_format_1(
         flatline=replace(
             detector.flatline, lively=lively, limits=rests, low=behaviour.low, high=behaviour.high
         ),
+        # Real readings have longer tails than those drawn from Gaussians.
+        noise=replace(detector.noise, limits=Constants().margin * detector.noise.limits),
         feed=replace(
             detector.feed,
             most_unchanged=np.where(lively, detector.feed.most_unchanged, 2.0),

@@ -6,7 +6,7 @@ import numpy as np
 
 from kpcamon.training.kpca.fit import fit_projection
 from kpcamon.training.settings import Settings, count_or_share
-from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.kpca.kernels import Kernel
 from kpcamon_agent.core.kpca.projection import Projection
 from kpcamon_agent.core.kpca.statistics import KernelLimits, KernelModel
@@ -18,15 +18,17 @@ from kpcamon_agent.fitting.shift_limits import recurring_peak
 
 # σ over the median distance between anchors, widest first. A wide kernel is the smoother outside the history.
 WIDTHS = (2.0, 0.5, 0.25)
-_LEAST_GAIN = 0.03  # in the share of decoys that is caught, for which a narrower kernel is taken
+_LEAST_GAIN = 0.05  # in the share of decoys that is caught, for which a narrower kernel is taken
 _TRIED_ON = 0.7  # of the history. The rest is held out
 _VARIANCE_KEPT = 0.999
 _FEWEST_ANCHORS, _MOST_ANCHORS, _ANCHOR_VALUES = 48, 128, 1024  # anchors times columns bounds a step's cost
 _ROWS_PER_ANCHOR = 5
-_LEAST_DEPENDENCE = 0.05
+_UNEXPLAINED = 0.3  # of a column's deviation, which its residual keeps
+_LOOP_CORRELATION = -0.5  # it is -0.9 on a clean loop, and seldom negative otherwise
+_BESIDE_A_LOOP = 0.5  # the weight of all other columns together
 _CONTROL_CHANCE = 6  # T² and SPE pass their control limits this many times as often as a chart passes its own
 _ROUNDING = 1e-9  # a statistic under this share of its scale says nothing
-_SAMPLE, _MOST_HELD_OUT = 1000, 20_000  # rows
+_SAMPLE, _MOST_IN_ORDER = 1000, 20_000  # rows
 
 
 class _Trial(NamedTuple):
@@ -44,16 +46,19 @@ def fit_kernel(
     Each width is fitted to the first part of the history. The rest sets its limits, and gives the decoys:
     rows in which one sensor reads what it read at another time, so that only the combination is wrong.
     """
-    weights = _weights(behaviour, values, room)
+    sample = behaviour.bounded(thinned(values, _SAMPLE))
+    looped = _on_loops(behaviour, sample)
+    room = np.where(looped, 0.0, room)  # what looks like wandering there is the way round the loop
+    weights = _weights(behaviour, sample, room, looped)
     cut = int(_TRIED_ON * len(values))
     past = behaviour.bounded(thinned(values[:cut])) * weights
-    later = behaviour.bounded(values[cut:][-_MOST_HELD_OUT:]) * weights
+    later = behaviour.bounded(values[cut:][-_MOST_IN_ORDER:]) * weights
     # No result may depend on the order of the columns in the file.
     sensors = np.flatnonzero(behaviour.watched)
     sensors = sensors[np.argsort((behaviour.mean / behaviour.scale)[sensors], kind="stable")]
     rng = np.random.default_rng(settings.seed)
     decoys, wandered = thinned(later, _SAMPLE).copy(), thinned(later, _SAMPLE).copy()
-    swapped = rng.choice(sensors, len(decoys))
+    swapped = rng.choice(sensors[looped[sensors]] if looped.any() else sensors, len(decoys))
     decoys[np.arange(len(decoys)), swapped] = past[rng.integers(len(past), size=len(decoys)), swapped]
     wandered[:, sensors] += rng.choice([-1, 1], (len(wandered), len(sensors))) * (room * weights)[sensors]
 
@@ -69,35 +74,49 @@ def fit_kernel(
 
     rows = behaviour.bounded(thinned(values)) * weights
     projection = _project(rows, _centres(rows, settings), best.width, settings)
+    whole = behaviour.bounded(values[-_MOST_IN_ORDER:]) * weights
+    action = max(best.action, _above_routine(projection.project(whole)[2], constants))
     t2, spe = best.control.tolist()
-    limits = KernelLimits((t2, spe), best.action, constants.slow_weight)
+    limits = KernelLimits((t2, spe), action, constants.slow_weight)
     return KernelModel(weights, projection), limits
 
 
-def _weights(behaviour: NormalBehaviour, values: Floats, room: Floats) -> Floats:
+def _on_loops(behaviour: NormalBehaviour, scaled: Floats) -> Bools:
+    """(C,): the columns that go round a closed curve, as a temperature does that lags its daily load.
+
+    Each then has two right values given the other, so no expected value can follow it, and only SPE sees
+    the loop shrink. The sign is a large residual that vanishes where the other column is at its ends.
+    """
+    residuals = behaviour.compare(scaled).given_others
+    unexplained = np.flatnonzero(behaviour.watched & (residuals.std(axis=0) > _UNEXPLAINED))
+    pairs = _correlations(np.abs(residuals[:, unexplained]), np.abs(scaled)) < _LOOP_CORRELATION
+    looped: Bools = pairs.any(axis=0) & behaviour.having("sensor", "input")
+    looped[unexplained[(pairs & looped).any(axis=1)]] = True
+    return looped
+
+
+def _weights(behaviour: NormalBehaviour, scaled: Floats, room: Floats, looped: Bools) -> Floats:
     """(C,): what each scaled column counts for in the kernel's distance.
 
-    A column that depends on no other is noise, and counts for little. Columns that all show one thing, such
-    as the load, count as one together. And what the charts let a column wander is a short distance at most.
+    Columns that all show one thing, such as the load, count as one together. What the charts let a column
+    wander is a short distance at most. And a loop must not be lost among the rest, which the charts watch.
     """
     used = behaviour.having("sensor", "input")
     used[[column for column in behaviour.angles if not behaviour.watched[column]]] = False
-    scaled = behaviour.bounded(thinned(values, _SAMPLE))[:, used]
-    straight = np.square(_correlations(scaled))
-    # The sizes of two readings on a curve go together, though the readings themselves need not.
-    dependence = np.maximum(straight, np.square(_correlations(np.abs(scaled))))
-    np.fill_diagonal(dependence, 0.0)
-    shared = np.maximum(straight.sum(axis=0), 1.0)
-    weights = np.zeros(len(used))
-    weights[used] = np.sqrt((2 * dependence.max(axis=0)).clip(_LEAST_DEPENDENCE, 1) / shared)
-    weighted: Floats = weights / (1 + 2 * room)
-    return weighted
+    likeness = np.square(_correlations(scaled, scaled)) * used
+    weights: Floats = used / np.sqrt(np.maximum(likeness.sum(axis=1), 1.0)) / (1 + 2 * room)
+    # An input may go where it likes, and matters only as far as some sensor follows it.
+    weights *= np.where(behaviour.watched, 1.0, np.sqrt(likeness[:, behaviour.watched].max(axis=1)))
+    if looped.any():
+        weights = np.where(looped, 1.0, _BESIDE_A_LOOP * weights / np.linalg.norm(weights))
+    return weights
 
 
-def _correlations(rows: Floats) -> Floats:
-    centred = rows - rows.mean(axis=0)
-    centred /= np.linalg.norm(centred, axis=0) + 1e-12
-    correlations: Floats = centred.T @ centred
+def _correlations(rows: Floats, others: Floats) -> Floats:
+    """Of each column of `rows` with each of `others`."""
+    left, right = (each - each.mean(axis=0) for each in (rows, others))
+    lengths = np.outer(np.linalg.norm(left, axis=0), np.linalg.norm(right, axis=0))
+    correlations: Floats = left.T @ right / (lengths + 1e-12)
     return correlations
 
 
@@ -149,7 +168,11 @@ def _limits(
     statistics = np.column_stack(projection.project(later)[1:])
     passed = np.quantile(statistics, 1 - min(_CONTROL_CHANCE * constants.chance, 0.5), axis=0)
     control = np.maximum(passed, [_ROUNDING, _ROUNDING * (projection.total_variance or 1.0)])
-    # SPE is a squared distance, so the margin on a lasting value is squared too.
-    recurring = constants.margin**2 * recurring_peak(statistics, constants.chance)[1]
+    recurring = _above_routine(statistics[:, 1], constants)
     tolerated = np.quantile(projection.project(wandered)[2], 0.9)
     return control, float(max(constants.margin * control[1], recurring, tolerated))
+
+
+def _above_routine(spe: Floats, constants: Constants) -> float:
+    """SPE is a squared distance, so the margin is squared too. Its tail is long, so the chance is smaller."""
+    return constants.margin**2 * float(recurring_peak(spe[:, None], constants.chance / 2)[0])

@@ -3,6 +3,7 @@
 None of that is a fault of the machine. It shows in the digits, or in many sensors at once.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from kpcamon_agent.core.smoothing import NEGLIGIBLE, ewma
 from kpcamon_agent.core.streaks import after, carry, streak
 
 MEAN_RANGE = 1.128  # of two normal values, in deviations
+_FEWEST_MOVES = 3  # for which an average stands. The first move is from zero, and may be an offset
+_LEAST_CHANGING = 0.3  # share of steps
 _FLOAT32_ERROR = 1.2e-7  # relative: a rounded reading is still round after a trip through a float32
 
 
@@ -22,6 +25,16 @@ class Readings(NamedTuple):
     still: Floats  # fresh steps since the last change
     frozen: Bools  # the columns that a frozen feed has stopped
     rounded_to: Floats | None  # the quantisation step where it is coarser than the history's, else 0
+
+
+class Movement(NamedTuple):
+    """Each is (T, B, C), but for `live`."""
+
+    moves: Floats  # of the residual given the others, in deviations
+    charted: Floats  # the noise chart of those, 1 at its limit
+    still: Floats
+    judged: Bools
+    live: Bools
 
 
 class Noise(NamedTuple):
@@ -39,9 +52,11 @@ class Feed(Part, frozen=True):
     frozen_after: float  # steps
     rounded_after: float = 6.0  # changes in a row that all end in zeros
     weight: float = 0.1  # of the newest step in the averages of moves and of stillness
-    noisy_move: float = 2.0  # in deviations, and as a multiple of the usual move
-    echo: float = 0.4  # of one sensor's noise, which may show in the residuals of those that it explains
-    odd_share: float = 1 / 3  # of the sensors, from which it is the feed that differs
+    noisy_from: float = 0.6  # of the noise chart's limit
+    least_echo: float = 0.3  # of one sensor's noise, which a curve may pass on where a slope does not
+    noisy_share: float = 1 / 2  # of the sensors, from which it is the feed that differs
+    noisy_time: float = 0.7  # the share of recent steps in which that many must be noisy
+    held_share: float = 1 / 3  # the same for a deadband, which holds only those that move little
     lasting_after: float = 40.0  # steps for which it must differ to be told, and agree again to be over
 
     def start(self) -> Start:
@@ -54,6 +69,7 @@ class Feed(Part, frozen=True):
             "move": zeros,
             "unchanged": zeros,
             "steps": 0.0,
+            "often_noisy": 0.0,
             "differs": 0.0,
             "differing_steps": 0.0,
             "calm_steps": 0.0,
@@ -91,34 +107,46 @@ class Feed(Part, frozen=True):
             rounded_to = np.where(rounded, step, rounded_to)
         return rounded_to
 
-    def noise(self, state: State, residuals: Floats, still: Floats, judged: Bools, live: Bools) -> Noise:
-        """From the residuals given the others, in deviations."""
+    def moves(self, state: State, residuals: Floats, judged: Bools) -> Floats:
+        """The size of each residual's change since it was last judged."""
         last = state["last_residual"]
-        moves = np.abs(residuals - after(last[:, None], carry(residuals, judged, last.copy()))[:-1])
-        steps = state["steps"] + live.cumsum(axis=0)
+        moves: Floats = np.abs(residuals - after(last[:, None], carry(residuals, judged, last.copy()))[:-1])
+        return moves
+
+    def noise(self, state: State, seen: Movement, echoes: Callable[[Floats], Floats]) -> Noise:
+        """`echoes` gives what noise of some variance in each column adds to the other columns' residuals."""
+        steps = state["steps"] + seen.live.cumsum(axis=0)
         state["steps"][...] = steps[-1]
-        if some(steps[0] <= 1):
-            moves *= steps > 1
-        move = ewma(moves, self.weight, judged, state["move"])
-        unchanged = ewma(within(still, NEGLIGIBLE, 1.0), self.weight, judged, state["unchanged"])
+        move = ewma(seen.moves, self.weight, seen.judged, state["move"])
+        unchanged = ewma(within(seen.still, NEGLIGIBLE, 1.0), self.weight, seen.judged, state["unchanged"])
+        charted = seen.charted
         if some(steps * self.weight < 40):
             # The averages start at 0, and a noisy feed must be known before it can raise an alarm.
-            filled = 1 - (1 - self.weight) ** np.maximum(steps, 1)
-            move /= filled
-            unchanged /= filled
+            filled = 1 - (1 - self.weight) ** np.maximum(steps, _FEWEST_MOVES)
+            move, unchanged, charted = move / filled, unchanged / filled, charted / filled
 
-        noisy = move > self.noisy_move * np.maximum(self.usual_move, 1.0)
-        if some(noisy):
-            noisy &= move > self.echo * move.max(axis=-1, keepdims=True)
-        odd = np.maximum(count(noisy & judged), count((unchanged > self.most_unchanged) & judged))
-        many = odd >= np.maximum(2, self.odd_share * count(self.watched))
-        calm = streak(live & ~many, many, state["calm_steps"]) >= self.lasting_after
+        sensors = count(self.watched)
+        enough = np.maximum(2, self.noisy_share * sensors)
+        noisy = (charted > self.noisy_from) & seen.judged
+        if some(count(noisy) >= enough):  # one noisy sensor shakes the residuals of all that it explains
+            squares = np.square(move)
+            worst = squares.max(axis=-1, keepdims=True)
+            echo = np.maximum(echoes(squares * (squares == worst)), self.least_echo**2 * worst)
+            noisy &= squares > 2 * echo
+        # Where the echo is misjudged for a few steps, one noisy sensor must not pass for a noisy feed.
+        often = ewma(
+            (count(noisy) >= enough).astype(np.float64), self.weight / 2, seen.live, state["often_noisy"]
+        )
+        often /= 1 - (1 - self.weight / 2) ** np.maximum(steps, 1)
+        held = (unchanged > self.most_unchanged) & seen.judged
+        many = (often > self.noisy_time) | (count(held) >= np.maximum(2, self.held_share * sensors))
+        calm = streak(seen.live & ~many, many, state["calm_steps"]) >= self.lasting_after
         differs = carry(many.astype(np.float64), many | calm, state["differs"]) > 0
         lasting = streak(many, ~differs, state["differing_steps"]) >= self.lasting_after
         if not some(differs):
             return Noise(differs, lasting, None)
         # A held value's error lasts, and so shows less in the moves than it is.
-        move /= np.maximum(1 - unchanged, 1 / 3)
+        move /= np.square(np.maximum(1 - unchanged, _LEAST_CHANGING))
         added = np.maximum(np.square(move) - np.square(self.usual_move), 0.0) / MEAN_RANGE**2
         return Noise(differs, lasting, added * differs)
 

@@ -17,8 +17,8 @@ class Spread(Part, frozen=True):
 
     usual           what the history showed at this operating point
     extrapolation   the columns that explain it are beyond their trained range, where a slope may be wrong
-    new conditions  an input is beyond its range, and the sensors have gone beyond theirs with it: any of
-                    them may be as far from its expected value as the typical one is from its range
+    new conditions  an input is beyond its range, and has taken sensors beyond theirs. The history says little
+                    of any sensor then, so only one that is off by a large share of its reading is at fault
     quantisation    it, or a column that explains it, comes with fewer decimals than in the history
     settling        the machine has just started, and this column is slow to follow
     noise           the whole feed is noisier than the history
@@ -32,6 +32,9 @@ class Spread(Part, frozen=True):
     sensors: Bools
     inputs: Bools
     most_extrapolation: float  # the largest factor by that, so that a huge fault goes on looking huge
+    zero: Floats  # where each reading is zero
+    excess_gain: float  # in new conditions a spread is this many times the sensors' excess,
+    gross_share: float  # but no more than this share of the reading, or of its expected value
     # The factors on the two spreads of a unit that shares a pooled model, until it has its own baseline.
     sister_others: Floats
     sister_inputs: Floats
@@ -59,9 +62,16 @@ class Spread(Part, frozen=True):
         if some(compared.excess):
             added = passed_on(np.square(compared.excess * self.slope_errors))
             most = self.most_extrapolation**2
-            unknown = self._new_conditions(np.abs(compared.excess))
-            others = np.minimum(others + added.given_others, others * most) + unknown
-            inputs = np.minimum(inputs + added.given_inputs, inputs * most) + unknown
+            others = np.minimum(others + added.given_others, others * most)
+            inputs = np.minimum(inputs + added.given_inputs, inputs * most)
+            if some(outside := count((compared.excess != 0) & self.inputs) > 0):
+                unknown = self._new_conditions(compared) * outside
+                reading = compared.inside + compared.excess - self.zero
+                gross = self.gross_share * np.minimum(
+                    np.abs(reading), np.abs(reading - compared.given_others)
+                )
+                others += np.minimum(unknown, np.square(gross))
+                inputs += unknown
         if rounded_to is not None:
             own = np.square(rounded_to) / 12
             added = passed_on(own)
@@ -72,12 +82,11 @@ class Spread(Part, frozen=True):
             inputs = inputs + np.square(settling)
         return Residuals(others, inputs)
 
-    def _new_conditions(self, excess: Floats) -> Floats:
-        """(..., 1). The sensor that is furthest out is left aside, so that one gross fault still shows."""
-        of_sensors = excess * self.sensors
-        but_one = of_sensors.sum(axis=-1, keepdims=True) - of_sensors.max(axis=-1, keepdims=True)
-        typical = but_one / np.maximum(count(self.sensors) - 1, 1)
-        variance: Floats = np.square(typical) * (count((excess > 0) & self.inputs) > 0)
+    def _new_conditions(self, compared: Comparison) -> Floats:
+        """(..., 1): the variance, by the sensor that is second furthest out. One alone may be a fault."""
+        sizes = np.abs(compared.excess) * self.sensors
+        second = (sizes * (sizes < sizes.max(axis=-1, keepdims=True))).max(axis=-1, keepdims=True)
+        variance: Floats = np.square(self.excess_gain * second)
         return variance
 
     @staticmethod
