@@ -75,17 +75,21 @@ class _AfterStarts:
         spans = [spans[each] for each in thinned(np.arange(len(spans)), _MOST_STARTS)]
         self.ages = [ages[span] for span in spans]
         self._rows = [values[span] for span in spans]
+        self._sizes: dict[bytes, list[Floats]] = {}  # the latest few, by the columns that were set aside
         chart = detector.given_others
         self._limits = np.minimum(chart.fast_limits, chart.drift_limits) * detector.spread.usual.given_others
 
     def sizes(self, aside: Bools) -> list[Floats]:
         """For each start, the scaled size of each sensor's residual (n, C), with spikes taken out."""
+        if aside.tobytes() in self._sizes:
+            return self._sizes[aside.tobytes()]
         found, detector = [], self._detector
         for rows in self._rows:
             examined = detector.examine(rows, aside=np.tile(aside, (len(rows), 1)))
             smoothed = median_filter(examined.compared.given_others, (MEDIAN_OF, 1), mode="mirror")
             judged = detector.behaviour.watched & ~detector.stops.find(rows, np.isfinite(rows)).idle
             found.append(np.abs(smoothed) * judged)
+        self._sizes = dict([*self._sizes.items(), (aside.tobytes(), found)][-_CANDIDATES:])
         return found
 
     def unsettled(self, sizes: list[Floats]) -> Floats:
