@@ -61,29 +61,36 @@ def keeping(folder: Path, quick: bool) -> Iterator[Row]:
 
 
 def retraining(folder: Path, quick: bool) -> Iterator[Row]:
-    """A pump's year, with a failure and an overhaul, goes through a gateway. Its export is then copied."""
-    assets = 5 if quick else 100
-    life = simulate_life(90 + 365, seed=100)
+    """A pump's year goes through a gateway, and its export is then copied for each asset."""
+    for year, failing in ("a healthy year", False), ("a year with a named fault and an accept", True):
+        (site := folder / str(failing)).mkdir()
+        rig = _watched_for_a_year(site, failing)
+        cost = command("export", "-c", rig.config, "-o", site / "one", package="kpcamon_agent")
+        yield Row(f"`kpcamon-agent export`, 8 sensors at 10 minutes, {year}", told(cost))
+        yield Row("`retrain`, that asset", told(command("retrain", site / "one", "-o", site / "model")))
+        assets = 5 if quick else 100
+        for number in range(assets):
+            shutil.copytree(site / "one/pump", site / "all" / f"pump-{number}")
+        cost = command("retrain", site / "all", "-o", site / "models", "--jobs", 1)
+        yield Row(f"`retrain`, {assets} such assets", told(cost))
+
+
+def _watched_for_a_year(folder: Path, failing: bool) -> Rig:
+    life = simulate_life(90 + 365, seed=100, failing=failing)
     kpcamon.train(life.days(0, 90), off_when=OFF_WHEN).save(folder / "pump.onnx")
     entry = {"name": "pump", "model": "pump.onnx", "topic": "plant/pump"}
     rig = Rig(folder, [entry], wall=life.history["time"][-1].timestamp())
-    tripped = int((life.failures[0].trip - life.history["time"][0].timestamp()) // 86_400)
+    tripped = (life.failures[0].trip - life.history["time"][0].timestamp()) // 86_400 if failing else np.inf
     for day in range(90, 90 + 365):
         rig.send(objects(life.days(day, day + 1)))
+        asset = rig.fleet.assets["pump"]
         if day == tripped:
-            case, _ = rig.fleet.assets["pump"].recorder.open_case
-            rig.obey("close", "pump", case=case, verdict="fault", name="bearing")
-        elif day > tripped + 7 and (report := rig.fleet.assets["pump"].report).alarm and report.scores:
-            with suppress(kpcamon.InputError):  # it has only just started
+            rig.obey("close", "pump", case=asset.recorder.open_case[0], verdict="fault", name="bearing")
+        elif day > tripped + 7 and asset.report.alarm:
+            with suppress(kpcamon.InputError):  # it stands, or has only just started
                 rig.obey("accept", "pump", confirmed=True)
     rig.stop()
-    cost = command("export", "-c", rig.config, "-o", folder / "one", package="kpcamon_agent")
-    yield Row("`kpcamon-agent export`, a year of 10-minute steps of 8 sensors", told(cost))
-    yield Row("`retrain`, that asset", told(command("retrain", folder / "one", "-o", folder / "model")))
-    for number in range(assets):
-        shutil.copytree(folder / "one/pump", folder / "all" / f"pump-{number}")
-    cost = command("retrain", folder / "all", "-o", folder / "models", "--jobs", 2)
-    yield Row(f"`retrain`, {assets} such assets", told(cost))
+    return rig
 
 
 def chiller(seed: int, fouling: bool = True) -> pl.DataFrame:
