@@ -77,6 +77,14 @@ def test_retraining_keeps_the_faults_and_takes_the_step_out(export, pump, tmp_pa
     assert "bearing" in kpcamon.replay(model, shifted(today, vibration_mm_s=1.0))["mode"].mode()
 
 
+def test_a_machine_that_never_alarmed_is_retrained(pump, tmp_path):
+    rig = Rig(tmp_path, [{"name": "pump", "model": pump.model, "topic": "plant/pump"}])
+    send(rig, objects(live(1500)))
+    exported(rig, tmp_path / "export")
+    assert main(["retrain", str(tmp_path / "export/pump"), "-o", str(tmp_path / "models")]) == 0
+    assert kpcamon.load(tmp_path / "models/pump.onnx").summary.steps == 1500
+
+
 def test_older_history_may_overlap_and_have_its_own_layout(export, tmp_path):
     older = pl.concat([simulate(1000, seed=1), export[1][:300]]).rename({"time": "Stamp"})
     older.write_csv(path := tmp_path / "old pump.csv", separator=";", decimal_comma=True)

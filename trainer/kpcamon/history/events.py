@@ -10,7 +10,7 @@ import numpy as np
 
 from kpcamon.history import names
 from kpcamon.history.arrays import History
-from kpcamon.history.cells.sources import read_source
+from kpcamon.history.cells.sources import NoRows, read_source
 from kpcamon.history.layout import Layout
 from kpcamon.history.log_columns import LogColumns
 from kpcamon.history.times.dates import DAY
@@ -50,7 +50,12 @@ def read_events(source: Any, history: History, layout: Layout, asset: str | None
     if not history.timed:
         raise InputError("--events needs a history with times: export it with its time column")
     own = Layout(timezone=history.zone, date_order=layout.date_order, encoding=layout.encoding)
-    tables = read_source(source, 0, own, as_text=True)  # so that an asset 007 is not 7
+    try:
+        tables = read_source(source, 0, own, as_text=True)  # so that an asset 007 is not 7
+    except NoRows:
+        if layout.events_optional:
+            return []
+        raise
     where = tables[0].name
     runs = [run.name for run in history.runs]
     if sum(table.height for table in tables) > MOST_EVENTS:

@@ -29,6 +29,10 @@ MAX_GZIP_RATIO = 500
 Block = TypeVar("Block")
 
 
+class NoRows(InputError):
+    """The source has a header and nothing under it."""
+
+
 def read_source(source: Any, position: int, layout: Layout, as_text: bool = False) -> list[CellTable]:
     """One table, as a rule. `as_text` leaves every cell as it was written, for `Column.spelled`."""
     times = ",".join(layout.time_columns).split(",") + layout.time_columns if layout.time_format else []
@@ -57,7 +61,7 @@ def read_source(source: Any, position: int, layout: Layout, as_text: bool = Fals
             )
         tables = [read_frame(where, source.lazy(), verbatim, layout.decimal)]
     if not any(table.height for table in tables):
-        raise InputError(f"{tables[0].name}: it has no rows of data; export a period that has some")
+        raise NoRows(f"{tables[0].name}: it has no rows of data; export a period that has some")
     return [table for table in tables if table.height]
 
 
