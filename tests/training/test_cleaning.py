@@ -43,6 +43,21 @@ def test_a_stretch_that_the_log_calls_normal_is_never_set_aside(seed):
     assert kpcamon.train(history, events=log).summary.learned_from == 3000
 
 
+def test_a_normal_stretch_is_learned_with_room_to_spare(seed):
+    history = shaking(simulate(3000, seed=seed), 500)
+    log = pl.DataFrame({"time": history["time"][[502]], "end": history["time"][[530]], "kind": "normal"})
+    scores = kpcamon.replay(kpcamon.train(history, events=log), history)
+    assert scores["alarm"].sum() == 0
+    assert scores["drift"][505:530].max() < 0.5
+
+
+def test_calling_all_of_a_healthy_history_normal_costs_no_sensitivity(seed):
+    history = simulate(3000, seed=seed)
+    log = pl.DataFrame({"time": history["time"][[0]], "end": history["time"][[-1]], "kind": "normal"})
+    plain, vouched = (kpcamon.train(history, events=each).core.detector for each in (None, log))
+    assert (vouched.smallest_shifts < 1.25 * plain.smallest_shifts).all()
+
+
 def test_the_surges_of_a_compressor_at_shift_changes_are_learned(seed):
     history = compressor(7, seed)
     model = kpcamon.train(history)

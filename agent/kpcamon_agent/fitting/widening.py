@@ -32,23 +32,30 @@ def widened(
     allowed: Bools,
     names: Sequence[str],
     stretches: Sequence[slice] = (slice(None),),
+    fitted: bool = False,
 ) -> Widened:
     """So that each of the `stretches` of rows (n, C) is quiet.
 
-    Only the limits of `allowed` columns grow, and SPE's only if all are.
+    Only the limits of `allowed` columns grow, and SPE's only if all are. If the detector was `fitted` to
+    these rows, their residuals are smaller than those of the next such stretch will be. A column for which
+    a stretch is still unusual then gets the margin twice.
     """
 
     def worst(series: Floats) -> Floats:
         found: Floats = np.max([np.quantile(series[each], _SHARE, axis=0) for each in stretches], axis=0)
         return found
 
+    def of_chart(chart: ShiftChart, residuals: Floats) -> Floats:
+        ratios = chart_series(chart, residuals, judged)[0]
+        factors = _factors(worst(ratios), allowed)
+        if not fitted:
+            return factors
+        unusual = allowed & (worst(ratios) > np.quantile(ratios, _SHARE, axis=0))
+        return np.maximum(factors, Constants().margin ** 2 * worst(ratios) * unusual)
+
     residuals = Fit(detector.behaviour, detector.spread).residuals(rows)
-    of_others = _factors(
-        worst(chart_series(detector.given_others, residuals.given_others, judged)[0]), allowed
-    )
-    of_inputs = _factors(
-        worst(chart_series(detector.given_inputs, residuals.given_inputs, judged)[0]), allowed
-    )
+    of_others = of_chart(detector.given_others, residuals.given_others)
+    of_inputs = of_chart(detector.given_inputs, residuals.given_inputs)
 
     moves = np.abs(np.diff(residuals.given_others, axis=0, prepend=residuals.given_others[:1]))
     noise = ewma(moves[:, None], detector.noise.weight, judged[:, None], np.zeros((1, len(names))))[:, 0]

@@ -77,7 +77,7 @@ def _fit(
     if vouched.any():
         stretches = [rows for (rows,) in find_objects(label(vouched)[0])]
         detector = widened(
-            detector, steps.values, steps.judged, columns.watched, found.column_names, stretches
+            detector, steps.values, steps.judged, columns.watched, found.column_names, stretches, fitted=True
         ).detector
     return detector, held_out
 
