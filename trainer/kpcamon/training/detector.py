@@ -35,8 +35,13 @@ def constants_for(settings: Settings, defaults: Constants) -> Constants:
 
 
 def train_detector(
-    data: TrainingSet, settings: Settings, constants: Constants, progress: Callable[[str], None]
+    data: TrainingSet,
+    settings: Settings,
+    constants: Constants,
+    progress: Callable[[str], None],
+    previous: Starts | None = None,
 ) -> Trained:
+    """`previous` is what the last model knew of starts, which saves a fit that only serves to find them."""
     progress("Learning normal behaviour, and testing it on what followed")
     steps, period = data.steps, data.survey.grid.period
     stopped = data.stops.find(steps.values, ~steps.lost)
@@ -44,14 +49,20 @@ def train_detector(
     healthy = Healthy(steps.values, steps.fresh, ~steps.lost & ~stopped.idle)
     values, ages = steps.values[running], ages_of(steps, stopped)[running]
 
-    learned = running
+    def after(seconds: float) -> Bools:
+        """A start would widen the limits for all the rest of the time, so it is left out if it can be."""
+        settled = running.copy()
+        settled[running] = ages > seconds
+        return settled if settled.sum() > running.sum() / 2 else running
+
+    left_out = previous.settle / constants.margin if previous and previous.reach.any() else -np.inf
+    learned = after(left_out)
     detector, held_out = _fit(healthy, learned, data, settings, constants)
     starts = fit_starts(detector, values, ages, period, settings.settle, constants.margin)
-    # What a start does would widen the limits for all the rest of the time, so it is left out if it can be.
-    if starts.reach.any() and (settled := ages > starts.settle / constants.margin).mean() > 0.5:
+    lasting = starts.settle / constants.margin
+    if starts.reach.any() and lasting > constants.margin * left_out and after(lasting).sum() < learned.sum():
         progress("Learning it again, without the starts")
-        learned = running.copy()
-        learned[running] = settled
+        learned = after(lasting)
         detector, held_out = _fit(healthy, learned, data, settings, constants)
         again = fit_starts(detector, values, ages, period, settings.settle, constants.margin)
         starts = again if again.reach.any() else starts

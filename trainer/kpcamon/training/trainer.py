@@ -37,7 +37,8 @@ def fit_model(
     """Prepare, fit, calibrate, describe. `name` stands for the history in messages."""
     constants = constants_for(settings, constants or Constants())
     data = prepare(history, [*events], settings, constants, name, progress, previous)
-    detector, tested = train_detector(data, settings, constants, progress)
+    known_starts = previous.detector.starts if previous else None
+    detector, tested = train_detector(data, settings, constants, progress, known_starts)
     heads = fit_heads(data.usable, data.abnormal, data.survey.column_names, settings, progress)
 
     found, behaviour = data.survey, detector.behaviour
