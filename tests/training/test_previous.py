@@ -71,9 +71,11 @@ def test_another_kernel_takes_the_place_of_all_that_went_with_the_last(history):
 
 
 def test_a_shift_decides_what_alarms(first):
-    later = simulate(400, seed=2).with_columns(pl.col("vibration") + 0.6)
-    assert kpcamon.replay(first, later)["alarm"].mean() > 0.8
-    assert not kpcamon.replay(kpcamon.train(previous=first, shifts={"vibration": 1.5}), later)["alarm"].max()
+    healthy = simulate(400, seed=2)
+    shaking = healthy.with_columns(pl.col("vibration") + 0.6)
+    assert kpcamon.replay(first, shaking)["alarm"].mean() > 0.8
+    looser = kpcamon.train(previous=first, shifts={"vibration": 1.5})
+    assert kpcamon.replay(looser, shaking)["alarm"].equals(kpcamon.replay(looser, healthy)["alarm"])
 
 
 def test_an_ignored_sensor_takes_its_limits_with_it(first, history):
