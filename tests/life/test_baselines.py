@@ -8,7 +8,7 @@ import pytest
 
 import kpcamon
 from benchmarks.histories import DAY, START, day_of, days, exchanger, timed
-from benchmarks.machines import swing
+from benchmarks.machines import restless_sensors, swing
 from kpcamon.demo.life import OFF_WHEN, simulate_life
 from kpcamon.demo.machine import simulate
 
@@ -99,6 +99,17 @@ def test_a_small_change_that_the_log_names_is_found_among_many_restless_sensors(
     history = timed(3600, columns | {PRESSURE: rng.normal(size=2400) + (np.arange(2400) >= 95 * 24) * 1.5})
     steps = kpcamon.train(history, events=log("change", 95, sensor=PRESSURE)).summary.lasting_steps
     assert [(step.sensor, step.size) for step in steps] == [(PRESSURE, pytest.approx(1.5, abs=0.4))]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_in_a_restless_machine_a_step_is_listed_and_left_in_until_the_log_confirms_it(seed):
+    readings = restless_sensors(np.random.default_rng(seed)).history
+    history = timed(3600, readings.to_dict()).with_columns(pl.col("flow") + 15 * (day_of() >= 80))
+    summary = (model := kpcamon.train(history)).summary
+    assert ([step.sensor for step in summary.possible_steps], summary.lasting_steps) == (["flow"], [])
+    assert "(left in)" in str(model)
+    summary = kpcamon.train(history, events=log("change", 80, sensor="flow")).summary
+    assert ([step.sensor for step in summary.lasting_steps], summary.possible_steps) == (["flow"], [])
 
 
 def test_a_false_alarm_that_passed_hides_no_step():

@@ -185,6 +185,11 @@ def _moved_baselines(summary: Summary) -> list[str]:
             f"Check the lasting steps of {listed(sensors)}, under History. The model takes the latest level "
             "as healthy. If a step was a fault, leave out the time since then with --exclude."
         )
+    if sensors := list(dict.fromkeys(each.sensor for each in summary.possible_steps)):
+        lines.append(
+            f"The steps of {listed(sensors)}, under History, were left in and widen the limits, because this "
+            "machine's sensors wander. If one was a recalibration, log it as a `change` and train again."
+        )
     return lines
 
 
@@ -241,6 +246,10 @@ def history_lines(model: Model, summary: Summary) -> list[str]:
         lines.append(f"Lasting step{where} at {when(step.time)}: {step.sensor} {step.size:+.3g} ({told})")
     if earlier := summary.lasting_steps[:-_MOST_LISTED]:
         lines.append(f"Lasting steps: {len(earlier)} earlier ones")
+
+    for step in summary.possible_steps[-_MOST_LISTED:]:
+        where = f" in {step.machine}" if step.machine else ""
+        lines.append(f"Lasting step{where} at {when(step.time)}: {step.sensor} {step.size:+.3g} (left in)")
 
     spreads = zip(model.column_names, summary.sisters, strict=False)
     if offsets := [f"{name} ±{spread:.2g}" for name, spread in spreads if spread]:

@@ -30,7 +30,7 @@ class Overhauled(msgspec.Struct, frozen=True):
 
 
 class LastingStep(msgspec.Struct, frozen=True):
-    """The readings before it were moved by its size, so that the model stands at the latest level."""
+    """To take one out is to move the readings before it, so that the model stands at the latest level."""
 
     time: float
     sensor: str
@@ -81,6 +81,7 @@ class Summary(msgspec.Struct, kw_only=True):
     own_steps: int | None = None  # of a machine that borrows from its sisters; the rest is about theirs
     overhauls: list[Overhauled] = []
     lasting_steps: list[LastingStep] = []  # but for those of the overhauls
+    possible_steps: list[LastingStep] = []  # of a restless machine, which were left in the readings
     drifts: list[Drift] = []
     first_baseline: float | None = None  # the start of the first model's history, if this is a later model
     sisters: list[float] = []  # for each column, the deviation of pooled units' offsets, in its own unit

@@ -105,6 +105,7 @@ def _summary(
         + data.lives.set_aside,
         overhauls=data.lives.overhauls,
         lasting_steps=data.lives.lasting_steps,
+        possible_steps=data.lives.possible_steps,
         drifts=data.lives.drifts,
         machines=len(data.lives.machines),
         sisters=data.lives.sisters.tolist(),

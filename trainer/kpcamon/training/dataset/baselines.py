@@ -12,7 +12,7 @@ from kpcamon.history.times.dates import DAY
 from kpcamon.training.dataset.blocks import Blocks, Residual
 from kpcamon.training.dataset.cleaning import ROUTINE_TIMES
 from kpcamon.training.dataset.offsets import FEWEST_STEPS
-from kpcamon.training.dataset.shapes import BACK, NEAR, Trend, best_trend, find_jumps, stands
+from kpcamon.training.dataset.shapes import BACK, NEAR, Trend, best_trend, find_jumps, scatter, stands, wander
 from kpcamon_agent.core.arrays import Floats
 
 # Sizes, in multiples of the wandering that is left. Random walks seldom show a trend that is CLEAR.
@@ -23,6 +23,7 @@ _WEEKS = 14 * DAY  # weather and a process may take days to move, but wear takes
 LASTING = 7 * DAY  # a step has lasted once it has stood for this long,
 _LASTING_SHARE = 0.02  # or for this share of the history
 _MOST_LOGGED = 8  # changes and overhauls that are looked into
+_RESTLESS = 0.4  # wandering over the scatter of the blocks. White noise gives 0.25, and a random walk 1
 SLIP = 2 * DAY  # by which a time in the log may be out
 
 
@@ -53,13 +54,15 @@ class Hints(NamedTuple):
     """What is known of one column, apart from its readings."""
 
     changes: list[float]  # times at which the log has a change or an overhaul that may have moved it
+    may_step: bool  # also where the log has nothing
+    may_drift: bool
     named: bool  # a change in the log names it
     seen_until: float  # the previous model has judged the history up to this time
     matters: float  # a rise of this size since then is well on its way to an alarm of that model
 
 
-def trace_baselines(blocks: Blocks, hints: list[Hints], unlogged: bool) -> dict[int, Baseline]:
-    """By column, for those that have a step or a trend. Without `unlogged`, only the log's steps count.
+def trace_baselines(blocks: Blocks, hints: list[Hints]) -> dict[int, Baseline]:
+    """By column, for those that have a step or a trend.
 
     A sensor that moves upsets the residuals of the others. So each is left out once it is suspected. They
     are then judged in the opposite order, and each comes back corrected.
@@ -68,7 +71,7 @@ def trace_baselines(blocks: Blocks, hints: list[Hints], unlogged: bool) -> dict[
     moving: list[int] = []
     drifting = False
     while True:
-        tried = {each: _fit(Residual(blocks, each, moving), hints[each], unlogged) for each in suspects}
+        tried = {each: _fit(Residual(blocks, each, moving), hints[each]) for each in suspects}
         fits = {column: fit for column, fit in tried.items() if fit}
         if not fits:
             break
@@ -83,10 +86,16 @@ def trace_baselines(blocks: Blocks, hints: list[Hints], unlogged: bool) -> dict[
     baselines = {}
     while moving:
         column = moving.pop()
-        if fit := _fit(Residual(blocks, column, moving), hints[column], unlogged, strict=True):
+        if fit := _fit(Residual(blocks, column, moving), hints[column], strict=True):
             baselines[column] = fit.baseline
             blocks.correct(column, fit.baseline.stepped(blocks.times) + fit.baseline.drifted(blocks.times))
     return baselines
+
+
+def restless(blocks: Blocks) -> bool:
+    """Whether the typical sensor's baseline wanders. In such a machine, what stepped once steps again."""
+    lefts = [Residual(blocks, column).refit([])[1] for column in blocks.suspects()]
+    return bool(np.median([wander(left) / (scatter(left) + 1e-30) for left in lefts]) > _RESTLESS)
 
 
 class _Fit(NamedTuple):
@@ -94,13 +103,13 @@ class _Fit(NamedTuple):
     clarity: float  # how far it stands out from what is left
 
 
-def _fit(residual: Residual, hints: Hints, unlogged: bool, strict: bool = False) -> _Fit | None:
+def _fit(residual: Residual, hints: Hints, strict: bool = False) -> _Fit | None:
     """Fit all that might be there, and drop the weakest until the rest stand clear.
 
     If `strict`, a shape is also dropped if the other sensors could nearly stand in for it.
     """
-    steps = _possible_steps(residual, hints.changes, unlogged)
-    trending = unlogged
+    steps = _possible_steps(residual, hints.changes, hints.may_step)
+    trending = hints.may_drift
     while True:
         shapes = [residual.average(residual.blocks.times >= step.time) for step in steps]
         trend = _possible_trend(residual, shapes) if trending else None

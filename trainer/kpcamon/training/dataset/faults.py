@@ -10,6 +10,7 @@ from kpcamon.training.dataset.baselines import CLEAR, LASTING, SLIP
 from kpcamon.training.dataset.blocks import Blocks, Residual
 from kpcamon.training.dataset.cleaning import FAR_OUT, ROUTINE_SHARE, ROUTINE_TIMES, stretches
 from kpcamon.training.dataset.shapes import BACK, NEAR, find_jumps, rise_to, scatter
+from kpcamon_agent.core.arrays import Floats
 
 MOST_FAULTY = 0.4  # of the history; what lasts longer cannot be told from the healthy state
 _MARGIN = 0.3  # of its length is added in front of a rise, since wear begins before it can be seen
@@ -22,6 +23,10 @@ class Fault(NamedTuple):
     why: Literal["abnormal", "wear", "failure"]
     column: int | None = None  # that showed it; None if nothing was to be seen beforehand
     height: float = 0.0  # by which that column was off at the end
+
+    def ends_at(self, restarts: Floats) -> bool:
+        """Whether it is wear after which the machine stood, and started again within a week."""
+        return self.why == "wear" and bool(((restarts > self.end) & (restarts < self.end + LASTING)).any())
 
 
 def find_faults(blocks: Blocks, events: list[Event], unlogged: bool) -> list[Fault]:
@@ -91,11 +96,9 @@ def _repaired(residual: Residual) -> list[Fault]:
         healthy[rise[0] :] = False
     # A repair leaves a small step, which is no wandering. So that is measured between the faults.
     wandering = np.sqrt(np.mean([series[each].var() for each in stretches(healthy)]))
-    steady = wandering < residual.noise()
+    least_wear = FAR_OUT if wandering < residual.noise() else CLEAR
     return [
-        each
-        for each in faults
-        if each.height > wandering * (FAR_OUT if steady and each.why == "wear" else CLEAR)
+        each for each in faults if each.height > wandering * (least_wear if each.why == "wear" else CLEAR)
     ]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kpcamon.history.events import CHANGE, FAILURE, NORMAL, OVERHAUL
-from kpcamon.training.dataset.baselines import SLIP, Baseline, Hints, Step, trace_baselines
+from kpcamon.training.dataset.baselines import SLIP, Baseline, Hints, Step, restless, trace_baselines
 from kpcamon.training.dataset.blocks import FEWEST_BLOCKS, SHORTEST_BLOCK, Blocks
 from kpcamon.training.dataset.faults import MOST_FAULTY, Fault, find_faults, joined
 from kpcamon.training.dataset.gather import Steps
@@ -34,9 +34,15 @@ class Life:
         self.faults = self._logged_failures(restarts)
         self.offsets = np.zeros_like(steps.values)  # what to take off each step
         self.drifts: list[Drift] = []
-        if blocks := self._find_faults():
-            hints = [self._hints(column) for column in range(len(known.names))]
-            self._baselines = trace_baselines(blocks, hints, unlogged)
+        self.possible_steps: list[LastingStep] = []  # that were left in the readings
+        blocks = self._find_faults()
+        # In a restless machine levels come and go, so only a stop shows that there was a repair.
+        doubtful = [fault for fault in self.faults if fault.why != "failure" and not fault.ends_at(restarts)]
+        if doubtful and blocks and restless(blocks):
+            self.faults = [fault for fault in self.faults if fault not in doubtful]
+            blocks = self._blocks()
+        if blocks:
+            self._trace_baselines(blocks)
             self._add_later_accepts()
             for column, inherited in enumerate(self._inherited_wear().tolist()):
                 if inherited or column in self._baselines:
@@ -141,12 +147,25 @@ class Life:
         steps = self._steps.where(sound)
         return Blocks(steps, self._columns, self._known.normal(steps.times))
 
+    def _trace_baselines(self, blocks: Blocks) -> None:
+        """In a restless machine a step that nobody has confirmed is listed, but left in the readings."""
+        hints = [self._hints(column) for column in range(len(self._known.names))]
+        self._baselines = trace_baselines(blocks, hints)
+        doubtful = [step for step in self.lasting_steps if not step.confirmed]
+        if doubtful and restless(blocks) and (as_read := self._blocks()):
+            for column, hint in enumerate(hints):
+                drifted = self._baselines.get(column, Baseline()).trend is not None
+                hints[column] = hint._replace(may_step=hint.named, may_drift=drifted)
+            self._baselines = trace_baselines(as_read, hints)
+            taken_out = {step.sensor for step in self.lasting_steps}
+            self.possible_steps = [step for step in doubtful if step.sensor not in taken_out]
+
     def _hints(self, column: int) -> Hints:
         known = self._known
         changes = [event.time for event in known.about(column, CHANGE, OVERHAUL)]
         matters = 0.0 if known.names[column] in known.wearing else _MATTERS * float(known.alarming[column])
         named = any(event.sensor for event in known.about(column, CHANGE))
-        return Hints(changes, named, known.until, matters)
+        return Hints(changes, self._unlogged, self._unlogged, named, known.until, matters)
 
     def _add_later_accepts(self) -> None:
         """A step from after the history cannot be measured in it, so it keeps its accepted size."""

@@ -30,6 +30,7 @@ class Lives:
     faults: dict[int, list[Fault]] = field(default_factory=dict)  # by machine
     set_aside: list[SetAside] = field(default_factory=list)
     lasting_steps: list[LastingStep] = field(default_factory=list)
+    possible_steps: list[LastingStep] = field(default_factory=list)
     drifts: list[Drift] = field(default_factory=list)
     overhauls: list[Overhauled] = field(default_factory=list)
     sisters: Floats = field(default_factory=lambda: np.zeros(0))  # (C,): the spread of the units' offsets
@@ -42,6 +43,7 @@ class Lives:
         self.faults[machine] = life.faults
         self.set_aside += [replace(each, machine=name) for each in life.set_aside]
         self.lasting_steps += [replace(each, machine=name) for each in life.lasting_steps]
+        self.possible_steps += [replace(each, machine=name) for each in life.possible_steps]
         self.drifts += [replace(each, machine=name) for each in life.drifts]
         self.overhauls += [replace(each, machine=name) for each in life.overhauls]
 
