@@ -71,6 +71,7 @@ def _repaired(residual: Residual) -> list[Fault]:
     """What ended in a sudden return to the level from before it, and is not routine."""
     blocks, series = residual.blocks, median_filter(residual.series, NEAR, mode="nearest")
     faults, healthy = [], np.ones(len(series), dtype=bool)
+    block_seconds = np.median(np.diff(residual.times))  # of running, so a stop makes no fault longer
     for block, top, base in find_jumps(residual.series):
         if not (rise := rise_to(series[:block], top, base)):
             continue
@@ -78,7 +79,9 @@ def _repaired(residual: Residual) -> list[Fault]:
         first = int(residual.firsts[onset - 1] + blocks.counts.min())  # after the last healthy block
         stop = residual.first_after(block)
         start, end = float(blocks.times[first]), float(blocks.times[stop - 1])
-        if block - onset < NEAR or (end - start < LASTING and block - onset < ROUTINE_SHARE * len(series)):
+        if block - onset < NEAR or (
+            (block - onset) * block_seconds < LASTING and block - onset < ROUTINE_SHARE * len(series)
+        ):
             continue  # cleaning has a finer view of what is so short
         if gradual:
             faults.append(
