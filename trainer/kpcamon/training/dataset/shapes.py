@@ -97,7 +97,7 @@ def rise_to(series: Floats, top: float, base: float) -> tuple[int, bool] | None:
 def best_trend(times: Floats, series: Floats, shapes: list[Floats], shortest: float) -> Trend | None:
     """The trend of at least `shortest` seconds that explains most of what the `shapes` leave.
 
-    There is none if one more step would explain as much.
+    There is none if one more step would plainly explain more.
     """
     span = times[-1] - times[0]
     if span < shortest:
@@ -109,4 +109,5 @@ def best_trend(times: Floats, series: Floats, shapes: list[Floats], shortest: fl
     tried = np.array([step, *(trend.at(times) for trend in trends)])
     tried -= tried @ known @ known.T
     explained = np.square(tried @ series) / (np.square(tried).sum(axis=1) + 1e-12)
+    explained[0] -= (FAR_OUT * scatter(np.diff(series))) ** 2 / 2  # the best of all steps gains by chance
     return [None, *trends][int(explained.argmax())]
