@@ -14,25 +14,21 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from msgspec.structs import asdict, replace
 from threadpoolctl import threadpool_limits
 
 import kpcamon
 from benchmarks import rivals
 from benchmarks.datasets import FOLDER
 from benchmarks.table import markdown
-from kpcamon.history.reader import open_history
-from kpcamon.training.settings import Settings
-from kpcamon.training.trainer import fit_model
 from kpcamon_agent.core.arrays import Bools, Ints
-from kpcamon_agent.fitting.constants import Constants
-from kpcamon_agent.formats.model_writer import serialise
 
 MEANS = ["false", "found", "events", "planted"]
 FEWEST_HEALTHY = 30  # rows, for a false share to count
 FEWEST_TO_PLANT_IN = 600
-MOST_ACCEPTS = 20
-NUDGE = 0.25
+MOST_ACCEPTS = 12
+STANDING = 30  # healthy rows. A fault earns nothing from an alarm that stood for that many before it
+# The detector was designed without these.
+SET_ASIDE = {"3w-slow", "campusboiler", "canary", "cobot", "edp", "gasturbine", "lbnl-ahu", "papermill"}
 
 Figures = dict[str, float]
 # Later rows, and which of them are healthy → which are in alarm.
@@ -61,10 +57,15 @@ class CorpusCase:
     def figures(self, alarm: Bools, watch: Watch) -> Figures:
         """Of a detector that gave `alarm` on the later rows as they are."""
         spoiled, planted = self._spoiled()
+        earned = alarm.copy()
+        for start, stop in spans(self.faulty):
+            before = np.flatnonzero(self.healthy[:start])[-STANDING:]
+            if len(before) and alarm[before].all():
+                earned[start:stop] = False
         return {
             "false": percent(alarm[self.healthy]) if self.healthy.sum() >= FEWEST_HEALTHY else np.nan,
-            "found": percent(alarm[self.faulty]),
-            "events": percent(np.array([alarm[start:stop].any() for start, stop in spans(self.faulty)])),
+            "found": percent(earned[self.faulty]),
+            "events": percent(np.array([earned[start:stop].any() for start, stop in spans(self.faulty)])),
             # Rows that are in alarm anyway earn nothing, so a standing alarm scores no better than silence.
             "planted": percent((watch(spoiled, self.healthy & ~planted) & ~alarm)[planted])
             if planted.any()
@@ -117,18 +118,15 @@ def in_alarm(model: kpcamon.TrainedModel, rows: pd.DataFrame) -> Bools:
     return scores_by_row(model, rows)["alarm"].to_numpy() == 1
 
 
-def unattended(folder: Path, constants: Constants | None = None) -> Figures:
-    trial, settings = CorpusCase(folder), Settings()
-    history = open_history([trial.history], settings)
-    with threadpool_limits(1, "blas"):
-        fitted = fit_model(history, settings, trial.name, lambda _: None, constants)
-    model = kpcamon.TrainedModel(serialise(fitted))
+def unattended(folder: Path) -> Figures:
+    trial = CorpusCase(folder)
+    model = kpcamon.train(trial.history)
     scores = scores_by_row(model, trial.later)
     alarm = scores["alarm"].to_numpy() == 1
     figures = trial.figures(alarm, lambda rows, _: in_alarm(model, rows))
     over = (scores["t2"] > scores["t2_limit"]) | (scores["spe"] > scores["spe_limit"])
-    low, high = (100 * share for share in model.summary.false_alarms)
-    return figures | {"kernel": percent(over.to_numpy()[alarm & trial.faulty]), "low": low, "high": high}
+    unwatched = ~scores["state"].isin(["scoring", "off"]).to_numpy()
+    return figures | {"kernel": percent(over.to_numpy()[alarm & trial.faulty]), "unwatched": percent(unwatched)}
 
 
 def with_operator(folder: Path) -> Figures:
@@ -188,69 +186,36 @@ def show(title: str, columns: Iterable[str], rows: Iterable[tuple[str, Iterable[
 def show_sources(cases: pd.DataFrame, each_case: bool) -> None:
     if each_case:
         show("Case", cases, (("/".join(name), row) for name, row in cases.iterrows()))
-    show("Source", cases, [*cases.groupby("Source").mean().iterrows(), ("Mean", means(cases))])
+    aside = cases.index.get_level_values("Source").isin(SET_ASIDE)
+    groups = {"Mean of the open sources": cases[~aside], "Mean of those set aside": cases[aside], "Mean": cases}
+    totals = [(name, means(group)) for name, group in groups.items()]
+    show("Source", cases, [*cases.groupby("Source").mean().iterrows(), *totals])
 
 
-def side_by_side(corpus: Corpus, each_case: bool, names: list[str]) -> None:
-    ours = corpus.cases(unattended)
-    show_sources(ours if each_case else ours.drop(columns=["low", "high"]), each_case)
-    told = ours.dropna(subset="false")
-    inside = told["false"].between(told["low"], told["high"])
-    print(
-        f"The false share lies in the summary's range in {inside.sum()} of {len(told)} cases "
-        f"({inside.mean():.0%}). The median upper end is {told['high'].median():.1f}%.\n"
-    )
-    if names:
-        theirs = [(name, means(corpus.cases(partial(with_rival, name=name)))) for name in names]
-        show("Detector", MEANS, [("kpcamon", means(ours)[MEANS]), *theirs])
-
-
-def nudge_constants(corpus: Corpus, only: list[str]) -> None:
-    """For each constant, the larger move of each mean, in points, as it goes down and up by a quarter."""
-    columns, usual = [*MEANS, "kernel"], Constants()
-    before, moves = means(corpus.cases(unattended))[columns], {}
-
-    def rows() -> Iterable[tuple[str, pd.Series]]:
-        yield "Means on defaults", before
-        for name in only or asdict(usual):
-            tried = [replace(usual, **{name: getattr(usual, name) * (1 + way * NUDGE)}) for way in (-1, 1)]
-            after = [means(corpus.cases(partial(unattended, constants=each)))[columns] for each in tried]
-            down, up = (each - before for each in after)
-            moves[name] = down.where(down.abs() > up.abs(), up)
-            yield f"`{name}`", moves[name]
-        yield "Largest move", pd.DataFrame(moves).abs().max(axis=1)
-
-    show(f"Constant, moved by {NUDGE:.0%}", columns, rows())
+def case_folders(parser: argparse.ArgumentParser, sources: list[str]) -> list[Path]:
+    found = sorted(path.parent for path in FOLDER.glob("corpus/*/*/test.parquet"))
+    known = {folder.parent.name for folder in found}
+    if not found or not known.issuperset(sources):
+        parser.error(f"{FOLDER / 'corpus'} has {', '.join(sorted(known)) or 'no cases: set KPCAMON_DATA'}")
+    return [each for each in found if each.parent.name in (sources or known)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add, mode = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
-    add("sources", metavar="SOURCE", nargs="*", help="default: all")
-    add("--cases", action="store_true", help="also show each case, with the range that its summary gave")
-    add("--jobs", metavar="N", type=int, help="cases at once (default: the cores)")
-    mode("--no-rivals", action="store_true")
-    mode("--operator", action="store_true", help="accept each lasting false alarm as the new normal")
-    mode(
-        "--constants",
-        metavar="NAME",
-        nargs="*",
-        choices=Constants.__struct_fields__,
-        help="move each of these constants, or of all, by a quarter either way",
-    )
+    parser.add_argument("sources", metavar="SOURCE", nargs="*", help="default: all")
+    parser.add_argument("--cases", action="store_true", help="also show each case")
+    parser.add_argument("--jobs", metavar="N", type=int, help="cases at once (default: the cores)")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--no-rivals", action="store_true")
+    mode.add_argument("--operator", action="store_true", help="accept each lasting false alarm as normal")
     args = parser.parse_args()
-    found = sorted(path.parent for path in FOLDER.glob("corpus/*/*/test.parquet"))
-    known = {folder.parent.name for folder in found}
-    if not found or not known.issuperset(args.sources):
-        parser.error(f"{FOLDER / 'corpus'} has {', '.join(sorted(known)) or 'no cases: set KPCAMON_DATA'}")
     with ProcessPoolExecutor(args.jobs, get_context("spawn")) as pool:
-        corpus = Corpus([each for each in found if each.parent.name in (args.sources or known)], pool)
-        if args.operator:
-            show_sources(corpus.cases(with_operator), args.cases)
-        elif args.constants is not None:
-            nudge_constants(corpus, args.constants)
-        else:
-            side_by_side(corpus, args.cases, [] if args.no_rivals else [*rivals.HELD_OUT])
+        corpus = Corpus(case_folders(parser, args.sources), pool)
+        ours = corpus.cases(with_operator if args.operator else unattended)
+        show_sources(ours, args.cases)
+        if not (args.operator or args.no_rivals):
+            theirs = [(name, means(corpus.cases(partial(with_rival, name=name)))) for name in rivals.HELD_OUT]
+            show("Detector", MEANS, [("kpcamon", means(ours)[MEANS]), *theirs])
 
 
 if __name__ == "__main__":
