@@ -57,7 +57,8 @@ class _Charted(NamedTuple):
     judged: Bools
     of_others: Averages
     of_inputs: Averages
-    warning: Floats  # (T, B, 1), 1 at the limit
+    drift: Floats  # (T, B, 1), like the warning: the worst of all charts, 1 at the limit
+    warning: Floats
 
 
 def score_steps(
@@ -69,7 +70,7 @@ def score_steps(
     residuals, noise, noise_chart = _standardise(stages, state, groups, seen, examined, judged)
     charted = _chart(stages, state, groups, times, seen, residuals, noise, noise_chart, judged)
 
-    drift = np.abs(charted.signed).max(axis=2, keepdims=True)
+    drift = charted.drift
     statistics = np.concatenate([examined.kernel[..., :2], drift], axis=2)
     can_judge = seen.live & _kernel_can_judge(stages, seen, examined, noise)
     by_kernel, kernel_warning = stages.kernel_limits.advance(
@@ -209,9 +210,13 @@ def _chart(
             np.maximum(group.of(own), late, out=group.of(own))
     signed = np.copysign(np.maximum(np.abs(signed), own), signed)
 
+    drift = np.abs(signed).max(axis=2, keepdims=True)
+    np.maximum(drift, stages.given_others.together(of_others, counted), out=drift)
+    np.maximum(drift, stages.given_inputs.together(of_inputs, counted), out=drift)
+
     moved = np.abs(of_others.slow) / stages.given_others.warning_limits
     np.maximum(moved, np.abs(of_inputs.slow) / stages.given_inputs.warning_limits, out=moved)
-    return _Charted(signed, own, judged, of_others, of_inputs, moved.max(axis=2, keepdims=True))
+    return _Charted(signed, own, judged, of_others, of_inputs, drift, moved.max(axis=2, keepdims=True))
 
 
 def _kernel_can_judge(stages: Stages, seen: _Observed, examined: Examined, noise: Noise) -> Bools:

@@ -10,6 +10,10 @@ class Constants(NamedTuple):
     chance: float = 0.004
     # Tomorrow differs from the history, so a limit stands this many times as far out as held-out steps went.
     margin: float = 1.9
+    # A reading's own range is learned less surely than its relation to the others, and gets this much more.
+    range_margin: float = 1.2
+    # Many sensors seldom stray at once, so their joint limit needs only this margin.
+    joint_margin: float = 1.3
     # However steady a sensor is, a shift of about one deviation is no reason to call anyone out.
     least_shift: float = 1.0
 
@@ -30,11 +34,14 @@ class Constants(NamedTuple):
     short_history: float = 400.0
     # A sudden move of this share of the baseline limit is still taken for wandering.
     sudden_share: float = 0.1
-    # A sudden move of this many standard deviations of the reading itself is never taken for wandering.
-    jump: float = 3.0
-    # Transmitters drift and are recalibrated by a few per cent of their reading. That is no alarm, up to the
-    # size of a jump: the reading's zero may be far away, like a kelvin's.
+    # A sudden move of this many standard deviations of the reading itself is never taken for wandering...
+    jump: float = 1.0
+    # ...unless the healthy history had one of this many. The plant then changes in jumps, as of grade.
+    healthy_jump: float = 5.0
+    # Transmitters drift and are recalibrated by a few per cent of their reading. That is no alarm...
     tolerance: float = 0.03
+    # ...up to this many standard deviations of the reading, as its zero may be far away, like a kelvin's.
+    most_tolerated: float = 1.5
 
     # How wrong a slope on another sensor may be, out where the history never went, as a share of it.
     slope_error: float = 0.5

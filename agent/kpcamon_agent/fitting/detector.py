@@ -4,12 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from kpcamon_agent.core.arrays import Bools, Floats, one_stream
 from kpcamon_agent.core.charts.flatline import FlatlineChart
 from kpcamon_agent.core.charts.noise import NoiseChart
-from kpcamon_agent.core.charts.shift import ShiftChart
 from kpcamon_agent.core.charts.trend import SPANS, Trend
 from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.experience import Experience
@@ -21,7 +19,8 @@ from kpcamon_agent.core.smoothing import ewma
 from kpcamon_agent.core.streaks import streak
 from kpcamon_agent.fitting.behaviour import Fit, HeldOut, rms, thinned
 from kpcamon_agent.fitting.constants import Constants
-from kpcamon_agent.fitting.shift_limits import fit_shift_charts, worst_of
+from kpcamon_agent.fitting.shift_limits import Shown, fit_shift_charts, follow
+from kpcamon_agent.fitting.stops import NEVER
 
 # A feed is frozen after this many steps at the earliest and the latest, whatever the history held.
 SHORTEST_FREEZE, LONGEST_FREEZE = 10.0, 90.0
@@ -29,9 +28,10 @@ NOISE_WEIGHT = 0.1
 SHORTEST_FLATLINE = 8.0  # steps
 # A sensor is lively if it spent under this share of its history in rests of more than this many steps.
 _RESTING_SHARE, _REST = 0.02, 4
+_STUCK_DEVIATIONS = 3.0
 _MORE_UNCHANGED = 0.3  # of the steps, than in the history: the sensor is then held by a deadband
 _SETTING_SLACK = 1e-3  # of a setting's value: what an export or a float32 may do to it
-_RANGE_SLACK = 0.1  # of a range, by which a reading may pass the history's extremes unremarked
+RANGE_SLACK = 0.1  # of a range, by which a reading may pass the history's extremes unremarked
 # Recent time is this share of the history's length, and at least so many seconds and steps.
 _RECENT_SHARE, _RECENT_SECONDS, _RECENT_STEPS = 0.1, 86_400, 30
 
@@ -62,10 +62,11 @@ def fit_detector(
     still = streak(steps.fresh & ~changed, changed, np.zeros(changed.shape[1]))
     frozen_after, in_freeze = _freezes(still[:, behaviour.watched], constants)
     still = (still * steps.judged)[~in_freeze]
-    flatline = _fit_flatline(steps.values, still, behaviour.watched, constants)
+    flatline = _fit_flatline(fit, steps.values, still, constants)
 
-    charts = fit_shift_charts(fit, held_out.residuals, judged, len(steps.values), ~flatline.lively, constants)
-    charts = charts._replace(given_inputs=_covering(charts.given_inputs, fit, steps.values))
+    shown = Shown.of(fit, steps.values, rests=~flatline.lively)
+    charts = fit_shift_charts(fit, held_out.residuals, judged, shown, constants)
+    wear = [follow(*each, judged).wear for each in zip(charts, held_out.residuals, strict=True)]
     room = charts.given_others.baseline_limits * fit.spread.usual.given_others * behaviour.watched
     kernel, kernel_limits = fit_kernel(behaviour, steps.values, room)
 
@@ -83,21 +84,8 @@ def fit_detector(
         flatline=flatline,
         kernel_limits=kernel_limits,
         experience=experience_of(behaviour, len(steps.values), period),
-        trend=_fit_trend(worst_of(charts, held_out.residuals, judged)[1]),
+        trend=_fit_trend(np.maximum(*wear)),
         shifts=np.zeros(len(behaviour.roles)),
-    )
-
-
-def _covering(chart: ShiftChart, fit: Fit, values: Floats) -> ShiftChart:
-    """The machine may stay wherever its history has been, if only for one warm week at its end."""
-    sizes = np.abs(fit.residuals(thinned(values)).given_inputs)
-    limits = np.maximum(chart.fast_limits, np.quantile(sizes, 0.999, axis=0))
-    return replace(
-        chart,
-        fast_limits=limits,
-        slow_limits=limits,
-        jump_limits=np.maximum(chart.jump_limits, limits),
-        slow_cuts=chart.slow_cuts * limits / chart.slow_limits,
     )
 
 
@@ -119,13 +107,17 @@ def _fit_noise(moves: Floats, constants: Constants) -> NoiseChart:
     return NoiseChart(constants.margin * np.maximum(seen, least), NOISE_WEIGHT)
 
 
-def _fit_flatline(values: Floats, still: Floats, watched: Bools, constants: Constants) -> FlatlineChart:
+def _fit_flatline(fit: Fit, values: Floats, still: Floats, constants: Constants) -> FlatlineChart:
     low, high = np.quantile(thinned(values), [0.001, 0.999], axis=0)
     longest = np.quantile(thinned(still, 10_000), 0.999, axis=0)
+    usual_change = np.abs(np.diff(values, axis=0)).mean(axis=0)
+    # A slow sensor that stands is not wrong until it would have moved by a few deviations.
+    deviation = fit.spread.usual.given_others * fit.behaviour.scale
+    to_go_wrong = np.minimum(_STUCK_DEVIATIONS * deviation / (usual_change + 1e-100), NEVER)
     return FlatlineChart(
-        lively=watched & ((still > _REST).mean(axis=0) < _RESTING_SHARE),
-        limits=np.maximum(constants.margin * (1 + longest), SHORTEST_FLATLINE),
-        usual_change=np.abs(np.diff(values, axis=0)).mean(axis=0),
+        lively=fit.behaviour.watched & ((still > _REST).mean(axis=0) < _RESTING_SHARE),
+        limits=np.maximum(np.maximum(constants.margin * (1 + longest), to_go_wrong), SHORTEST_FLATLINE),
+        usual_change=usual_change,
         low=low,
         high=high,
     )
@@ -155,7 +147,7 @@ def experience_of(behaviour: NormalBehaviour, steps: int, period: float) -> Expe
     low, high = behaviour.range
     settings = behaviour.having("setting")
     size = np.maximum(np.abs(behaviour.low), np.abs(behaviour.high)) / behaviour.scale
-    slack = np.where(settings, _SETTING_SLACK * size + 1e-9, _RANGE_SLACK * (high - low))
+    slack = np.where(settings, _SETTING_SLACK * size + 1e-9, RANGE_SLACK * (high - low))
     slack[behaviour.having("counter")] = 1e30
     weight = 1 / max(_RECENT_SHARE * steps, _RECENT_SECONDS / period, _RECENT_STEPS)
     return Experience(behaviour.watched, behaviour.having("input"), settings, low, high, slack, weight)

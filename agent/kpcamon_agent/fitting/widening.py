@@ -13,7 +13,7 @@ from kpcamon_agent.core.smoothing import MEDIAN_OF, ewma, running_median
 from kpcamon_agent.core.streaks import streak
 from kpcamon_agent.fitting.behaviour import Fit
 from kpcamon_agent.fitting.constants import Constants
-from kpcamon_agent.fitting.shift_limits import chart_series
+from kpcamon_agent.fitting.shift_limits import follow
 
 _NEAR = 0.8  # of a limit, above which an alarm would not clear
 _SHARE = 0.95  # of the stretch, which must be quiet. The rest may be the tail of what went before
@@ -36,7 +36,7 @@ def widened(
 ) -> Widened:
     """So that each of the `stretches` of rows (n, C) is quiet.
 
-    Only the limits of `allowed` columns grow, and SPE's only if all are. If the detector was `fitted` to
+    Only the limits of `allowed` columns grow, and those of all together only if all are. If the detector was `fitted` to
     these rows, their residuals are smaller than those of the next such stretch will be. A column for which
     a stretch is still unusual then gets the margin twice.
     """
@@ -45,17 +45,20 @@ def widened(
         found: Floats = np.max([np.quantile(series[each], _SHARE, axis=0) for each in stretches], axis=0)
         return found
 
-    def of_chart(chart: ShiftChart, residuals: Floats) -> Floats:
-        ratios = chart_series(chart, residuals, judged)[0]
+    def widened_chart(chart: ShiftChart, residuals: Floats) -> tuple[ShiftChart, Floats]:
+        ratios = follow(chart, residuals, judged).ratios
         factors = _factors(worst(ratios), allowed)
-        if not fitted:
-            return factors
-        unusual = allowed & (worst(ratios) > np.quantile(ratios, _SHARE, axis=0))
-        return np.maximum(factors, Constants().margin ** 2 * worst(ratios) * unusual)
+        if fitted:
+            unusual = allowed & (worst(ratios) > np.quantile(ratios, _SHARE, axis=0))
+            factors = np.maximum(factors, Constants().margin ** 2 * worst(ratios) * unusual)
+        chart = _times(chart, factors)
+        of_joint = float(_factors(worst(follow(chart, residuals, judged).together), all_allowed))
+        return replace(chart, joint_limit=chart.joint_limit * of_joint), factors
 
+    all_allowed = (allowed == detector.behaviour.watched).all()
     residuals = Fit(detector.behaviour, detector.spread).residuals(rows)
-    of_others = of_chart(detector.given_others, residuals.given_others)
-    of_inputs = of_chart(detector.given_inputs, residuals.given_inputs)
+    given_others, of_others = widened_chart(detector.given_others, residuals.given_others)
+    given_inputs, of_inputs = widened_chart(detector.given_inputs, residuals.given_inputs)
 
     moves = np.abs(np.diff(residuals.given_others, axis=0, prepend=residuals.given_others[:1]))
     noise = ewma(moves[:, None], detector.noise.weight, judged[:, None], np.zeros((1, len(names))))[:, 0]
@@ -65,7 +68,6 @@ def widened(
     statistics = detector.examine(rows).kernel[:, None, :2]
     every = np.ones(statistics.shape, dtype=bool)
     lasting = worst(running_median(statistics, every, np.zeros((1, MEDIAN_OF - 1, 2)))[:, 0])
-    all_allowed = (allowed == detector.behaviour.watched).all()
     of_spe = float(_factors(np.sqrt(lasting[1] / limits.action), all_allowed)) ** 2
     control = np.maximum(limits.control, lasting)
 
@@ -76,8 +78,8 @@ def widened(
 
     detector = replace(
         detector,
-        given_others=_times(detector.given_others, of_others),
-        given_inputs=_times(detector.given_inputs, of_inputs),
+        given_others=given_others,
+        given_inputs=given_inputs,
         noise=replace(detector.noise, limits=detector.noise.limits * of_noise),
         flatline=replace(detector.flatline, lively=detector.flatline.lively & ~resting),
         kernel_limits=replace(

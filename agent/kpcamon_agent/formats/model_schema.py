@@ -31,7 +31,7 @@ _COLUMNS, _POSITIVE, _FLAGS, _ANY = Array(), Array(positive=True), Array(type="b
 _THRESHOLD = _plain("column", "value", "below")
 _KERNEL = _plain("kind", "gamma", "degree", "coef0")
 _SHIFT_CHART = {
-    **_plain("fast_weight", "slow_weight", "baseline_weight"),
+    **_plain("fast_weight", "slow_weight", "baseline_weight", "joint_limit"),
     **_arrays("fast_limits", "slow_limits", "jump_limits", "slow_cuts", "warning_limits", like=_POSITIVE),
     "baseline_limits": _COLUMNS,
 }

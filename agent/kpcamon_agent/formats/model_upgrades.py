@@ -80,8 +80,8 @@ def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
         kernel=kernel,
         feed=feed_of(fit, stuck, noise["usual"][:count], 0.0, flatline["frozen_after"]),
         spread=fit.spread,
-        given_others=_chart_of_format_2(detector, slice(count), fit.spread.usual.given_others),
-        given_inputs=_chart_of_format_2(detector, slice(count, None), fit.spread.usual.given_inputs),
+        given_others=_chart_of_format_2(detector, slice(count)),
+        given_inputs=_chart_of_format_2(detector, slice(count, None)),
         noise=NoiseChart(noise["limits"] / detector["constants"]["margin"], NOISE_WEIGHT),
         flatline=stuck,
         kernel_limits=kernel_limits,
@@ -111,7 +111,7 @@ def _fit_of_format_2(old: dict[str, Any]) -> Fit:
     return Fit(behaviour, spread)
 
 
-def _chart_of_format_2(detector: dict[str, Any], half: slice, deviation: Floats) -> ShiftChart:
+def _chart_of_format_2(detector: dict[str, Any], half: slice) -> ShiftChart:
     charts, constants = detector["charts"], detector["constants"]
     return ShiftChart(
         fast_weight=constants["fast_weight"],
@@ -120,9 +120,10 @@ def _chart_of_format_2(detector: dict[str, Any], half: slice, deviation: Floats)
         fast_limits=charts["fast_limits"][half],
         slow_limits=charts["slow_limits"][half],
         baseline_limits=charts["allowances"][half],
-        jump_limits=np.maximum(charts["fast_limits"][half], Constants().jump / deviation),
+        jump_limits=np.full_like(charts["fast_limits"][half], NEVER),
         slow_cuts=constants["margin"] * charts["slow_limits"][half],
         warning_limits=charts["warning_limits"][half],
+        joint_limit=NEVER,
     )
 
 
@@ -278,6 +279,7 @@ def _with_limits_of_format_1(
             jump_limits=np.maximum(chart.jump_limits, fast),
             slow_cuts=np.maximum(chart.slow_cuts, Constants().margin * slow),
             warning_limits=np.maximum(chart.warning_limits, 0.75 * slow),
+            joint_limit=NEVER,
         )
 
     rests = limits[_FROZEN].clip(SHORTEST_FLATLINE, NEVER)

@@ -17,7 +17,7 @@ from kpcamon_agent.core.arrays import Bools, Floats
 from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.residuals.behaviour import NormalBehaviour
 from kpcamon_agent.core.residuals.stops import Starts
-from kpcamon_agent.fitting.behaviour import Columns, Fit, HeldOut, fit_behaviour
+from kpcamon_agent.fitting.behaviour import Columns, Fit, fit_behaviour
 from kpcamon_agent.fitting.constants import Constants
 from kpcamon_agent.fitting.detector import Healthy, fit_detector
 from kpcamon_agent.fitting.widening import widened
@@ -57,23 +57,20 @@ def train_detector(
 
     left_out = previous.settle / constants.margin if previous and previous.reach.any() else -np.inf
     learned = after(left_out)
-    detector, held_out = _fit(healthy, learned, data, settings, constants)
+    detector, tested = _fit(healthy, learned, data, settings, constants)
     starts = fit_starts(detector, values, ages, period, settings.settle, constants.margin)
     lasting = starts.settle / constants.margin
     if starts.reach.any() and lasting > constants.margin * left_out and after(lasting).sum() < learned.sum():
         progress("Learning it again, without the starts")
         learned = after(lasting)
-        detector, held_out = _fit(healthy, learned, data, settings, constants)
+        detector, tested = _fit(healthy, learned, data, settings, constants)
         again = fit_starts(detector, values, ages, period, settings.settle, constants.margin)
         starts = again if again.reach.any() else starts
 
-    tested = forward_test(detector, held_out, healthy.judged[learned], period, settings.alarm, constants)
     return Trained(_with_room_for_sisters(replace(detector, starts=starts), data.units, constants), tested)
 
 
-def _fit(
-    steps: Healthy, kept: Bools, data: TrainingSet, settings: Settings, constants: Constants
-) -> tuple[Detector, HeldOut]:
+def _fit(steps: Healthy, kept: Bools, data: TrainingSet, settings: Settings, constants: Constants) -> Trained:
     if not kept.all():
         steps = Healthy._make(each[kept] for each in steps)
     vouched, found = data.normal[kept], data.survey
@@ -90,7 +87,9 @@ def _fit(
         detector = widened(
             detector, steps.values, steps.judged, columns.watched, found.column_names, stretches, fitted=True
         ).detector
-    return detector, held_out
+    return Trained(
+        detector, forward_test(detector, held_out, steps, found.grid.period, settings.alarm, constants)
+    )
 
 
 def _following_set_points(behaviour: NormalBehaviour) -> NormalBehaviour:

@@ -11,7 +11,8 @@ from kpcamon_agent.core.residuals.behaviour import Residuals
 from kpcamon_agent.core.smoothing import ewma
 from kpcamon_agent.fitting.behaviour import Fit, HeldOut, rms
 from kpcamon_agent.fitting.constants import Constants
-from kpcamon_agent.fitting.shift_limits import fit_shift_charts, worst_of
+from kpcamon_agent.fitting.detector import Healthy
+from kpcamon_agent.fitting.shift_limits import Shown, fit_shift_charts, follow
 
 _TESTED = 0.4  # of the held-out steps, which is 30% of the history
 _MONTH = 30 * 86_400
@@ -27,15 +28,27 @@ class ForwardTest(NamedTuple):
 
 
 def forward_test(
-    detector: Detector, held_out: HeldOut, judged: Bools, period: float, rule: AlarmRule, constants: Constants
+    detector: Detector,
+    held_out: HeldOut,
+    healthy: Healthy,
+    period: float,
+    rule: AlarmRule,
+    constants: Constants,
 ) -> ForwardTest:
-    """Each residual is by a fit to earlier steps. `judged` covers the whole history."""
-    steps, judged = len(judged), judged[held_out.rows]
+    """Each residual is by a fit to earlier steps."""
+    judged = healthy.judged[held_out.rows]
     fit = Fit(detector.behaviour, detector.spread)
     cut = int((1 - _TESTED) * len(judged))
     earlier = Residuals(*(each[:cut] for each in held_out.residuals))
-    charts = fit_shift_charts(fit, earlier, judged[:cut], steps, ~detector.flatline.lively, constants)
-    alarm = _alarms(rule, worst_of(charts, held_out.residuals, judged)[0][:, None])[cut:]
+    shown = Shown.of(fit, healthy.values[: held_out.rows[cut]], rests=~detector.flatline.lively)
+    charts = fit_shift_charts(
+        fit, earlier, judged[:cut], shown._replace(steps=len(healthy.values)), constants
+    )
+    drift = np.zeros(len(judged))
+    for chart, series in zip(charts, held_out.residuals, strict=True):
+        followed = follow(chart, series, judged)
+        drift = np.max([drift, followed.ratios.max(axis=1), followed.together], axis=0)
+    alarm = _alarms(rule, drift[:, None])[cut:]
     seconds = len(alarm) * period
 
     residuals = held_out.residuals.given_others[-max(1000, _MOST_NOISE_VALUES // judged.shape[1]) :]

@@ -13,6 +13,7 @@ from kpcamon_agent.core.kpca.statistics import KernelLimits, KernelModel
 from kpcamon_agent.core.residuals.behaviour import NormalBehaviour
 from kpcamon_agent.fitting.behaviour import thinned
 from kpcamon_agent.fitting.constants import Constants
+from kpcamon_agent.fitting.detector import RANGE_SLACK
 from kpcamon_agent.fitting.regression import k_means, squared_distances
 from kpcamon_agent.fitting.shift_limits import recurring_peak
 
@@ -20,6 +21,7 @@ from kpcamon_agent.fitting.shift_limits import recurring_peak
 WIDTHS = (2.0, 0.5, 0.25)
 _LEAST_GAIN = 0.05  # in the share of decoys that is caught, for which a narrower kernel is taken
 _TRIED_ON = 0.7  # of the history. The rest is held out
+_FEWEST_INSIDE = 0.2  # of the held-out rows
 _VARIANCE_KEPT = 0.999
 _FEWEST_ANCHORS, _MOST_ANCHORS, _ANCHOR_VALUES = 48, 128, 1024  # anchors times columns bounds a step's cost
 _ROWS_PER_ANCHOR = 5
@@ -53,6 +55,7 @@ def fit_kernel(
     cut = int(_TRIED_ON * len(values))
     past = behaviour.bounded(thinned(values[:cut])) * weights
     later = behaviour.bounded(values[cut:][-_MOST_IN_ORDER:]) * weights
+    later = _within_range(later, past)
     # No result may depend on the order of the columns in the file.
     sensors = np.flatnonzero(behaviour.watched)
     sensors = sensors[np.argsort((behaviour.mean / behaviour.scale)[sensors], kind="stable")]
@@ -79,6 +82,14 @@ def fit_kernel(
     t2, spe = best.control.tolist()
     limits = KernelLimits((t2, spe), action, constants.slow_weight)
     return KernelModel(weights, projection), limits
+
+
+def _within_range(later: Floats, past: Floats) -> Floats:
+    """The statistics judge only rows within the trained range, so only such rows set their limits."""
+    low, high = past.min(axis=0), past.max(axis=0)
+    slack = RANGE_SLACK * (high - low)
+    inside = ((later >= low - slack) & (later <= high + slack)).all(axis=1)
+    return later[inside] if inside.mean() > _FEWEST_INSIDE else later
 
 
 def _on_loops(behaviour: NormalBehaviour, scaled: Floats) -> Bools:

@@ -11,6 +11,7 @@ class Averages(NamedTuple):
     fast: Floats
     slow: Floats
     baseline: Floats
+    excess: Floats  # the fast average alone over its limit, and 0 within the baseline's span
     wear: Floats  # the slow average alone over its limit, which is smooth enough to show a trend
 
 

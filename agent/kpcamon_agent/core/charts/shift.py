@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Part, Start, State, some, within
+from kpcamon_agent.core.arrays import Bools, Floats, Part, Start, State, every, some, within
 from kpcamon_agent.core.charts import Averages, Charted
 from kpcamon_agent.core.smoothing import MEDIAN_OF, ewma, running_median
 
@@ -26,6 +26,7 @@ class ShiftChart(Part, frozen=True):
     jump_limits: Floats  # the baseline stands still while the fast EWMA is this far out
     slow_cuts: Floats  # the slow EWMA's input is cut off this far out, so that it is soon back after a fault
     warning_limits: Floats  # of the slow EWMA, from zero
+    joint_limit: float  # of all columns together, in units of their fast limits
 
     @cached_property
     def tighter_limits(self) -> Floats:
@@ -62,13 +63,18 @@ class ShiftChart(Part, frozen=True):
         # The distance from zero passes 1 no sooner than the slow chart does. It shows wear coming.
         wear = np.maximum(slow - high, low - slow) / self.slow_limits
         np.maximum(wear, np.abs(slow) / (self.baseline_limits + self.slow_limits), out=wear)
-        # The slow EWMA levels off. Once it is over its limit, the fast one says by how much.
-        over = wear > 1
-        fast_excess /= (
-            np.where(over, self.tighter_limits, self.fast_limits) if some(over) else self.fast_limits
-        )
-        ratios = np.maximum(wear, fast_excess, out=fast_excess)
-        return Charted(np.copysign(ratios, fast, out=ratios), Averages(fast, slow, baseline, wear))
+        excess = np.maximum(fast_excess, 0.0, out=fast_excess)
+        excess /= self.fast_limits
+        ratios = np.maximum(wear, excess)
+        if some(over := wear > 1):  # the slow EWMA levels off, so the fast one says how far out it is
+            np.maximum(ratios, excess * over * (self.fast_limits / self.tighter_limits), out=ratios)
+        return Charted(np.copysign(ratios, fast, out=ratios), Averages(fast, slow, baseline, excess, wear))
+
+    def together(self, averages: Averages, judged: Bools) -> Floats:
+        """(T, B, 1): the length of all columns' excesses over its limit. It finds a fault that is spread thin."""
+        excess = averages.excess if every(judged) else averages.excess * judged
+        lengths: Floats = np.sqrt(np.vecdot(excess, excess))[..., None]
+        return lengths / self.joint_limit
 
     def _follow(self, level: Floats, path: Floats, fast: Floats, judged: Bools) -> tuple[Floats, Floats]:
         """The baseline, and how far the fast EWMA is outside its span. `level` is updated in place."""
