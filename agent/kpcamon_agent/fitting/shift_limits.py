@@ -85,10 +85,13 @@ def fit_shift_charts(
         for_shortness=1 + constants.short_history / history.steps,
         jump=constants.jump if largest_jump < constants.healthy_jump else NEVER,
     )
+    wander_others = rules.room_to_wander(others) * usual.given_others
+    # Wherever a sensor wanders to, its reading goes along.
+    wander_inputs = np.maximum(rules.room_to_wander(inputs) * usual.given_inputs, wander_others)
     # A load, or a value that is held, may stay at one end of its range for as long as it likes. And sensors
     # that shift together are not explained by one transmitter's drift, so they get half the tolerance.
-    of_others = rules.chart(others, usual.given_others, tolerated, may_stay=history.rests)
-    of_inputs = rules.chart(inputs, usual.given_inputs, tolerated / 2, may_stay=np.ones_like(watched))
+    of_others = rules.chart(others, usual.given_others, wander_others, tolerated, may_stay=history.rests)
+    of_inputs = rules.chart(inputs, usual.given_inputs, wander_inputs, tolerated / 2, np.ones_like(watched))
     return ShiftCharts(
         _with_joint_limit(of_others, residuals.given_others, judged, constants),
         _with_joint_limit(of_inputs, residuals.given_inputs, judged, constants),
@@ -104,16 +107,19 @@ class _Rules(NamedTuple):
     for_shortness: float
     jump: float
 
-    def chart(self, seen: Seen, deviation: Floats, tolerated: Floats, may_stay: Bools) -> ShiftChart:
-        """`deviation` and `tolerated` are in scaled units."""
+    def room_to_wander(self, seen: Seen) -> Floats:
+        """In deviations."""
+        gain = np.minimum(self.baseline_gain * np.square(seen.wandering), self.constants.most_baseline_gain)
+        room: Floats = self.for_shortness * gain * seen.wandering
+        return room
+
+    def chart(self, seen: Seen, deviation: Floats, room: Floats, tolerated: Floats, may_stay: Bools) -> ShiftChart:
+        """`deviation`, `room` and `tolerated` are in scaled units."""
         constants, margin = self.constants, self.constants.margin
         # The limits that no quantile sets follow the false alarm budget as a normal quantile would.
         tail = _deviations_for(constants.chance)
         caution = tail / _deviations_for(Constants().chance)
-        gain = np.minimum(self.baseline_gain * np.square(seen.wandering), constants.most_baseline_gain)
-        baseline_limits = caution * np.maximum(
-            self.for_shortness * gain * seen.wandering, tolerated / deviation
-        )
+        baseline_limits = caution * np.maximum(room, tolerated) / deviation
 
         least = np.maximum(caution * constants.least_shift, constants.sudden_share * baseline_limits)
         fast_limits = np.maximum(margin * seen.fast, least)

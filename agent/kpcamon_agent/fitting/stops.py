@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.core.resample.off import OffCondition, RunIndicators, Threshold
 from kpcamon_agent.core.residuals.stops import Stops
 from kpcamon_agent.core.streaks import streak
+from kpcamon_agent.fitting.behaviour import thinned
 
 NEVER = 1e30
 _ZERO = 0.1  # of a sensor's reading at full load
+_MOST = 0.75
 _MOST_PAIRED = 100  # sensors that are searched for partners
 _SHORTEST_RUN_DOWN = 10  # steps
 
@@ -18,19 +20,18 @@ def fit_stops(values: Floats, known: Bools, telling: Bools, whole_machine: bool 
     zero_below = _zero_thresholds(values) * telling
     zero = (np.abs(values) < zero_below) & known
     zeros = zero.sum(axis=1)
+    least = _least_zeros(values[:, telling], zeros) if whole_machine else NEVER
+    stopped = zeros >= least
+    return Stops(zero_below, _partners(zero[~stopped]), least, float(zeros[stopped].max(initial=0)))
 
-    def beyond(standing: float) -> float:
-        """Where a part stands as a standby pump does, a stop takes a third of the rest too."""
-        return standing + max(2.0, float(np.ceil((telling.sum() - standing) / 3)))
 
-    least = beyond(zeros.min())
-    while (stopped := zeros >= least).any() and not _is_a_stop(values[:, telling], stopped):
-        least = beyond(np.quantile(zeros[stopped], 0.25))
-    if not stopped.any():
-        least = beyond(np.quantile(zeros, 0.99))
-    if not whole_machine:
-        least, stopped = NEVER, zeros < 0
-    return Stops(zero_below, _partners(zero[~stopped]), float(least), float(zeros[stopped].max(initial=0)))
+def _least_zeros(values: Floats, zeros: Ints) -> float:
+    """Most of the zeros that the history's stops had. If it had none, a third of the sensors that run."""
+    for least in np.unique(zeros[zeros >= zeros.min() + 2]).tolist():
+        if _is_a_stop(values, zeros >= least):
+            return float(max(least, np.ceil(_MOST * np.median(zeros[zeros >= least]))))
+    standing = np.quantile(zeros, 0.99)  # as those of a standby pump do
+    return float(standing + max(2.0, np.ceil((values.shape[1] - standing) / 3)))
 
 
 def _zero_thresholds(values: Floats) -> Floats:
@@ -51,8 +52,9 @@ def _is_a_stop(values: Floats, stopped: Bools) -> bool:
     """
     if stopped.mean() > 0.98:
         return False
-    low, high = np.quantile(values[~stopped], [0.05, 0.95], axis=0)
-    different = (values[stopped] < low) | (values[stopped] > high)
+    low, high = np.quantile(thinned(values[~stopped]), [0.05, 0.95], axis=0)
+    at_rest = thinned(values[stopped])
+    different = (at_rest < low) | (at_rest > high)
     return bool(np.median(different.mean(axis=1)) >= 0.5)
 
 
