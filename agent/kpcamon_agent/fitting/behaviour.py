@@ -208,7 +208,8 @@ def spread_of(behaviour: NormalBehaviour, usual: Residuals, rounding: Floats, co
         resolution=rounding,
         slope_errors=np.where(behaviour.watched, constants.slope_error, constants.input_slope_error),
         sensors=behaviour.watched,
-        inputs=behaviour.having("input"),
+        conditions=behaviour.having("input", "setting"),
+        slack=setting_slack(behaviour),
         most_extrapolation=constants.most_extrapolation,
         zero=-behaviour.mean / behaviour.scale,
         excess_gain=constants.margin,
@@ -216,6 +217,12 @@ def spread_of(behaviour: NormalBehaviour, usual: Residuals, rounding: Floats, co
         sister_others=ones,
         sister_inputs=ones,
     )
+
+
+def setting_slack(behaviour: NormalBehaviour) -> Floats:
+    """(C,), scaled: what an export or a float32 may do to a setting. It is 0 for any other column."""
+    size = np.maximum(np.abs(behaviour.low), np.abs(behaviour.high)) / behaviour.scale
+    return np.where(behaviour.having("setting"), 1e-3 * size + 1e-9, 0.0)
 
 
 def rms(series: Floats) -> Floats:

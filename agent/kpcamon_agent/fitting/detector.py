@@ -17,7 +17,7 @@ from kpcamon_agent.core.residuals.feed import Feed
 from kpcamon_agent.core.residuals.stops import Starts, Stops
 from kpcamon_agent.core.smoothing import ewma
 from kpcamon_agent.core.streaks import streak
-from kpcamon_agent.fitting.behaviour import Fit, HeldOut, rms, thinned
+from kpcamon_agent.fitting.behaviour import Fit, HeldOut, rms, setting_slack, thinned
 from kpcamon_agent.fitting.constants import Constants
 from kpcamon_agent.fitting.shift_limits import Shown, fit_shift_charts, follow
 from kpcamon_agent.fitting.stops import NEVER
@@ -30,7 +30,6 @@ SHORTEST_FLATLINE = 8.0  # steps
 _RESTING_SHARE, _REST = 0.02, 4
 _STUCK_DEVIATIONS = 3.0
 _MORE_UNCHANGED = 0.3  # of the steps, than in the history: the sensor is then held by a deadband
-_SETTING_SLACK = 1e-3  # of a setting's value: what an export or a float32 may do to it
 RANGE_SLACK = 0.1  # of a range, by which a reading may pass the history's extremes unremarked
 # Recent time is this share of the history's length, and at least so many seconds and steps.
 _RECENT_SHARE, _RECENT_SECONDS, _RECENT_STEPS = 0.1, 86_400, 30
@@ -146,8 +145,7 @@ def feed_of(
 def experience_of(behaviour: NormalBehaviour, steps: int, period: float) -> Experience:
     low, high = behaviour.range
     settings = behaviour.having("setting")
-    size = np.maximum(np.abs(behaviour.low), np.abs(behaviour.high)) / behaviour.scale
-    slack = np.where(settings, _SETTING_SLACK * size + 1e-9, RANGE_SLACK * (high - low))
+    slack = np.where(settings, setting_slack(behaviour), RANGE_SLACK * (high - low))
     slack[behaviour.having("counter")] = 1e30
     weight = 1 / max(_RECENT_SHARE * steps, _RECENT_SECONDS / period, _RECENT_STEPS)
     return Experience(behaviour.watched, behaviour.having("input"), settings, low, high, slack, weight)

@@ -113,7 +113,9 @@ class _Rules(NamedTuple):
         room: Floats = self.for_shortness * gain * seen.wandering
         return room
 
-    def chart(self, seen: Seen, deviation: Floats, room: Floats, tolerated: Floats, may_stay: Bools) -> ShiftChart:
+    def chart(
+        self, seen: Seen, deviation: Floats, room: Floats, tolerated: Floats, may_stay: Bools
+    ) -> ShiftChart:
         """`deviation`, `room` and `tolerated` are in scaled units."""
         constants, margin = self.constants, self.constants.margin
         # The limits that no quantile sets follow the false alarm budget as a normal quantile would.

@@ -17,7 +17,7 @@ class Spread(Part, frozen=True):
 
     usual           what the history showed at this operating point
     extrapolation   the columns that explain it are beyond their trained range, where a slope may be wrong
-    new conditions  an input is beyond its range, and has taken sensors beyond theirs. The history says little
+    new conditions  an input or a setting is beyond its range, and has taken sensors beyond theirs. The history says little
                     of any sensor then, so only one that is off by a large share of its reading is at fault
     quantisation    it, or a column that explains it, comes with fewer decimals than in the history
     settling        the machine has just started, and this column is slow to follow
@@ -30,7 +30,8 @@ class Spread(Part, frozen=True):
     resolution: Floats  # the variance that the history's own quantisation adds
     slope_errors: Floats  # how wrong the slopes on each column may be beyond its range, as a share of them
     sensors: Bools
-    inputs: Bools
+    conditions: Bools  # the inputs and the settings
+    slack: Floats  # by which one of those may pass its range and be the same
     most_extrapolation: float  # the largest factor by that, so that a huge fault goes on looking huge
     zero: Floats  # where each reading is zero
     excess_gain: float  # in new conditions a spread is this many times the sensors' excess,
@@ -64,7 +65,7 @@ class Spread(Part, frozen=True):
             most = self.most_extrapolation**2
             others = np.minimum(others + added.given_others, others * most)
             inputs = np.minimum(inputs + added.given_inputs, inputs * most)
-            if some(outside := count((compared.excess != 0) & self.inputs) > 0):
+            if some(outside := count((np.abs(compared.excess) > self.slack) & self.conditions) > 0):
                 unknown = self._new_conditions(compared) * outside
                 reading = compared.inside + compared.excess - self.zero
                 gross = self.gross_share * np.minimum(
