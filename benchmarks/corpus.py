@@ -126,7 +126,10 @@ def unattended(folder: Path) -> Figures:
     figures = trial.figures(alarm, lambda rows, _: in_alarm(model, rows))
     over = (scores["t2"] > scores["t2_limit"]) | (scores["spe"] > scores["spe_limit"])
     unwatched = ~scores["state"].isin(["scoring", "off"]).to_numpy()
-    return figures | {"kernel": percent(over.to_numpy()[alarm & trial.faulty]), "unwatched": percent(unwatched)}
+    return figures | {
+        "kernel": percent(over.to_numpy()[alarm & trial.faulty]),
+        "unwatched": percent(unwatched),
+    }
 
 
 def with_operator(folder: Path) -> Figures:
@@ -187,7 +190,11 @@ def show_sources(cases: pd.DataFrame, each_case: bool) -> None:
     if each_case:
         show("Case", cases, (("/".join(name), row) for name, row in cases.iterrows()))
     aside = cases.index.get_level_values("Source").isin(SET_ASIDE)
-    groups = {"Mean of the open sources": cases[~aside], "Mean of those set aside": cases[aside], "Mean": cases}
+    groups = {
+        "Mean of the open sources": cases[~aside],
+        "Mean of those set aside": cases[aside],
+        "Mean": cases,
+    }
     totals = [(name, means(group)) for name, group in groups.items()]
     show("Source", cases, [*cases.groupby("Source").mean().iterrows(), *totals])
 

@@ -16,7 +16,7 @@ FAULTY = "vibration"
 class Scenario(NamedTuple):
     history: pl.DataFrame
     healthy: pl.DataFrame
-    faulty: pl.DataFrame  # `healthy`, with a fault in FAULTY from its first row
+    faulty: pl.DataFrame  # with a fault from its first row. That of each machine here is in FAULTY
 
 
 def swing(rng: np.random.Generator, memory: float, rows: int = 3 * ROWS) -> np.ndarray:

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from scipy.signal import lfilter
 
-from benchmarks.histories import timed
-from benchmarks.machines import swing
+from benchmarks.histories import compressor, day_of, days, exchanger, timed
+from benchmarks.machines import Scenario, machine, split, swing
 
 
 def lagging(target: np.ndarray, rows: float) -> np.ndarray:
@@ -23,9 +23,9 @@ def measured(
     return timed(period, columns)
 
 
-def pump(days: int, seed: int, stops: list[tuple[float, float]], period: float = 300) -> pl.DataFrame:
+def pump(length: int, seed: int, stops: list[tuple[float, float]], period: float = 300) -> pl.DataFrame:
     """`stops` are a day and a number of hours each. Its bearing takes over an hour to warm up."""
-    rng, rows = np.random.default_rng(seed), int(days * 86_400 / period)
+    rng, rows = np.random.default_rng(seed), int(length * 86_400 / period)
     day, running = np.arange(rows) * period / 86_400, np.ones(rows)
     for start, hours in stops:
         running[(day >= start) & (day < start + hours / 24)] = 0
@@ -47,9 +47,9 @@ def pump(days: int, seed: int, stops: list[tuple[float, float]], period: float =
     )
 
 
-def duty_and_standby(days: int, seed: int) -> pl.DataFrame:
+def duty_and_standby(length: int, seed: int) -> pl.DataFrame:
     """Two pumps on one header, which swap every week. A row every 10 minutes."""
-    rng, rows = np.random.default_rng(seed), days * 144
+    rng, rows = np.random.default_rng(seed), length * 144
     load = 0.7 + 0.15 * np.sin(2 * np.pi * np.arange(rows) / 144) + 0.08 * np.tanh(swing(rng, 30, rows))
     columns = {"flow_m3h": (200 * load, 1.5), "header_bar": (6 - 1.5 * load**2, 0.03)}
     for number, name in enumerate("ab"):
@@ -60,9 +60,9 @@ def duty_and_standby(days: int, seed: int) -> pl.DataFrame:
     return measured(rng, 600, columns)
 
 
-def conveyor(days: int, seed: int) -> pl.DataFrame:
+def conveyor(length: int, seed: int) -> pl.DataFrame:
     """It runs for 20 minutes to 3 hours, and stands for 10 to 90 minutes. A row every minute."""
-    rng, rows = np.random.default_rng(seed), days * 1440
+    rng, rows = np.random.default_rng(seed), length * 1440
     lengths = np.column_stack([rng.integers(20, 180, rows // 30), rng.integers(10, 90, rows // 30)])
     running = np.resize([1.0, 0.0], lengths.size).repeat(lengths.ravel())[:rows]
     load = (0.6 + 0.3 * np.tanh(swing(rng, 15, rows))) * running
@@ -126,3 +126,72 @@ def chiller(seed: int, fouled_from: float = np.inf) -> pl.DataFrame:
             "discharge_temp_c": (15 + 1.3 * condensing + 8 * load, 0.3),
         },
     )
+
+
+def _scenario(rows: pl.DataFrame, trained: float, sensor: str, fault: pl.Expr) -> Scenario:
+    """The history is the first `trained` days."""
+    later = days(rows, trained)
+    return Scenario(days(rows, 0, trained), later, later.with_columns(pl.col(sensor) + fault))
+
+
+def first_stop(seed: int) -> Scenario:
+    """The history has no stop, and what follows ends in one."""
+    return _scenario(pump(22, seed, [(20, 48)]), 14, "vibration_mm_s", pl.col("speed_rpm") / 2500)
+
+
+def three_starts(seed: int) -> Scenario:
+    rng = np.random.default_rng(seed)
+    stops = [(day + rng.random(), rng.uniform(1, 30)) for day in (5, 14, 24, *range(31, 60, 3))]
+    return _scenario(pump(60, seed, stops), 30, "vibration_mm_s", pl.col("speed_rpm") / 2500)
+
+
+def weekly_swaps(seed: int) -> Scenario:
+    return _scenario(duty_and_standby(112, seed), 56, "a_vibration", 1.0 * (pl.col("a_current_a") > 5))
+
+
+def frequent_stops(seed: int) -> Scenario:
+    return _scenario(conveyor(14, seed), 7, "vibration_mm_s", 0.8 * (pl.col("speed_m_s") > 1))
+
+
+def long_rests(seed: int) -> Scenario:
+    """The fault is a lively sensor that sticks at a healthy value."""
+    later = boiler(4000, seed + 100, longest_rest=400)
+    return Scenario(boiler(4000, seed, longest_rest=30), later, later.with_columns(drum_bar=10.013))
+
+
+def fewer_decimals(seed: int) -> Scenario:
+    """A pressure that moves by thousandths of a bar comes with two decimals."""
+    rng = np.random.default_rng(seed)
+    readings = machine(rng)
+    suction = 2.98 - 0.0001 * (readings[:, 0] - 1100) + 0.0001 * rng.normal(size=len(readings))
+    readings[:, 4] = suction
+    history, healthy, faulty = split(readings)
+    return Scenario(history, *(rows.select(pl.all().round(2)) for rows in (healthy, faulty)))
+
+
+def changes_of_shift(seed: int) -> Scenario:
+    return _scenario(compressor(21, seed), 7, "vibration_mm_s", pl.lit(1.0))
+
+
+def unseen_summer(seed: int) -> Scenario:
+    """The fault is gross: the evaporator loses half of its pressure."""
+    return _scenario(chiller(seed), 90, "evaporator_bar", -pl.col("evaporator_bar") / 2)
+
+
+def fouling(seed: int) -> Scenario:
+    """It wears all year, so what is healthy is a clean one, and what is faulty is its last month."""
+    worn = exchanger(seed)
+    return Scenario(days(worn, 0, 120), days(exchanger(seed, loss=0.0), 0, 120), worn.filter(day_of() >= 335))
+
+
+PLANTS = [
+    first_stop,
+    three_starts,
+    weekly_swaps,
+    frequent_stops,
+    long_rests,
+    fewer_decimals,
+    changes_of_shift,
+    unseen_summer,
+    fouling,
+]

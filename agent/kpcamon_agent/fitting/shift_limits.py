@@ -66,10 +66,7 @@ def fit_shift_charts(
     behaviour, usual, watched = fit.behaviour, fit.spread.usual, fit.behaviour.watched
     weight = min(1 / (constants.baseline_span * history.steps), constants.slow_weight)
     others, inputs = (_measure(each, judged, weight, constants) for each in residuals)
-    # One sensor's history says little of what it does next, but a plant's sensors together say much. Where
-    # their residuals wander on average, the plant is changing, and each is taken to wander.
-    typical = np.sqrt(np.square(others.wandering[watched]).clip(max=2.0).mean())
-    others = others._replace(wandering=np.maximum(others.wandering, typical))
+    others = others._replace(wandering=_as_the_plant(others.wandering, watched))
     # The machine may stay wherever its history has been, if only for one warm week at its end.
     reached = np.maximum(constants.range_margin * inputs.fast, history.furthest / constants.margin)
     inputs = inputs._replace(fast=reached)
@@ -141,6 +138,15 @@ class _Rules(NamedTuple):
             warning_limits=np.minimum(warning_limits, baseline_limits + slow_limits),
             joint_limit=1.0,
         )
+
+
+def _as_the_plant(wandering: Floats, watched: Bools) -> Floats:
+    """One sensor's history says little of what it does next, but a plant's sensors together say much.
+
+    Where their residuals wander on average, the plant is changing, and each is taken to wander as much.
+    """
+    typical = np.sqrt(np.square(wandering[watched]).clip(max=2.0).mean())
+    return np.maximum(wandering, float(typical))
 
 
 def _deviations_for(chance: float) -> float:
