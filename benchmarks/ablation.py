@@ -112,9 +112,7 @@ def fails(name: str | None, number: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", metavar="MECHANISM", nargs="*", help=f"default: all of {', '.join(SWITCHES)}"
-    )
+    parser.add_argument("names", metavar="MECHANISM", nargs="*", help=f"of {', '.join(SWITCHES)}")
     parser.add_argument("--jobs", metavar="N", type=int, help="cases at once (default: the cores)")
     args = parser.parse_args()
     if unknown := set(args.names) - set(SWITCHES):

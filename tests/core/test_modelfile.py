@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import onnx
+import onnxruntime
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
@@ -16,6 +17,7 @@ from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats import model as modelfile
 from kpcamon_agent.formats.model import load_model, parse_model
+from kpcamon_agent.formats.model_schema import SCHEMA
 from kpcamon_agent.formats.model_writer import serialise
 from kpcamon_agent.formats.state import memory_of
 
@@ -55,7 +57,7 @@ def test_every_flipped_bit_and_every_cut_is_refused(model):
 
 
 def newer(file):
-    file.metadata_props[0].value = "3"
+    file.metadata_props[0].value = "4"
 
 
 def external(file):
@@ -63,12 +65,12 @@ def external(file):
 
 
 def not_finite(file):
-    noise = tensor(file, "detector.charts.allowances")
+    noise = tensor(file, "detector.behaviour.scale")
     noise.raw_data = np.full(noise.dims, np.nan).tobytes()
 
 
 def misshapen(file):
-    dims = tensor(file, "detector.trajectory.components").dims
+    dims = tensor(file, "detector.kernel.projection.anchors").dims
     dims[:] = dims[::-1]
 
 
@@ -80,11 +82,11 @@ def one_sensor_short(file):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (newer, "has model format 3, newer than format 2 that this kpcamon reads: upgrade"),
+        (newer, "has model format 4, newer than format 3 that this kpcamon reads: upgrade"),
         (external, "detector.behaviour.slopes is external"),
-        (not_finite, "detector.charts.allowances is not finite"),
+        (not_finite, "detector.behaviour.scale is not finite"),
         (misshapen, "has shape"),
-        (one_sensor_short, "mean has shape"),
+        (one_sensor_short, "has shape"),
     ],
 )
 def test_a_whole_but_unsound_file_is_refused(model, change, message):
@@ -108,13 +110,56 @@ def test_a_model_stored_in_format_1_opens_whole_and_finds_what_it_did():
     assert found["top_sensor"].filter(both).mode().equals(stored["top_sensor"].filter(both).mode())
 
 
-def test_a_model_stored_in_format_2_opens_and_scores_as_it_did():
+def test_a_model_stored_in_format_2_opens_whole_and_expects_and_finds_what_it_did():
     """It has states, an input, an angle, an off condition, starts, a new baseline, a predictor and modes."""
     folder = STORED.with_name("model-format-2")
     model, stored = kpcamon.load(folder / "model.onnx"), pl.read_parquet(folder / "scores.parquet")
     assert "Moved in all since training: vibration" in str(model)
-    found = kpcamon.replay(model, folder / "history.parquet").select(stored.columns)
-    assert_frame_equal(found, stored, rel_tol=1e-7, abs_tol=1e-9)
+    assert set(model.facts()["roles"].values()) == {"sensor", "input", "setting"}
+    found = kpcamon.replay(model, folder / "history.parquet")
+    same = "time", "state", "alarm", "mode", "prediction", "prediction_low", "prediction_high"
+    assert_frame_equal(found.select(same), stored.select(same), rel_tol=1e-7, abs_tol=1e-9)
+    assert found.filter(alarm=1)["top_sensor"].mode().equals(stored.filter(alarm=1)["top_sensor"].mode())
+
+
+def test_a_model_stored_in_format_3_opens_and_scores_as_it_did():
+    """It has what the one of format 2 has, and a shift and a fixed limit."""
+    folder = STORED.with_name("model-format-3")
+    model, stored = kpcamon.load(folder / "model.onnx"), pl.read_parquet(folder / "scores.parquet")
+    found = kpcamon.replay(model, folder.with_name("model-format-2") / "history.parquet", expected=True)
+    assert_frame_equal(found.select(stored.columns), stored, rel_tol=1e-7, abs_tol=1e-9)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_upgraded_model_can_be_saved_and_run_elsewhere(version):
+    folder = STORED.with_name(f"model-format-{version}")
+    old = kpcamon.load(folder / "model.onnx")
+    new = kpcamon.TrainedModel(serialise(old.core))
+    assert_frame_equal(*(kpcamon.replay(each, folder / "history.parquet") for each in (old, new)))
+    onnxruntime.InferenceSession(new.content)
+
+
+def test_the_schema_names_every_field_of_every_part():
+    """A field that it left out would be lost when a model is saved."""
+
+    def check(part, schema):
+        if isinstance(part, tuple):
+            for each in part:
+                check(each, schema)
+        elif part is not None and isinstance(schema, dict):
+            assert set(part.__struct_fields__) - {"id"} == set(schema)
+            for name, inner in schema.items():
+                check(getattr(part, name), inner)
+
+    for version in 1, 2, 3:
+        check(load_model(STORED.with_name(f"model-format-{version}") / "model.onnx"), SCHEMA)
+
+
+def test_a_runtime_loads_it_with_no_warning(model, capfd):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 2
+    onnxruntime.InferenceSession(model.content, options)
+    assert capfd.readouterr().err == ""
 
 
 def test_a_stream_saved_in_state_format_1_carries_on_predicting():
@@ -122,7 +167,9 @@ def test_a_stream_saved_in_state_format_1_carries_on_predicting():
     (steps,) = open_for(core, [STORED / "history.parquet"], Layout()).chunks()
     monitor = Monitor(core)
     slot = monitor.open()
-    saved = SimpleNamespace(monitor={"format-1": np.load(STORED / "state-after-65-steps.npy").tobytes()})
+    saved = SimpleNamespace(
+        monitor={"format-1": np.load(STORED / "state-after-65-steps.npy").tobytes()}, earlier_baselines={}
+    )
     monitor.restore(slot, memory_of(saved, monitor.save(slot)))
     assert monitor.last_time(slot) == steps.times[64]
     scores = monitor.advance(np.array([slot]), steps.times[65:, None], steps.values[65:, None])

@@ -1,5 +1,7 @@
 """What must hold for every model: batch equals stream, state round-trips, and the graph agrees."""
 
+from itertools import pairwise
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -15,6 +17,10 @@ STEPS = 400
 SETTINGS = {
     "plain": {},
     "linear": {"kernel": "linear"},
+    "polynomial": {"kernel": "polynomial", "degree": 2, "method": "exact", "anchors": 60},
+    "sigmoid": {"kernel": "sigmoid", "coef0": 0.1},
+    "features": {"method": "random_features", "anchors": 64},
+    "tuned": {"shifts": {"vibration": 20}, "limits": ["power < 150"]},
     "inputs": {"inputs": ["speed", "ambient"], "angles": ["temperature"]},
     "off": {"off_when": "speed < 1020", "settle": "20s"},
 }
@@ -66,6 +72,33 @@ def test_scores_depend_neither_on_batches_nor_on_other_streams_nor_on_a_restart(
         assert_allclose(found, alone(trained.core, *stream), rtol=1e-9, atol=1e-9)
 
 
+def test_different_models_side_by_side_score_as_each_does_alone():
+    """They differ in width, in their parts and in their constants, and one of them has two streams."""
+    history, streams = readings(800, seed=0), [rough_stream(seed) for seed in range(5)]
+    models = [quick(history.drop("ambient", "temperature"), smoothing=0.1, alarm={"raise_after": 2}).core]
+    models += [quick(history, **SETTINGS[name]).core for name in ("tuned", "off", "inputs")]
+    monitors = [Monitor(model) for model in models]
+    slots = [np.array([monitor.open() for _ in range(1 + (monitor is monitors[1]))]) for monitor in monitors]
+    times, values = (np.stack(arrays, axis=1) for arrays in zip(*streams, strict=True))
+    values[:, 0, 4:] = 1.0
+    together = list(zip(monitors, slots, strict=True))
+    edges = [*range(0, 100), *range(100, STEPS + 1, 20)]
+    pieces = [Monitor.advance_together(together, times[a:b], values[a:b]) for a, b in pairwise(edges)]
+
+    for stream, model in enumerate([models[0], models[1], *models[1:]]):
+        width, monitor = len(model.columns), Monitor(model)
+        own = monitor.advance(np.array([monitor.open()]), times[:, [stream]], values[:, [stream], :width])
+        scored = own.window[:, 0]
+        for name in "state", "alarm", "warning", "notices", "broken_limit", "estimated":
+            found = np.concatenate([getattr(each, name)[:, stream] for each in pieces])
+            np.testing.assert_equal(
+                found[:, :width] if name == "estimated" else found, getattr(own, name)[:, 0]
+            )
+        for name in "statistics", "blame", "expected", "residuals", "components":
+            found = np.concatenate([getattr(each, name)[:, stream, :width] for each in pieces])
+            assert_allclose(found[scored], getattr(own, name)[scored, 0], rtol=1e-9, atol=1e-9)
+
+
 def test_a_step_does_not_depend_on_later_ones(trained):
     times, values = rough_stream(0)
     assert_allclose(
@@ -81,7 +114,7 @@ def test_onnxruntime_gives_the_monitors_numbers(trained):
     slots = np.array([monitor.open() for _ in values])
     ours = monitor.advance(slots, np.zeros((1, 100)), values[None])
     scores, t2, spe, expected = onnxruntime.InferenceSession(trained.content).run(None, {"features": values})
-    assert_allclose(np.column_stack([t2, spe]), ours.statistics[0, :, :2], rtol=1e-7)
+    assert_allclose(np.column_stack([t2, spe]), ours.statistics[0, :, :2], rtol=1e-7, atol=1e-10)
     assert_allclose(scores[:, :3], ours.components[0, :, : scores.shape[1]], atol=1e-9)
     assert_allclose(expected, ours.expected[0], rtol=1e-9)
 

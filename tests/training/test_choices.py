@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import kpcamon
 from benchmarks.machines import SENSORS
 from kpcamon import InputError
+from kpcamon.demo.machine import simulate
 from kpcamon.training.dataset import sampling
 from tests.support.frames import START, blanked, during, quick, readings, shifted, timed
 
@@ -24,30 +25,35 @@ def test_every_choice_can_be_pinned(tmp_path):
         "sigma: 2.5\ncomponents: 3\nanchors: 10\nsmoothing: 0.2\nsettle: 2h\nalarm: {raise_after: 9}\n"
     )
     model = kpcamon.train(HISTORY, config)
-    assert model.core.detector.behaviour.anchors.metric.max() == pytest.approx(0.5**0.5 / 2.5, rel=0.01)
+    assert model.facts()["kernel"]["gamma"] == pytest.approx(0.5 / 2.5**2)
     facts = model.facts()
     assert [facts[key] for key in ("components", "anchors", "smoothing", "settle")] == [3, 10, 0.2, 7200]
     assert facts["alarm"]["raise_after"] == 9
 
 
-def test_settings_that_have_gone_are_named_and_change_nothing():
-    old = {"kernel": "polynomial", "whiten": True, "lags": 2, "method": "nystroem", "regions": 8}
-    model = kpcamon.train(HISTORY, **old)
-    assert model.core.limits == kpcamon.train(HISTORY).core.limits
-    assert "removed: whiten, lags, method, regions, kernel: polynomial." in model.summary.notes[-1]
+@pytest.mark.parametrize("name", ["whiten", "pca", "lags", "window", "regions"])
+def test_a_setting_that_has_no_effect_is_refused(name, tmp_path):
+    (config := tmp_path / "train.yaml").write_text(f"{name}: 1\n")
+    for given in {name: 1}, {"config": config}:
+        with pytest.raises(InputError, match=f"{name} has no effect: remove it"):
+            kpcamon.train(HISTORY, **given)
 
 
-def test_a_file_with_settings_that_have_gone_still_trains(tmp_path):
-    config = tmp_path / "train.yaml"
-    config.write_text(
-        "degree: 2\ncoef0: 0.5\nwhiten: true\npca: 0.99\nlags: 1\nmethod: nystroem\nregions: 8\n"
-        "window: {length: 10, hop: 5, features: [mean, spread, slope]}\n"
-    )
-    note = kpcamon.train(HISTORY, config).summary.notes[-1]
-    assert "removed: degree, coef0, whiten, pca, lags, window, method, regions." in note
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"degree": 2},
+        {"coef0": 0},
+        {"kernel": "linear", "width": 1},
+        {"kernel": "linear", "method": "random_features"},
+    ],
+)
+def test_a_setting_of_another_kernel_is_refused(settings):
+    with pytest.raises(InputError, match="kernel"):
+        kpcamon.train(HISTORY, **settings)
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "polynomial", "sigmoid"])
 def test_each_kernel_makes_a_working_monitor(kernel):
     model = quick(readings(2000, seed=0), kernel=kernel)
     alarm = kpcamon.replay(model, shifted(readings(600, seed=1), "flow", 10, 300))["alarm"]
@@ -59,10 +65,11 @@ def test_labelled_faults_stay_out_of_the_limits():
     assert quick(labelled, label="fault").core.limits == quick(HISTORY[:450]).core.limits
 
 
-def test_a_smaller_budget_gives_higher_limits():
-    strict, loose = (quick(HISTORY, false_alarm_budget=each).core.detector for each in ("0.01%", 0.05))
-    assert (strict.charts.fast_limits >= loose.charts.fast_limits).all()
-    assert strict.charts.fast_limits.sum() > loose.charts.fast_limits.sum()
+def test_a_smaller_budget_raises_every_limit():
+    budgets = "0.01%", "0.1%", "1%", "5%"
+    models = [kpcamon.train(simulate(3000, seed=1), false_alarm_budget=each).core for each in budgets]
+    assert (np.diff([each.detector.smallest_shifts for each in models], axis=0) < 0).all()
+    assert (np.diff([each.limits[:2] for each in models], axis=0) < 0).all()
 
 
 def test_what_is_set_aside_is_named():

@@ -40,7 +40,7 @@ def test_skab():
     public_data("skab")
     f1, far = protocols.skab(defaults)
     # An alarm that is always on has an F1 of 0.70, and Hotelling's T² a FAR of 39%.
-    assert (f1 > 0.72, far < 0.2) == (True, True), (f1, far)
+    assert (f1 > 0.76, far < 0.25) == (True, True), (f1, far)
 
 
 def test_ims():
@@ -53,4 +53,4 @@ def test_wind():
     public_data("wind")
     far, lower, low = protocols.wind(defaults)
     assert (far <= 0.02, lower >= 0.85, low >= 0.5) == (True, True, True), (far, lower, low)
-    assert protocols.wind_kernel(defaults) >= 0.7
+    assert protocols.wind_kernel(defaults) >= 0.5

@@ -12,25 +12,18 @@ from kpcamon.demo.machine import NOISE
 from tests.support.frames import blanked, during, quick, readings, shifted
 
 NEW = readings(1500, seed=1)
-# On a ring each sensor has two right values given the other, and one expected value cannot follow both.
-SEEN = [each for each in machines.MACHINES if each is not machines.ring]
 
 
 @pytest.mark.parametrize("seed", [7, 8])
-@pytest.mark.parametrize(
-    "machine",
-    SEEN,
-    ids=lambda machine: machine.__name__,
-)
+@pytest.mark.parametrize("machine", machines.MACHINES, ids=lambda machine: machine.__name__)
 def test_awkward_machines(machine, seed):
     case = machine(np.random.default_rng(seed))
     model = kpcamon.train(case.history)
     faulty = kpcamon.replay(model, case.faulty)
-    # These two go where their history never went.
-    most = 0.1 if machine in (machines.restless_sensors, machines.slow_load) else 0.02
+    # This load goes further than its history did, and stays there for long.
+    most = 0.05 if machine is machines.slow_load else 0.02
     assert kpcamon.replay(model, case.healthy)["alarm"].mean() < most
-    # Where every sensor wanders, a lasting shift may be no more than a warning.
-    assert faulty["warning" if machine is machines.restless_sensors else "alarm"].mean() > 0.9
+    assert faulty["alarm"].mean() > 0.9
     assert faulty.filter(alarm=1)["top_sensor"].mode()[0] == machines.FAULTY
 
 
@@ -48,8 +41,9 @@ def test_a_bigger_fault_never_looks_healthier(model, sensors):
     sizes = [30, 100, 1e3, 1e4, 1e5]
     scores = [kpcamon.replay(model, shifted(NEW[:200], sensors, size))[50:] for size in sizes]
     assert all(each["alarm"].all() for each in (s.cast({"alarm": bool}) for s in scores))
-    for name in "severity", "t2", "spe":
-        assert (np.diff([each[name].median() for each in scores]) > 0).all(), name
+    assert (np.diff([each["severity"].median() for each in scores]) > 0).all()
+    # An RBF kernel's statistics level off far from the history, but they stay over their limits.
+    assert all((each["spe"] > each["spe_limit"]).all() for each in scores)
 
 
 @pytest.mark.parametrize("row", range(100, 300, 50))

@@ -36,9 +36,9 @@ def widened(
 ) -> Widened:
     """So that each of the `stretches` of rows (n, C) is quiet.
 
-    Only the limits of `allowed` columns grow, and those of all together only if all are. If the detector was `fitted` to
-    these rows, their residuals are smaller than those of the next such stretch will be. A column for which
-    a stretch is still unusual then gets the margin twice.
+    Only the limits of `allowed` columns grow, and the joint ones and SPE's only if all are allowed. If the
+    detector was `fitted` to these rows, their residuals are smaller than those of the next such stretch will
+    be. A column for which a stretch is still unusual then gets the margin twice.
     """
 
     def worst(series: Floats) -> Floats:

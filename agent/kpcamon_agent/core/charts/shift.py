@@ -71,7 +71,7 @@ class ShiftChart(Part, frozen=True):
         return Charted(np.copysign(ratios, fast, out=ratios), Averages(fast, slow, baseline, excess, wear))
 
     def together(self, averages: Averages, judged: Bools) -> Floats:
-        """(T, B, 1): the length of all columns' excesses over its limit. It finds a fault that is spread thin."""
+        """(T, B, 1): the length of all columns' excesses, 1 at its limit. It finds a thinly spread fault."""
         excess = averages.excess if every(judged) else averages.excess * judged
         lengths: Floats = np.sqrt(np.vecdot(excess, excess))[..., None]
         return lengths / self.joint_limit

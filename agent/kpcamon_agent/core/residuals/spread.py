@@ -17,8 +17,8 @@ class Spread(Part, frozen=True):
 
     usual           what the history showed at this operating point
     extrapolation   the columns that explain it are beyond their trained range, where a slope may be wrong
-    new conditions  an input or a setting is beyond its range, and has taken sensors beyond theirs. The history says little
-                    of any sensor then, so only one that is off by a large share of its reading is at fault
+    new conditions  an input or a setting is beyond its range, and has taken sensors beyond theirs. The
+                    history says little then, so only a sensor that is off by much of its reading is at fault
     quantisation    it, or a column that explains it, comes with fewer decimals than in the history
     settling        the machine has just started, and this column is slow to follow
     noise           the whole feed is noisier than the history
