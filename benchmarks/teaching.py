@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 import kpcamon
+from benchmarks import plants
 from benchmarks.commands import plant, told
 from benchmarks.machines import swing
 from benchmarks.table import Row, command, main
@@ -93,14 +94,14 @@ def _watched_for_a_year(folder: Path, failing: bool) -> Rig:
     return rig
 
 
-def chiller(seed: int, fouling: bool = True) -> pl.DataFrame:
-    """A year of an air-cooled chiller. Its condenser may foul through August, and is then cleaned."""
+def air_cooled_chiller(seed: int) -> pl.DataFrame:
+    """A year. Its condenser fouls through August, much as if the weather were hotter, and is cleaned."""
     rng, count = np.random.default_rng(seed), 365 * STEPS_A_DAY
     day = np.arange(count) / STEPS_A_DAY
     daily = np.sin(2 * np.pi * (day - 0.375))
     ambient = 14 - 12 * np.cos(2 * np.pi * (day - 20) / 365) + 4 * daily + 2 * swing(rng, 400, count)
     load = 0.3 + 0.05 * daily + 0.05 * swing(rng, 30, count) + 0.018 * np.logaddexp(0, ambient - 10)
-    fouled = ((day - AUGUST) / 10).clip(0, 1) * (day < CLEANED) * fouling
+    fouled = ((day - AUGUST) / 10).clip(0, 1) * (day < CLEANED)
     condensing = np.logaddexp(22 / 3, (ambient + 14 * load * (1 + 0.4 * fouled)) / 3) * 3  # fans hold 22 °C
     evaporating = 5 - 4 * load
     lift = condensing - evaporating
@@ -118,38 +119,49 @@ def chiller(seed: int, fouling: bool = True) -> pl.DataFrame:
     return pl.DataFrame({"time": times, **readings})
 
 
+def water_cooled_chiller(seed: int) -> pl.DataFrame:
+    clean, fouled = plants.chiller(seed), plants.chiller(seed, fouled_from=AUGUST)
+    cleaned = CLEANED * len(clean) // 365
+    return pl.concat([fouled[:cleaned], clean[cleaned:]])
+
+
 def seasons(folder: Path, quick: bool) -> Iterator[Row]:
+    for kind, simulate in ("water-cooled", water_cooled_chiller), ("air-cooled", air_cooled_chiller):
+        for seed in range(100, 101 if quick else 103):
+            (site := folder / f"{kind}-{seed}").mkdir()
+            yield Row(f"The {kind} chiller, retrained when due, seed {seed}", _kept_up(site, simulate(seed)))
+
+
+def _kept_up(site: Path, year: pl.DataFrame) -> str:
     """Trained on January to March. Each week, someone retrains if the notice came, and gives no verdicts."""
-    for seed in range(100, 101 if quick else 103):
-        (site := folder / str(seed)).mkdir()
-        year, entry = chiller(seed), {"name": "chiller", "model": "chiller.onnx", "topic": "c"}
-        year[: APRIL * STEPS_A_DAY].write_csv(site / "winter.csv")
-        kpcamon.train(site / "winter.csv").save(site / "chiller.onnx")
-        rig = Rig(site, [entry], wall=year["time"][-1].timestamp())
-        due, statuses = False, []
-        for day in range(APRIL, 365):
-            rig.send(objects(year[day * STEPS_A_DAY : (day + 1) * STEPS_A_DAY], "c"))
-            due |= "retrain_due" in rig.fleet.assets["chiller"].report.notices
-            if due and day % 7 == 0:
-                rig.obey("write cases")
-                run("export", rig.config, "-o", site / "export")
-                with redirect_stdout(io.StringIO()):
-                    words = "retrain", site / "export", site / "winter.csv", "-o", site
-                    statuses.append(cli.main([*map(str, words)]))
-                rig.reload([entry])
-                due = False
-        rig.stop()
-        blocks = block_files(history_folder(rig.fleet.store.folder, "chiller"))
-        steps = np.concatenate([decode_block(path.read_bytes()).rows for path in blocks])
-        days, alarm = (steps[:, TIME] - NEW_YEAR.timestamp()) / 86_400, steps[:, ALARM] > 0
-        fouled = (days >= AUGUST) & (days < CLEANED + 1)
-        found = days[fouled & alarm] - AUGUST
-        yield Row(
-            f"A chiller, retrained when due (seed {seed})",
-            f"{len(statuses)} retrainings, {sum(statuses)} held back; "
-            f"{alarm[~fouled].mean():.1%} of healthy time in alarm; "
-            f"{alarm[fouled].mean():.0%} of the fouling, from its day {found.min(initial=np.inf):.1f}",
-        )
+    steps_a_day = len(year) // 365
+    year[: APRIL * steps_a_day].write_csv(site / "winter.csv")
+    kpcamon.train(site / "winter.csv").save(site / "chiller.onnx")
+    entry = {"name": "chiller", "model": "chiller.onnx", "topic": "c"}
+    rig = Rig(site, [entry], wall=year["time"][-1].timestamp())
+    due, statuses = False, []
+    for day in range(APRIL, 365):
+        rig.send(objects(year.slice(day * steps_a_day, steps_a_day), "c"))
+        due |= "retrain_due" in rig.fleet.assets["chiller"].report.notices
+        if due and day % 7 == 0:
+            rig.obey("write cases")
+            run("export", rig.config, "-o", site / "export")
+            with redirect_stdout(io.StringIO()):
+                words = "retrain", site / "export", site / "winter.csv", "-o", site
+                statuses.append(cli.main([*map(str, words)]))
+            rig.reload([entry])
+            due = False
+    rig.stop()
+    blocks = block_files(history_folder(rig.fleet.store.folder, "chiller"))
+    steps = np.concatenate([decode_block(path.read_bytes()).rows for path in blocks])
+    days = APRIL + (steps[:, TIME] - steps[0, TIME]) / 86_400
+    alarm = steps[:, ALARM] > 0
+    fouled = (days >= AUGUST) & (days < CLEANED)
+    healthy = (days < AUGUST) | (days >= CLEANED + 1)
+    return (
+        f"retrainings: {len(statuses)}, held back: {sum(statuses)}; in alarm for "
+        f"{alarm[healthy].mean():.1%} of healthy time, and {alarm[fouled].mean():.0%} of the fouling"
+    )
 
 
 def rows(quick: bool) -> Iterator[Row]:
