@@ -64,7 +64,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "idle parts": {_FITTING + "stops._partners": lambda zero: np.full(zero.shape[1], -1)},
     "starts": {_TRAINING + "detector.fit_starts": lambda detector, *_: detector.starts},
     "extrapolation variance": _constants(slope_error=0.0, input_slope_error=0.0),
-    "new conditions": {_CORE + "residuals.spread.Spread._new_conditions": lambda *_: 0.0},
+    "new conditions": {_CORE + "residuals.spread.Spread._new_conditions": lambda *_: None},
     "quantisation": {_CORE + "residuals.feed.Feed._rounding": lambda *_: None},
     "noisy feed": {_CORE + "residuals.feed.Feed.noise": _quiet_feed},
     "tolerance": _constants(tolerance=0.0),

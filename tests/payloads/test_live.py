@@ -71,12 +71,11 @@ def test_bare_values_in_real_time(tmp_path, broker, pump):
 
 
 def test_values_hold_while_only_changes_are_sent(tmp_path, broker, pump):
-    frame = pl.read_csv(pump.healthy, try_parse_dates=True)[:60]
-    frame = frame.with_columns(pl.col("bearing_temp_c").gather(pl.int_range(60) // 20 * 20))
-    scores, rows = kpcamon.replay(pump.model, frame), readings(frame)
-    assets = [
-        {"name": name, "model": pump.model, **TIMED[name].settings} for name in ("kepware", "sparkplug")
-    ]
+    held = pl.col("bearing_temp_c").gather(pl.int_range(pl.len()) // 20 * 20)
+    history = pl.read_csv(pump.healthy, try_parse_dates=True).with_columns(held)
+    kpcamon.train(history).save(model := tmp_path / "held.onnx")
+    scores, rows = kpcamon.replay(model, history[:60]), readings(history[:60])
+    assets = [{"name": name, "model": model, **TIMED[name].settings} for name in ("kepware", "sparkplug")]
     with Agent(tmp_path, broker.url, assets) as agent:
         for count, (moment, values) in enumerate(rows):
             if count % 20:

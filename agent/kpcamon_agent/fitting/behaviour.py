@@ -21,6 +21,7 @@ SHRINKAGES = (0.001, 0.01, 0.1, 1.0, np.inf)
 _WIDE = 500  # columns, beyond which there are fewer folds, since a fit costs their cube
 _MOST_ROWS = 3000  # in one fit, unless there are so many columns that it needs more
 _TESTED_ROWS = 1000  # of a fold, where it serves to choose between fits
+_THIN_END = 0.02  # of the rows, at each end of a range: too few to show how the machine runs there
 Rows = TypeVar("Rows", Floats, Ints)
 
 
@@ -196,11 +197,14 @@ def _fit(values: Floats, columns: Columns, shrinkage: Floats, curved: Bools, con
         columns.roles, columns.angles, mean, columns.scale, low, high, slopes, input_slopes, regression
     )
     usual = Residuals(rms(errors) + 1e-6, rms(scaled - scaled[:, inputs] @ input_slopes) + 1e-6)
-    return Fit(behaviour, spread_of(behaviour, usual, columns.rounding, constants))
+    usual_range = np.quantile(thinned(scaled, _TESTED_ROWS), [_THIN_END, 1 - _THIN_END], axis=0)
+    return Fit(behaviour, spread_of(behaviour, usual, usual_range, columns.rounding, constants))
 
 
-def spread_of(behaviour: NormalBehaviour, usual: Residuals, rounding: Floats, constants: Constants) -> Spread:
-    ones = np.ones(len(rounding))
+def spread_of(
+    behaviour: NormalBehaviour, usual: Residuals, usual_range: Floats, rounding: Floats, constants: Constants
+) -> Spread:
+    ones, settings = np.ones(len(rounding)), behaviour.having("setting")
     return Spread(
         given_others=usual.given_others,
         given_inputs=usual.given_inputs,
@@ -209,7 +213,8 @@ def spread_of(behaviour: NormalBehaviour, usual: Residuals, rounding: Floats, co
         slope_errors=np.where(behaviour.watched, constants.slope_error, constants.input_slope_error),
         sensors=behaviour.watched,
         conditions=behaviour.having("input", "setting"),
-        slack=setting_slack(behaviour),
+        usual_low=np.where(settings, behaviour.range[0] - setting_slack(behaviour), usual_range[0]),
+        usual_high=np.where(settings, behaviour.range[1] + setting_slack(behaviour), usual_range[1]),
         most_extrapolation=constants.most_extrapolation,
         zero=-behaviour.mean / behaviour.scale,
         excess_gain=constants.margin,

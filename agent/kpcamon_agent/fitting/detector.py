@@ -19,7 +19,7 @@ from kpcamon_agent.core.smoothing import ewma
 from kpcamon_agent.core.streaks import streak
 from kpcamon_agent.fitting.behaviour import Fit, HeldOut, rms, setting_slack, thinned
 from kpcamon_agent.fitting.constants import Constants
-from kpcamon_agent.fitting.shift_limits import Shown, fit_shift_charts, follow
+from kpcamon_agent.fitting.shift_limits import Shown, caution_of, fit_shift_charts, follow
 from kpcamon_agent.fitting.stops import NEVER
 
 # A feed is frozen after this many steps at the earliest and the latest, whatever the history held.
@@ -34,7 +34,7 @@ RANGE_SLACK = 0.1  # of a range, by which a reading may pass the history's extre
 # Recent time is this share of the history's length, and at least so many seconds and steps.
 _RECENT_SHARE, _RECENT_SECONDS, _RECENT_STEPS = 0.1, 86_400, 30
 
-# From the behaviour, healthy rows (n, C), and how far each scaled column may wander with no alarm.
+# From the behaviour, healthy rows (n, C), and how far each scaled column may wander at the default budget.
 FitKernel = Callable[[NormalBehaviour, Floats, Floats], tuple[KernelModel, KernelLimits]]
 
 
@@ -67,7 +67,7 @@ def fit_detector(
     charts = fit_shift_charts(fit, held_out.residuals, judged, shown, constants)
     wear = [follow(*each, judged).wear for each in zip(charts, held_out.residuals, strict=True)]
     room = charts.given_others.baseline_limits * fit.spread.usual.given_others * behaviour.watched
-    kernel, kernel_limits = fit_kernel(behaviour, steps.values, room)
+    kernel, kernel_limits = fit_kernel(behaviour, steps.values, room / caution_of(constants))
 
     moves = np.abs(np.diff(held_out.residuals.given_others, axis=0))
     return Detector(

@@ -115,9 +115,7 @@ class _Rules(NamedTuple):
     ) -> ShiftChart:
         """`deviation`, `room` and `tolerated` are in scaled units."""
         constants, margin = self.constants, self.constants.margin
-        # The limits that no quantile sets follow the false alarm budget as a normal quantile would.
-        tail = _deviations_for(constants.chance)
-        caution = tail / _deviations_for(Constants().chance)
+        tail, caution = _deviations_for(constants.chance), caution_of(constants)
         baseline_limits = caution * np.maximum(room, tolerated) / deviation
 
         least = np.maximum(caution * constants.least_shift, constants.sudden_share * baseline_limits)
@@ -147,6 +145,11 @@ def _as_the_plant(wandering: Floats, watched: Bools) -> Floats:
     """
     typical = np.sqrt(np.square(wandering[watched]).clip(max=2.0).mean())
     return np.maximum(wandering, float(typical))
+
+
+def caution_of(constants: Constants) -> float:
+    """The limits that no quantile sets follow the false alarm budget as a normal quantile would."""
+    return _deviations_for(constants.chance) / _deviations_for(Constants().chance)
 
 
 def _deviations_for(chance: float) -> float:

@@ -87,7 +87,7 @@ _DETECTOR = {
         **_arrays(
             "given_others", "given_inputs", "resolution", "sister_others", "sister_inputs", like=_POSITIVE
         ),
-        **_arrays("slope_errors", "slack", "zero", like=_COLUMNS),
+        **_arrays("slope_errors", "usual_low", "usual_high", "zero", like=_COLUMNS),
         **_arrays("varies", "sensors", "conditions", like=_FLAGS),
         **_plain("most_extrapolation", "excess_gain", "gross_share"),
     },

@@ -104,7 +104,7 @@ def _fit_of_format_2(old: dict[str, Any]) -> Fit:
     behaviour = msgspec.convert(
         fields | {"regression": regression, "added_modes": added_modes}, NormalBehaviour
     )
-    spread = spread_of(behaviour, usual, rounding, constants)
+    spread = spread_of(behaviour, usual, np.array(behaviour.range), rounding, constants)
     if old["unit_widening"] is not None and not old["changes"]:
         others, inputs = old["unit_widening"].reshape(2, -1)
         spread = replace(spread, sister_others=others, sister_inputs=inputs)

@@ -19,7 +19,7 @@ from kpcamon_agent.fitting.shift_limits import recurring_peak
 
 # σ over the median distance between anchors, widest first. A wide kernel is the smoother outside the history.
 WIDTHS = (2.0, 0.5, 0.25)
-_LEAST_GAIN = 0.05  # in the share of decoys that is caught, for which a narrower kernel is taken
+_LEAST_GAIN = 0.1  # in the share of decoys that is caught, for which a narrower kernel is taken
 _TRIED_ON = 0.7  # of the history. The rest is held out
 _FEWEST_INSIDE = 0.2  # of the held-out rows
 _VARIANCE_KEPT = 0.999
@@ -35,8 +35,7 @@ _SAMPLE, _MOST_IN_ORDER = 1000, 20_000  # rows
 
 class _Trial(NamedTuple):
     width: float
-    control: Floats  # of T² and SPE
-    action: float  # of SPE
+    projection: Projection
     caught: float  # the share of decoys
 
 
@@ -66,20 +65,21 @@ def fit_kernel(
     wandered[:, sensors] += rng.choice([-1, 1], (len(wandered), len(sensors))) * (room * weights)[sensors]
 
     centres = _centres(past, settings)
-    best = None
+    trials = []
     for width in _widths(settings):
         projection = _project(past, centres, width, settings)
-        control, action = _limits(projection, later, wandered, constants)
-        caught = float((projection.project(decoys)[2] > action).mean())
-        if best is None or caught > best.caught + _LEAST_GAIN:
-            best = _Trial(width, control, action, caught)
-    assert best
+        # The budget moves the limits, and must not change the kernel under them.
+        action = _limits(projection, later, wandered, Constants())[1]
+        trials.append(_Trial(width, projection, float((projection.project(decoys)[2] > action).mean())))
+    most_caught = max(trial.caught for trial in trials)
+    best = next(trial for trial in trials if trial.caught >= most_caught - _LEAST_GAIN)
+    control, action = _limits(best.projection, later, wandered, constants)
 
     rows = behaviour.bounded(thinned(values)) * weights
     projection = _project(rows, _centres(rows, settings), best.width, settings)
     whole = behaviour.bounded(values[-_MOST_IN_ORDER:]) * weights
-    action = max(best.action, _above_routine(projection.project(whole)[2], constants))
-    t2, spe = best.control.tolist()
+    action = max(action, _above_routine(projection.project(whole)[2], constants))
+    t2, spe = control.tolist()
     limits = KernelLimits((t2, spe), action, constants.slow_weight)
     return KernelModel(weights, projection), limits
 

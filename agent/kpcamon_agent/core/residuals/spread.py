@@ -17,7 +17,7 @@ class Spread(Part, frozen=True):
 
     usual           what the history showed at this operating point
     extrapolation   the columns that explain it are beyond their trained range, where a slope may be wrong
-    new conditions  an input or a setting is beyond its range, and has taken sensors beyond theirs. The
+    new conditions  an input or a setting is beyond its usual range, and so are the sensors with it. The
                     history says little then, so only a sensor that is off by much of its reading is at fault
     quantisation    it, or a column that explains it, comes with fewer decimals than in the history
     settling        the machine has just started, and this column is slow to follow
@@ -31,7 +31,8 @@ class Spread(Part, frozen=True):
     slope_errors: Floats  # how wrong the slopes on each column may be beyond its range, as a share of them
     sensors: Bools
     conditions: Bools  # the inputs and the settings
-    slack: Floats  # by which one of those may pass its range and be the same
+    usual_low: Floats  # the range that the history covered well
+    usual_high: Floats
     most_extrapolation: float  # the largest factor by that, so that a huge fault goes on looking huge
     zero: Floats  # where each reading is zero
     excess_gain: float  # in new conditions a spread is this many times the sensors' excess,
@@ -65,14 +66,11 @@ class Spread(Part, frozen=True):
             most = self.most_extrapolation**2
             others = np.minimum(others + added.given_others, others * most)
             inputs = np.minimum(inputs + added.given_inputs, inputs * most)
-            if some(outside := count((np.abs(compared.excess) > self.slack) & self.conditions) > 0):
-                unknown = self._new_conditions(compared) * outside
-                reading = compared.inside + compared.excess - self.zero
-                gross = self.gross_share * np.minimum(
-                    np.abs(reading), np.abs(reading - compared.given_others)
-                )
-                others += np.minimum(unknown, np.square(gross))
-                inputs += unknown
+        if some(self.conditions) and (unknown := self._new_conditions(compared)) is not None:
+            reading = compared.inside + compared.excess - self.zero
+            gross = self.gross_share * np.minimum(np.abs(reading), np.abs(reading - compared.given_others))
+            others += np.minimum(unknown, np.square(gross))
+            inputs = inputs + unknown
         if rounded_to is not None:
             own = np.square(rounded_to) / 12
             added = passed_on(own)
@@ -83,11 +81,15 @@ class Spread(Part, frozen=True):
             inputs = inputs + np.square(settling)
         return Residuals(others, inputs)
 
-    def _new_conditions(self, compared: Comparison) -> Floats:
+    def _new_conditions(self, compared: Comparison) -> Floats | None:
         """(..., 1): the variance, by the sensor that is second furthest out. One alone may be a fault."""
-        sizes = np.abs(compared.excess) * self.sensors
+        rows = compared.inside + compared.excess
+        beyond = np.maximum(rows - self.usual_high, self.usual_low - rows)
+        if not some(new := (beyond > 0) & self.conditions):
+            return None
+        sizes = np.maximum(beyond, 0.0) * self.sensors
         second = (sizes * (sizes < sizes.max(axis=-1, keepdims=True))).max(axis=-1, keepdims=True)
-        variance: Floats = np.square(self.excess_gain * second)
+        variance: Floats = np.square(self.excess_gain * second) * (count(new) > 0)
         return variance
 
     @staticmethod
