@@ -1,11 +1,10 @@
 """What is set aside as a spike or a short fault, and what is learned as routine."""
 
-import numpy as np
 import polars as pl
 import pytest
 
 import kpcamon
-from benchmarks.histories import compressor
+from benchmarks.histories import compressor, days
 from kpcamon.demo.life import simulate_life
 from kpcamon.demo.machine import simulate
 from tests.support.frames import during
@@ -59,11 +58,10 @@ def test_calling_all_of_a_healthy_history_normal_costs_no_sensitivity(seed):
 
 
 def test_the_surges_of_a_compressor_at_shift_changes_are_learned(seed):
-    history = compressor(7, seed)
-    model = kpcamon.train(history)
+    history = compressor(21, seed)
+    model = kpcamon.train(days(history, 0, 7))
     assert model.summary.set_aside == []
-    lowest = model.core.detector.behaviour.low[model.sensors.index("pressure_bar")]
-    assert lowest < np.sort(history["pressure_bar"])[5]
+    assert (kpcamon.replay(model, days(history, 7))["alarm"].diff() > 0).sum() <= 1
 
 
 def test_warming_up_is_no_fault(seed):
