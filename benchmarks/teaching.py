@@ -8,6 +8,7 @@ import tracemalloc
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
 from datetime import UTC, datetime, timedelta
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from kpcamon.commands import cli
 from kpcamon.demo.life import OFF_WHEN, simulate_life
 from kpcamon_agent.config.schema import Limits
 from kpcamon_agent.formats.history import ALARM, TIME, decode_block
+from kpcamon_agent.service.cases.book import read_cases
 from kpcamon_agent.service.history.archive import Archive, block_files, history_folder
 from kpcamon_agent.service.history.writer import HistoryWriter
 from kpcamon_agent.service.store import Store
@@ -127,22 +129,33 @@ def water_cooled_chiller(seed: int) -> pl.DataFrame:
 
 def seasons(folder: Path, quick: bool) -> Iterator[Row]:
     for kind, simulate in ("water-cooled", water_cooled_chiller), ("air-cooled", air_cooled_chiller):
-        for seed in range(100, 101 if quick else 103):
-            (site := folder / f"{kind}-{seed}").mkdir()
-            yield Row(f"The {kind} chiller, retrained when due, seed {seed}", _kept_up(site, simulate(seed)))
+        for seed, verdicts in product(range(100, 101 if quick else 103), (False, True)):
+            (site := folder / f"{kind}-{seed}-{verdicts}").mkdir()
+            work = f"The {kind} chiller, {'with' if verdicts else 'no'} verdicts, seed {seed}"
+            yield Row(work, _kept_up(site, simulate(seed), verdicts))
 
 
-def _kept_up(site: Path, year: pl.DataFrame) -> str:
-    """Trained on January to March. Each week, someone retrains if the notice came, and gives no verdicts."""
+def _kept_up(site: Path, year: pl.DataFrame, verdicts: bool) -> str:
+    """Trained on January to March. Each week, someone retrains if the notice came.
+
+    With `verdicts` they first close that week's false alarms as normal, which is a reason to retrain too.
+    """
     steps_a_day = len(year) // 365
     year[: APRIL * steps_a_day].write_csv(site / "winter.csv")
     kpcamon.train(site / "winter.csv").save(site / "chiller.onnx")
     entry = {"name": "chiller", "model": "chiller.onnx", "topic": "c"}
     rig = Rig(site, [entry], wall=year["time"][-1].timestamp())
-    due, statuses = False, []
+    due, statuses, looked_at = False, [], 0
     for day in range(APRIL, 365):
         rig.send(objects(year.slice(day * steps_a_day, steps_a_day), "c"))
         due |= "retrain_due" in rig.fleet.assets["chiller"].report.notices
+        if verdicts and day % 7 == 0:
+            rig.obey("write cases")
+            waiting = [number for number, _ in read_cases(rig.fleet.store.folder) if number > looked_at]
+            looked_at = max(waiting, default=looked_at)
+            for number in waiting if not AUGUST <= day < CLEANED + 7 else ():
+                rig.obey("close", "chiller", case=number, verdict="normal")
+                due = True
         if due and day % 7 == 0:
             rig.obey("write cases")
             run("export", rig.config, "-o", site / "export")

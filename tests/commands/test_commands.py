@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 
 import kpcamon
 from kpcamon.commands.cli import main
-from kpcamon.training.settings import RETIRED, Settings, settings_from
+from kpcamon.training.settings import Settings, settings_from
 from tests.support.frames import quick, readings, shifted
 from tests.support.needs import ROOT
 
@@ -110,7 +110,7 @@ def test_the_example_and_the_manual_cover_every_setting(tmp_path):
     example = (ROOT / "configs" / "train.yaml").read_text()
     assert str(settings_from(ROOT / "configs" / "train.yaml", {})) == str(Settings())
     manual = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in ("training", "history-files"))
-    for key in set(Settings.__struct_fields__) - set(RETIRED):
+    for key in Settings.__struct_fields__:
         assert f"`{key}`" in manual or f"`--{key.replace('_', '-')}" in manual, key
     for number, line in enumerate(
         line[2:] for line in example.splitlines() if line.startswith("# ") and line[2].islower()

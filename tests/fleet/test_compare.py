@@ -127,7 +127,7 @@ def test_a_model_that_does_not_score_is_called_blind(models):
 def test_rows_without_times_are_compared_as_rows_whatever_the_periods(models):
     said = words(models, "current", "slow", FAULTY.drop("time"))
     assert "Both raise 2 episodes" in said
-    assert "row 30" in said
+    assert "row 100" in said  # power is up from row 1,001
     assert f"{START:%Y} " not in said.split("The models")[0]
 
 

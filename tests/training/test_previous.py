@@ -70,12 +70,12 @@ def test_another_kernel_takes_the_place_of_all_that_went_with_the_last(history):
     assert not {"kernel", "degree"} & again.summary.settings.keys()
 
 
-def test_a_shift_decides_what_alarms(first):
-    healthy = simulate(400, seed=2)
-    shaking = healthy.with_columns(pl.col("vibration") + 0.6)
-    assert kpcamon.replay(first, shaking)["alarm"].mean() > 0.8
-    looser = kpcamon.train(previous=first, shifts={"vibration": 1.5})
-    assert kpcamon.replay(looser, shaking)["alarm"].equals(kpcamon.replay(looser, healthy)["alarm"])
+def test_a_shift_decides_what_alarms():
+    model = kpcamon.train(simulate(3000, seed=1), shifts={"vibration": 0.3})
+    shaking = simulate(400, seed=2).with_columns(pl.col("vibration") + 0.6)
+    assert kpcamon.replay(model, shaking)["alarm"].mean() > 0.8
+    looser = kpcamon.train(previous=model, shifts={"vibration": 1.5})
+    assert not kpcamon.replay(looser, shaking)["alarm"].max()
 
 
 def test_an_ignored_sensor_takes_its_limits_with_it(first, history):
