@@ -111,6 +111,19 @@ def test_a_model_is_held_back_if_it_misses_a_known_fault_or_is_much_less_sensiti
     assert not list((tmp_path / "models").glob("*.onnx"))
 
 
+def test_a_step_that_no_verdict_covers_is_held_back(pump, tmp_path, capsys):
+    """An alarm that comes and goes leaves such steps in the history."""
+    (folder := tmp_path / "pump").mkdir()
+    shutil.copy(pump.model, folder / "model.onnx")
+    seen = shifted(live(4000), 2500, discharge_bar=0.4)
+    seen.write_csv(folder / "history.csv")
+    verdict = "{},{},normal\n".format(*(seen["time"][row].isoformat() for row in (2600, 2700)))
+    for rows_of_log, status in ("", 1), (verdict, 0):
+        (folder / "events.csv").write_text(f"time,end,kind\n{rows_of_log}")
+        assert main(["retrain", str(folder), "-o", str(tmp_path / "models")]) == status
+        assert (f"no verdict covers: {PRESSURE} +0." in capsys.readouterr().out) == bool(status)
+
+
 def test_states_waveforms_and_a_mute_come_through_for_an_asset_that_traffic_named(tmp_path):
     def machine(frame, seed):
         bursts = np.random.default_rng(seed).standard_normal((len(frame), 64))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kpcamon.evaluation.compare.changes import NOTABLE_RATIO, largest_move, no_longer_watched, shifts
 from kpcamon.evaluation.compare.misses import describe_dropped, dropped_alarms, missed_failures
 from kpcamon.evaluation.compare.sides import LATEST_ROWS, Sides, known_steps, score_both
-from kpcamon.history.events import FAILURE
+from kpcamon.history.events import FAILURE, NORMAL
 from kpcamon.history.reader import History
 from kpcamon.text.wording import listed, moment
 from kpcamon.training.previous import kept_log, read_again
@@ -44,7 +44,7 @@ def review(current: TrainedModel, new: TrainedModel, sources: Sequence[Any], set
     lines = describe_dropped(sides, dropped)
     losses = []
     if trained_from_it:
-        losses = list(_losses(current, new, settings))
+        losses = [*_losses(current, new, settings), *_unjudged_steps(sides)]
         lines = [*losses, *lines, *_what_changed(sides)]
     return Review("\n".join(lines), bool(losses) or any(each.missed for each in dropped))
 
@@ -77,6 +77,23 @@ def _losses(current: TrainedModel, new: TrainedModel, settings: Settings) -> Ite
         yield f"The new model no longer watches {listed(lost)}."
 
 
+def _unjudged_steps(sides: Sides) -> Iterator[str]:
+    """Steps that the current model alarms on, which the new one takes as normal though nobody said so."""
+    current, new = sides.current.model, sides.new.model
+    smallest = {each.column: each.smallest_shift for each in current.summary.sensitivities}
+    called_normal = [each.end for each in kept_log(new.core, sides.new.history) if each.kind == NORMAL]
+    judged_until = max([current.summary.end, *called_normal])
+    steps = [
+        f"{step.sensor} {step.size:+.3g} on {moment(step.time)}"
+        for step in new.summary.lasting_steps
+        if not step.confirmed
+        and step.time > judged_until
+        and abs(step.size) >= smallest.get(step.sensor, np.inf)
+    ]
+    if steps:
+        yield f"The new model takes as normal a step that no verdict covers: {listed(steps, 4)}."
+
+
 def _what_changed(sides: Sides) -> Iterator[str]:
     current, new = sides.current.model, sides.new.model
     units = {column: f" {sensor.unit}".rstrip() for sensor in new.core.sensors for column in sensor.columns}
@@ -84,9 +101,6 @@ def _what_changed(sides: Sides) -> Iterator[str]:
         if step.time > current.summary.end:
             moved = [f"{name} {size:+.3g}{units[name]}" for name, size in step.moved.items()]
             yield f"A step on {moment(step.time)} is now normal: {listed(moved, 4)}."
-    for found in new.summary.lasting_steps:
-        if found.time > current.summary.end and not found.confirmed:
-            yield f"No verdict covers the step in {found.sensor}: check that it was harmless."
     for drift in new.summary.drifts:
         distance = f"{drift.size:+.3g}{units[drift.sensor]}"
         yield f"{drift.sensor} has drifted {distance} from its first baseline. That was not learned."
