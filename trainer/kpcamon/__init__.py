@@ -18,6 +18,5 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `kpcamon --help` does not wait for scikit-learn."""
     if name not in __all__:
         raise AttributeError(f"module 'kpcamon' has no attribute {name!r}")
-    return getattr(
-        import_module("kpcamon.training.kpca.transformer" if name == "KernelPCA" else "kpcamon.api"), name
-    )
+    module = "kpcamon.training.kpca.transformer" if name == "KernelPCA" else "kpcamon.api"
+    return getattr(import_module(module), name)

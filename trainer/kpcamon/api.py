@@ -55,7 +55,8 @@ def train(
     before = previous or configured
     if history is not None:
         return _fitted(as_sources(history), given, _loaded(before) if before else None, events, progress)
-    if not before or events is not None or not given or given.keys() - {"shifts", "limits"}:
+    only_shifts_and_limits = bool(given) and given.keys() <= {"shifts", "limits"} and events is None
+    if not before or not only_shifts_and_limits:
         raise InputError(
             "no history was given: name at least one file. Without one, only --shift and --limit "
             "can be changed, on the model that --from names"
@@ -86,7 +87,7 @@ def _fitted(
         settings = settings_from(None, given)
         history = open_history(sources, settings)
         log = read_events(settings.events if events is None else events, history, settings, settings.asset)
-    # The products here are small, so more threads only spin, and would tie the bits to the machine.
+    # The matrices are small, so more threads gain nothing. Their number would also change the rounding.
     with threadpool_limits(1, "blas"):
         model = fit_model(history, settings, name_of(sources), progress, events=log, previous=before)
     if before:
@@ -109,6 +110,7 @@ def replay(model: ModelOrPath, history: Any, *, expected: bool = False, **layout
     Parameters
     ----------
     model : TrainedModel or path
+        The model that scores.
     history : pandas or polars DataFrame, path, or a list of them
         Columns are matched to the model's sensors by name. Each file starts afresh.
     expected : bool, default False
@@ -127,7 +129,8 @@ def replay(model: ModelOrPath, history: Any, *, expected: bool = False, **layout
     from kpcamon.evaluation.replay import open_for, tables
 
     core = _loaded(model).core
-    sources, chosen = as_sources(history), settings_from(None, layout)
+    sources = as_sources(history)
+    chosen = settings_from(None, layout)
     opened = open_for(core, sources, chosen)
     scores = pl.concat(tables(core, opened, bool(chosen.run), expected), rechunk=True)
     return scores.to_pandas() if type(sources[0]).__module__.startswith("pandas") else scores
@@ -144,6 +147,7 @@ def rebaseline(
     Parameters
     ----------
     model : TrainedModel or path
+        The model to start from. It is left as it is.
     history : pandas or polars DataFrame, path, or a list of them
         Twenty rows or more, all of them healthy.
     sensors : str or list of str, optional

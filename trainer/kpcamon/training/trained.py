@@ -17,7 +17,17 @@ from kpcamon_agent.formats.model import FORMAT_VERSION, parse_model, read_model_
 
 
 class TrainedModel:
-    """A model file in memory. Printing it gives the summary that `kpcamon inspect` shows."""
+    """A model file in memory. Printing it gives the summary that `kpcamon inspect` shows.
+
+    `train`, `rebaseline` and `load` each return one.
+
+    Parameters
+    ----------
+    content : bytes
+        The whole of a model file.
+    name : str, optional
+        What to call it in an error message.
+    """
 
     def __init__(self, content: bytes, name: str = "the model") -> None:
         self.content = content
@@ -37,8 +47,10 @@ class TrainedModel:
 
     def facts(self) -> dict[str, Any]:
         """What `kpcamon inspect --json` prints."""
-        core, detector = self.core, self.core.detector
-        behaviour, names = detector.behaviour, core.column_names
+        core = self.core
+        detector = self.core.detector
+        behaviour = detector.behaviour
+        names = core.column_names
         projection = detector.kernel.projection
         facts = {
             "id": core.id,
@@ -68,6 +80,13 @@ class TrainedModel:
         return dict(msgspec.to_builtins(facts))
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file.
+
+        Parameters
+        ----------
+        path : path
+            Such as ``pump.onnx``. A file that is there is replaced only once the new one is whole.
+        """
         with replacing(Path(path)) as file:
             file.write(self.content)
 
@@ -76,4 +95,20 @@ class TrainedModel:
 
 
 def load(path: str | os.PathLike[str]) -> TrainedModel:
+    """Read a model file.
+
+    Parameters
+    ----------
+    path : path
+        A file that `kpcamon train` or `TrainedModel.save` wrote, in this version or an earlier one.
+
+    Returns
+    -------
+    TrainedModel
+
+    Raises
+    ------
+    InputError
+        If there is no such file, or it is not a model.
+    """
     return TrainedModel(read_model_file(Path(path)), str(path))

@@ -21,7 +21,8 @@ from kpcamon_agent.core.kpca.projection import Method
 MOST_EXACT_ROWS = 10_000
 # Input with more features is very wide, and is first reduced if few directions hold nearly all of it.
 WIDE = 1000
-WIDE_COMPONENTS, WIDE_SHARE = 256, 0.99
+WIDE_COMPONENTS = 256
+WIDE_SHARE = 0.99
 # Components are kept down to rounding, as scikit-learn keeps them.
 FLOOR = 1e-14
 
@@ -43,7 +44,8 @@ def _is_word(value: Any, *words: str) -> bool:
 
 
 _AMOUNT = "a count from 1, a share above 0 and up to 1.0, or None"
-_KERNELS, _METHODS = ("rbf", "linear", "poly", "polynomial", "sigmoid"), ("auto", *get_args(Method))
+_KERNELS = ("rbf", "linear", "poly", "polynomial", "sigmoid")
+_METHODS = ("auto", *get_args(Method))
 _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "n_components": (_is_amount, _AMOUNT),
     "kernel": (lambda value: _is_word(value, *_KERNELS), f"one of {_KERNELS}"),
@@ -64,6 +66,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     n_components : int, float or None
         A count, a share of the variance in feature space, or None for all that have any variance.
     kernel : "rbf", "linear", "poly" (or "polynomial") or "sigmoid"
+        The measure of how alike two rows are.
     gamma : float or None
         None is 1/2σ² with σ the median distance between rows for "rbf", and else 1/n_features.
     method : "auto", "exact", "nystroem" or "random_features"
@@ -76,6 +79,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         Linear PCA before the kernel, by count or by share of the variance. "auto" uses it only with an
         approximate method and the RBF kernel, on over 1,000 features of which 256 directions hold 99%.
     random_state : int, RandomState or None
+        Seeds the choice of anchors or random features, and the linear step.
 
     Attributes
     ----------
@@ -114,7 +118,15 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the components of X (n_samples, n_features)."""
+        """Learn the components.
+
+        Parameters
+        ----------
+        X : array-like (n_samples, n_features)
+            The training rows.
+        y : ignored
+            scikit-learn's pipelines pass it.
+        """
         for name, (allows, wanted) in _ALLOWED.items():
             if not allows(value := getattr(self, name)):
                 raise ValueError(
@@ -148,26 +160,53 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return self
 
     def transform(self, X: Any) -> Floats:
-        """Scores (n_samples, n_components_)."""
+        """Scores (n_samples, n_components_).
+
+        Parameters
+        ----------
+        X : array-like (n_samples, n_features)
+            Rows with the features that `fit` was given.
+        """
         x = self._reduced(self._checked(X))
         return self._padded(self.projection_.transform(x))
 
     def fit_transform(self, X: Any, y: Any = None) -> Floats:
-        """Fit, and give the scores of the training rows."""
+        """Fit, and give the scores of the training rows.
+
+        Parameters
+        ----------
+        X : array-like (n_samples, n_features)
+            The training rows.
+        y : ignored
+            scikit-learn's pipelines pass it.
+        """
         fitted = self.fit(X).projection_
         if fitted.method != "exact":
             return self.transform(X)
         return self._padded(fitted.coefficients) * self.eigenvalues_  # K A = A λ, so K is not needed again
 
     def t2(self, X: Any) -> Floats:
-        """Hotelling's T² (n_samples,): the squared scores over their training variances, summed."""
+        """Hotelling's T² (n_samples,): the squared scores over their training variances, summed.
+
+        Parameters
+        ----------
+        X : array-like (n_samples, n_features)
+            Rows with the features that `fit` was given.
+        """
         x = self._reduced(self._checked(X))
         return self.projection_.project(x)[1]
 
     def spe(self, X: Any) -> Floats:
-        """The squared distance (n_samples,) in feature space between each row and its projection."""
+        """The squared distance (n_samples,) in feature space between each row and its projection.
+
+        Parameters
+        ----------
+        X : array-like (n_samples, n_features)
+            Rows with the features that `fit` was given.
+        """
         x = self._checked(X)
-        reduced, kernel = self._reduced(x), self.projection_.kernel
+        reduced = self._reduced(x)
+        kernel = self.projection_.kernel
         spe = self.projection_.project(reduced)[2]
         if self.linear_axes_ is None:
             return spe
@@ -180,12 +219,24 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return np.asarray(spe + np.maximum(dropped, 0.0))
 
     def approximation_error(self, X: Any) -> float:
-        """The relative error of the method's centred kernel matrix on up to 1,000 rows of X."""
+        """The relative error of the method's centred kernel matrix on up to 1,000 rows of X.
+
+        Parameters
+        ----------
+        X : array-like (n_samples, n_features)
+            Rows with the features that `fit` was given.
+        """
         x = self._reduced(self._checked(X))
         return approximation_error(self.projection_, x)
 
     def diagnose(self, X: Any) -> str | None:
-        """A plain sentence if gamma makes the kernel nearly constant or nearly the identity on X."""
+        """A plain sentence if gamma makes the kernel nearly constant or nearly the identity on X.
+
+        Parameters
+        ----------
+        X : array-like (n_samples, n_features)
+            Rows with the features that `fit` was given.
+        """
         x = self._reduced(self._checked(X))
         return diagnose(self.projection_.kernel, x)
 
