@@ -246,7 +246,9 @@ class _Walk:
 
     def _say(self, doing: str) -> None:
         machines = self._result.machines
-        self._progress(f"{doing}{f' (machine {self._number + 1} of {len(machines)})' * (len(machines) > 1)}")
+        if len(machines) > 1:
+            doing += f" (machine {self._number + 1} of {len(machines)})"
+        self._progress(doing)
 
 
 def _mark(result: Backtest, number: int, failures: list[Fault], events: list[Event], first: float) -> None:

@@ -27,7 +27,9 @@ from kpcamon_agent.formats.recordings import recorded_holds
 
 __all__ = ["Chunk", "History", "Run", "open_history"]
 
-ROWS_SHOWN, SENSORS_SHOWN, NOTES_SHOWN = 3, 5, 20
+ROWS_SHOWN = 3
+SENSORS_SHOWN = 5
+NOTES_SHOWN = 20
 
 
 def open_history(sources: Sequence[Any], layout: Layout, sensors: Sequence[Sensor] | None = None) -> History:

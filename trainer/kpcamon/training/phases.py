@@ -25,7 +25,8 @@ def _pace(phase: int, visits: list[Visit], watched: Bools, period: float, margin
         return None
     ages, values = (np.concatenate([getattr(each, name) for each in visits]) for name in ("ages", "values"))
     related = np.array([_correlation(ages, column) for column in values.T]) * watched
-    column, marks = int(np.abs(related).argmax()), np.zeros(0)
+    column = int(np.abs(related).argmax())
+    marks = np.zeros(0)
     sign = 1 if related[column] > 0 else -1
     if abs(related[column]) > _PROGRESS:
         marks = np.nanquantile(sign * values[:, column], (np.arange(_MARKS) + 0.5) / _MARKS)

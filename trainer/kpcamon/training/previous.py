@@ -45,7 +45,12 @@ def open_again(
     source = settings.events if events is None else events
     lenient = replace(settings, events_optional=True)  # a gateway's log may hold only what is long past
     log = read_events(source, history, lenient if gateway_start else settings, settings.asset)
-    kept_until = math.inf if source is None else gateway_start or -math.inf
+    if source is None:
+        kept_until = math.inf
+    elif gateway_start:
+        kept_until = gateway_start
+    else:
+        kept_until = -math.inf
     earlier = [event for event in kept_log(previous, history) if event.time < kept_until]
     return history, settings, sorted({*earlier, *log})
 
@@ -57,9 +62,9 @@ def kept_log(model: Model, history: History) -> list[Event]:
 
 
 def with_log(model: Model, log: list[Event]) -> Model:
-    """A model of one machine keeps what people said of it, for the next training.
+    """A model of one machine keeps its maintenance log, for the next training.
 
-    Their notes stay out, as models get shared.
+    The log's notes stay out, as models get shared.
     """
     said = [each for each in log if each.note != UNJUDGED]
     rows = [
@@ -162,7 +167,7 @@ def kept_settings(model: Model) -> dict[str, Any]:
         "missing": list(dict.fromkeys(code for sensor in model.sensors for code in sensor.missing)),
     }
     kept: dict[str, Any] = shown | model.summary.get("settings", {}) | _of_sensors(model, gone=[])
-    for name in "only", "ignore", "shared":  # the model's own sensors and roles say as much
+    for name in "only", "ignore", "shared":  # the model's sensors and roles already reflect these
         kept.pop(name, None)
     return kept
 

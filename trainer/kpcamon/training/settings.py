@@ -42,7 +42,8 @@ def condition(text: str) -> list[list[tuple[str, bool, float]]]:
         groups[-1].append((found[1], found[2] == "<", float(found[3])))
         if not found[4]:
             return groups
-        groups += [[]] * (found[4].lower() == "or")
+        if found[4].lower() == "or":
+            groups.append([])
         rest = rest[found.end() :]
     raise InputError(
         f"off_when {text!r} is not a condition: write it like 'speed < 100' or 'speed < 100 and power < 5'"

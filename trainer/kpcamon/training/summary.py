@@ -17,9 +17,8 @@ class SetAside(msgspec.Struct, frozen=True):
     end: float
     steps: int
     sensor: str
-    why: Literal["abnormal", "wear", "failure"] = (
-        "abnormal"  # wear ended in a repair, and a failure is logged
-    )
+    # "wear" is a slow rise that a repair ended, and a "failure" is one that the log has.
+    why: Literal["abnormal", "wear", "failure"] = "abnormal"
     machine: str = ""  # where there are several
 
 

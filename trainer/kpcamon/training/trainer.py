@@ -21,7 +21,8 @@ from kpcamon_agent.core.sensors import first_columns
 from kpcamon_agent.fitting.constants import Constants
 from kpcamon_agent.fitting.stops import find_run_indicators
 
-# Paths would make the model's bytes depend on where it was trained. Shifts and limits are fields of it.
+# Paths would make the model's bytes depend on where it was trained. Shifts and limits are left out
+# because the model has fields of its own for them.
 _NOT_STORED = "previous", "events", "event_columns", "event_kinds", "events_optional", "shifts", "limits"
 
 
@@ -41,7 +42,8 @@ def fit_model(
     detector, tested = train_detector(data, settings, constants, progress, known_starts)
     heads = fit_heads(data.usable, data.abnormal, data.survey.column_names, settings, progress)
 
-    found, behaviour = data.survey, detector.behaviour
+    found = data.survey
+    behaviour = detector.behaviour
     sensors = tuple(
         replace(sensor, low=float(behaviour.low[column]), high=float(behaviour.high[column]))
         for sensor, column in zip(found.sensors, first_columns(found.sensors), strict=True)
@@ -65,7 +67,7 @@ def fit_model(
         modes=heads.modes,
         phases=phases,
     )
-    summary = _summary(model, history, settings, data, tested, heads)
+    summary = _summary(history, settings, data, tested, heads)
     if previous:
         summary = replace(
             summary,
@@ -78,15 +80,16 @@ def fit_model(
 
 
 def _summary(
-    model: Model,
-    history: History,
-    settings: Settings,
-    data: TrainingSet,
-    tested: ForwardTest,
-    heads: Heads,
+    history: History, settings: Settings, data: TrainingSet, tested: ForwardTest, heads: Heads
 ) -> Summary:
-    found, times, names = data.survey, data.unclean.times, data.survey.column_names
+    found = data.survey
+    times = data.unclean.times
+    names = data.survey.column_names
     start = float(min(run.times[0] for run in history.runs))
+    excursions = [
+        SetAside(float(times[span][0]), float(times[span][-1]), span.stop - span.start, names[column])
+        for span, column in data.cleaning.excursions
+    ]
     return Summary(
         quality=replace(history.quality, dropped=[*history.quality.dropped, *found.dropped]),
         timed=history.timed,
@@ -98,11 +101,7 @@ def _summary(
         excluded=data.counts.excluded,
         stale=data.counts.stale,
         spikes=int(data.cleaning.spikes.sum()),
-        set_aside=[
-            SetAside(float(times[span][0]), float(times[span][-1]), span.stop - span.start, names[column])
-            for span, column in data.cleaning.excursions
-        ]
-        + data.lives.set_aside,
+        set_aside=excursions + data.lives.set_aside,
         overhauls=data.lives.overhauls,
         lasting_steps=data.lives.lasting_steps,
         possible_steps=data.lives.possible_steps,

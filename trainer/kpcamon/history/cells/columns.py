@@ -98,7 +98,9 @@ def _is_unit(suffix: str, numbers: int, all_whole: bool) -> bool:
 
 class _ColumnReader:
     def __init__(self, name: str, verbatim: bool, mark: str | None, expected_rows: int) -> None:
-        self.name, self.verbatim, self.mark = name, verbatim, mark
+        self.name = name
+        self.verbatim = verbatim
+        self.mark = mark
         self.expected_rows = expected_rows
         self.doubt: str | None = None
         self.plain = not verbatim

@@ -66,7 +66,8 @@ class _Stretch:
 
 class _Stored:
     def __init__(self, window: _Stretch, name: str) -> None:
-        self.window, self.name = window, name
+        self.window = window
+        self.name = name
 
     def __getitem__(self, rows: Rows) -> Floats:
         return self.window.take(self.name, rows)
@@ -121,7 +122,8 @@ def read_frame(
             for block in collect(where, one.cast(pl.String)).iter_slices(1_000_000):
                 reader.add(block)
             (column,) = reader.columns()
-        column.name, column.named = name, named
+        column.name = name
+        column.named = named
         table.columns.append(column)
     return table
 

@@ -62,7 +62,8 @@ def _takes_turns(tag: Column, clock: Clock) -> bool:
     """Tags take turns in time, even if the file lists one after another. A machine's state lasts."""
     texts, index = tag.spelled(slice(None))
     in_time = index[np.argsort(clock.times, kind="stable")]
-    turns, changes = np.count_nonzero(np.diff(in_time)), np.count_nonzero(np.diff(index))
+    turns = np.count_nonzero(np.diff(in_time))
+    changes = np.count_nonzero(np.diff(index))
     cycles = turns > len(index) / 2 >= len(texts)
     return tag.codes is not None and bool(turns > 2 * changes or cycles)
 

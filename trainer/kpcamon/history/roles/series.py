@@ -39,7 +39,8 @@ class Series:
 
     def in_runs(self, clock: Clock | None, run_column: str | None, period: float) -> Iterator["Series"]:
         """Split by --run and sorted by time. Rows with no time, such as a footer, are left out."""
-        table, rows = self.table, self.rows
+        table = self.table
+        rows = self.rows
         if clock and not (timed := np.isfinite(clock.times[self.select()])).all():
             rows = np.flatnonzero(timed) if rows is None else rows[timed]
         if rows is not None and not len(rows):

@@ -51,7 +51,8 @@ class Census:
     def add(self, column: Column, rows: Rows) -> None:
         numbers = sound = column.numbers[rows]
         self.cells += len(numbers)
-        self.bursts += len(numbers) * (column.bursts is not None)
+        if column.bursts is not None:
+            self.bursts += len(numbers)
         if column.codes is not None or self.codes or not _all_sound(numbers):
             sound = self._add_odd_cells(column, rows, numbers)
         elif not self.bare:

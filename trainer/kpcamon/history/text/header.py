@@ -149,7 +149,9 @@ def _is_unit(cell: str) -> bool:
 
 def _over_values(row: Row, clocks: set[int], width: int) -> list[str]:
     """A tag's name often stands over its times, with nothing over its values."""
-    cells = [*row, *[""] * (len(row) == width - 1 and len(row) - 1 in clocks)]
+    cells = list(row)
+    if len(row) == width - 1 and len(row) - 1 in clocks:  # the empty cell over the last values is missing
+        cells.append("")
     for i in clocks:
         if i + 1 < len(cells) and i + 1 not in clocks and not cells[i + 1] and not names.names_time(cells[i]):
             cells[i : i + 2] = "", cells[i]

@@ -16,9 +16,12 @@ from kpcamon.training.dataset.shapes import NEAR, scatter, split, wander
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 from kpcamon_agent.fitting.behaviour import Columns
 
-FEWEST_BLOCKS, SHORTEST_BLOCK = 16, 3
+FEWEST_BLOCKS = 16
+SHORTEST_BLOCK = 3  # steps
 _BLOCKS = 400
-_BLOCKS_PER_TERM, _MOST_TERMS = 5, 40  # more terms of a regression would explain anything by chance
+# A regression with more terms would explain anything by chance.
+_BLOCKS_PER_TERM = 5
+_MOST_TERMS = 40
 _LOADS = 4  # leading directions, whose products let straight lines follow the machine's curves
 _MOST_SUSPECTS = 12
 _SLOW = 1e-3  # of a term's variance: if its moves between blocks have less, it is slow
@@ -30,7 +33,9 @@ class Blocks:
     """`steps` are in time order, and `normal` marks those that a person has called healthy."""
 
     def __init__(self, steps: Steps, columns: Columns, normal: Bools) -> None:
-        self.times, self.scale, self._columns = steps.times, columns.scale, columns
+        self.times = steps.times
+        self.scale = columns.scale
+        self._columns = columns
         self.scaled = (steps.values - steps.values.mean(axis=0)) / columns.scale
         count = min(_BLOCKS, len(steps) // SHORTEST_BLOCK)
         self.firsts: Ints = np.arange(count) * len(steps) // count
@@ -39,7 +44,7 @@ class Blocks:
         highest = np.maximum.reduceat(steps.values, self.firsts)
         lowest = np.minimum.reduceat(steps.values, self.firsts)
         self.alive: Bools = (highest > lowest) & (self.average(steps.lost) < 0.5)
-        # Nor does a false alarm that has passed, which was a way of running of its own.
+        # Nor does a false alarm that has passed, which was an operating mode of its own.
         last_unjudged = np.flatnonzero(~normal)[-FEWEST_STEPS:].min(initial=len(steps))
         passed = (self.average(normal) > 0) & (self.firsts < last_unjudged)
         if passed.mean() < 1 / 3:
@@ -73,7 +78,7 @@ class Blocks:
         return list(order[(self._columns.watched & lively)[order]][:_MOST_SUSPECTS].tolist())
 
     def many_moved(self, before: slice, after: slice) -> bool:
-        """Whether the readings of these steps differ as those of two ways of running do."""
+        """Whether the readings of these steps differ as those of two operating modes do."""
         first, second = self.scaled[before], self.scaled[after]
         spreads = np.sqrt(np.array([first.var(axis=0), second.var(axis=0)]) + self._columns.rounding)
         shifted = np.abs(second.mean(axis=0) - first.mean(axis=0)) > _APART * spreads.mean(axis=0)
@@ -100,7 +105,8 @@ class Residual:
     def __init__(
         self, blocks: Blocks, column: int, left_out: Sequence[int] = (), curved: bool = True
     ) -> None:
-        self.blocks, self.column = blocks, column
+        self.blocks = blocks
+        self.column = column
         self._alive = blocks.alive[:, column]
         self.firsts = blocks.firsts[self._alive]
         self._step_terms = blocks.terms([column, *left_out], curved)
@@ -130,7 +136,7 @@ class Residual:
         return int(around.start) + split(self._of_steps()[around])
 
     def agreement(self, baseline: Floats) -> float:
-        """Over 1 if the reading itself moved with this baseline, and under 1 if that is another's echo."""
+        """Over 1 if the reading itself moved with this baseline, and under 1 if another sensor caused it."""
         return float(self._readings.std() / (np.std(self._readings - baseline) + 1e-30))
 
     def wandering(self, shapes: Sequence[Floats], left: Floats) -> tuple[float, bool]:

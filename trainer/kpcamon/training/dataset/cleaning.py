@@ -16,8 +16,9 @@ from kpcamon_agent.fitting.behaviour import Columns, is_constant, linear_slopes,
 FAR_OUT = 6.0  # deviations. A stretch that has been this far out lasts until it is half way back
 LONGEST_SPIKE = 3  # steps, which are too few to raise an alarm
 # What a sensor does for this share of the history, or this many times, is routine.
-ROUTINE_SHARE, ROUTINE_TIMES = 0.05, 5
-FEW_SENSORS = 2  # a fault or a recalibration moves this many at most, and a way of running moves more
+ROUTINE_SHARE = 0.05
+ROUTINE_TIMES = 5
+FEW_SENSORS = 2  # a fault or a recalibration moves this many at most, and an operating mode moves more
 _SHRINKAGE = 0.01
 
 

@@ -30,11 +30,13 @@ class Fault(NamedTuple):
 
 
 def find_faults(blocks: Blocks, events: list[Event], unlogged: bool) -> list[Fault]:
-    """The plainest faults of one sensor. Others may only be their echo, so they wait for another round.
+    """The faults of the sensor that shows them most clearly.
 
+    They also move the residuals of other sensors, so those are left for another round.
     The rise before each failure in `events` is looked for, and with `unlogged` any other fault as well.
     """
-    plainest, clearest = [], 0.0
+    plainest = []
+    clearest = 0.0
     for column in blocks.suspects():
         residual = Residual(blocks, column, curved=False)  # a curve would bend to a large fault, and hide it
         logged = [_led_up_to(residual, event, events) for event in events if event.kind == FAILURE]
@@ -69,8 +71,10 @@ def _called_normal(fault: Fault, events: list[Event]) -> bool:
 
 def _repaired(residual: Residual) -> list[Fault]:
     """What ended in a sudden return to the level from before it, and is not routine."""
-    blocks, series = residual.blocks, median_filter(residual.series, NEAR, mode="nearest")
-    faults, healthy = [], np.ones(len(series), dtype=bool)
+    blocks = residual.blocks
+    series = median_filter(residual.series, NEAR, mode="nearest")
+    faults = []
+    healthy = np.ones(len(series), dtype=bool)
     block_seconds = np.median(np.diff(residual.times))  # of running, so a stop makes no fault longer
     for block, top, base in find_jumps(residual.series):
         if not (rise := rise_to(series[:block], top, base)):
@@ -79,10 +83,10 @@ def _repaired(residual: Residual) -> list[Fault]:
         first = int(residual.firsts[onset - 1] + blocks.counts.min())  # after the last healthy block
         stop = residual.first_after(block)
         start, end = float(blocks.times[first]), float(blocks.times[stop - 1])
-        if block - onset < NEAR or (
-            (block - onset) * block_seconds < LASTING and block - onset < ROUTINE_SHARE * len(series)
-        ):
-            continue  # cleaning has a finer view of what is so short
+        length = block - onset
+        brief = length * block_seconds < LASTING and length < ROUTINE_SHARE * len(series)
+        if length < NEAR or brief:
+            continue  # left to cleaning, which looks at single steps
         if gradual:
             faults.append(
                 Fault(start - _MARGIN * (end - start), end, end, "wear", residual.column, abs(top - base))

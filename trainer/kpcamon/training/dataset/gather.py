@@ -102,11 +102,10 @@ def gather(
             if off:
                 held = held._replace(state=with_off(held, off, found.sensors))
             status = held.state[..., None]
-            no_part_idles = held.lost[..., :0]
-            age = starts.ages(since, times[:, None, None], status == SCORING, status == OFF, no_part_idles)[
-                ..., 0
-            ]
-            values, lost = held.values[:, 0], held.lost[:, 0]
+            idle = held.lost[..., :0]  # no columns, since the parts that can idle are not known yet
+            ages = starts.ages(since, times[:, None, None], status == SCORING, status == OFF, idle)
+            values = held.values[:, 0]
+            lost = held.lost[:, 0]
             wanted = ~_within(times, log.excluded)
             usable = wanted & (held.state[:, 0] == SCORING)
             stopped = wanted & (held.state[:, 0] == OFF)
@@ -125,7 +124,7 @@ def gather(
             first[0] |= not was_kept
             target = np.full(len(times), np.nan) if chunk.target is None else chunk.target
             runs = np.full(len(times), run)
-            steps = Steps(times, values, lost, held.fresh[:, 0], first, runs, age[:, 0], target, labels)
+            steps = Steps(times, values, lost, held.fresh[:, 0], first, runs, ages[:, 0, 0], target, labels)
             parts.append(steps.where(kept))
             faulty += int((parts[-1].labels != "").sum())
             was_kept = bool(kept[-1])
@@ -191,10 +190,12 @@ def time_range(text: str, timezone: str) -> Span:
         parsed = datetime.fromisoformat(written) + timedelta(days=days)
         return parsed.replace(tzinfo=parsed.tzinfo or zone(timezone)).timestamp()
 
+    ends_with_date = len(end) <= len("2026-03-04")
     try:
-        span = moment(start) if start else -np.inf, moment(end, int(len(end) <= 10)) if end else np.inf
+        since = moment(start) if start else -np.inf
+        until = moment(end, days=1 if ends_with_date else 0) if end else np.inf
     except ValueError:
-        span = 0, 0
-    if span[0] >= span[1]:
+        since = until = 0.0
+    if since >= until:
         raise InputError(f"exclude {text!r} is not a range of time: write it like 2026-03-01..2026-03-04")
-    return span
+    return since, until

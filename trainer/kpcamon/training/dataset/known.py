@@ -16,14 +16,16 @@ from kpcamon_agent.core.monitor import Monitor
 from kpcamon_agent.core.scores import SCORING
 from kpcamon_agent.fitting.behaviour import thinned
 
-_MOST_ROWS, _MOST_ROUNDS = 1500, 8
+_MOST_ROWS = 1500
+_MOST_ROUNDS = 8
 
 
 class Known:
     """`names` are those of the history's columns. What was accepted for `previous` joins the log."""
 
     def __init__(self, events: list[Event], previous: Model | None, names: list[str]) -> None:
-        self.names, self.previous = names, previous
+        self.names = names
+        self.previous = previous
         self._columns = {key(name): column for column, name in enumerate(names)}
         self._accepted = accepted_changes(previous) if previous else []
         self.events = list(events)
@@ -85,7 +87,8 @@ class Known:
         stands at the first healthy level itself.
         """
         assert self.previous
-        behaviour, some = self.previous.detector.behaviour, thinned(values, _MOST_ROWS)
+        behaviour = self.previous.detector.behaviour
+        some = thinned(values, _MOST_ROWS)
         ours = [self._columns.get(key(name)) for name in self.previous.column_names]
         missing = np.full(len(some), np.nan)
         rows = np.column_stack([missing if column is None else some[:, column] for column in ours])
@@ -113,7 +116,7 @@ def _offsets(model: Model, rows: Floats, watched: Ints) -> Floats:
         middles = np.median(errors, axis=0)
         wandering = np.array([wander(each) for each in errors.T])
         noise = np.array([scatter(each) for each in errors.T]) + 1e-30
-        # What a steady sensor keeps back here would add up over many retrainings, so less is asked of it.
+        # An offset that is missed would add up over many retrainings, so a steady sensor has a lower bar.
         clear = np.abs(middles) > wandering * np.where(wandering < noise / 2, EXPECTED / 2, EXPECTED)
         if not clear.any():
             break

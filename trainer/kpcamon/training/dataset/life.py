@@ -1,4 +1,4 @@
-"""What befell one machine: the faults to set aside, and the steps and wear to take out of its readings."""
+"""What happened to one machine: faults to set aside, and steps and wear to take out of its readings."""
 
 import numpy as np
 
@@ -28,8 +28,11 @@ class Life:
     def __init__(
         self, steps: Steps, running: Bools, restarts: Floats, columns: Columns, known: Known, unlogged: bool
     ) -> None:
-        self._steps, self._running, self._columns = steps, running, columns
-        self._known, self._unlogged = known, unlogged
+        self._steps = steps
+        self._running = running
+        self._columns = columns
+        self._known = known
+        self._unlogged = unlogged
         self._baselines: dict[int, Baseline] = {}
         self.faults = self._logged_failures(restarts)
         self.offsets = np.zeros_like(steps.values)  # what to take off each step
@@ -65,7 +68,8 @@ class Life:
 
         That is the stretch that the log gives. If it gives only a time, the wear's later half counts.
         """
-        names, times = np.full(len(self._steps), "", dtype=object), self._steps.times
+        names = np.full(len(self._steps), "", dtype=object)
+        times = self._steps.times
         failures = {fault.time: fault for fault in self.faults}
         for event in self._known.of_kind(FAILURE):
             if event.name and (fault := failures.get(event.time)):
@@ -84,7 +88,7 @@ class Life:
 
     @property
     def lasting_steps(self) -> list[LastingStep]:
-        """Those that were no overhaul's doing. One may have stood for weeks before somebody confirmed it."""
+        """The steps that no overhaul caused. One may have stood for weeks before somebody confirmed it."""
         found = []
         for column, baseline in self._baselines.items():
             named = [event.time for event in self._known.about(column, CHANGE) if event.sensor]
@@ -96,7 +100,8 @@ class Life:
 
     @property
     def overhauls(self) -> list[Overhauled]:
-        found, times = [], self._steps.times[self.sound]
+        found = []
+        times = self._steps.times[self.sound]
         for event in self._known.of_kind(OVERHAUL):
             moved = {
                 self._known.names[column]: step.size
@@ -110,13 +115,14 @@ class Life:
         return found
 
     def _steps_of(self, fault: Fault) -> Bools:
-        """How the machine stood after a trip is worth keeping, since the history may have no other stop."""
+        """The stop that follows a trip is not counted in, since the history may have no other stop."""
         times = self._steps.times
         return (times >= fault.onset) & (times <= fault.end) & (self._running | (times < fault.time))
 
     def _logged_failures(self, restarts: Floats) -> list[Fault]:
         """Each lasts until its `end` or, with none, until the machine is overhauled or starts again."""
-        faults, times = [], self._steps.times
+        faults = []
+        times = self._steps.times
         repairs = np.append(restarts, [event.time for event in self._known.of_kind(OVERHAUL)])
         for event in self._known.of_kind(FAILURE):
             end = event.end
@@ -181,7 +187,8 @@ class Life:
         """(C,): how far each column already was from the first healthy baseline when this history began."""
         if not self._unlogged or not self._known.began_before(float(self._steps.times[0])):
             return np.zeros(len(self._known.names))
-        times, values = self._steps.times[self.sound], self._steps.values[self.sound]
+        times = self._steps.times[self.sound]
+        values = self._steps.values[self.sound]
         for column, baseline in self._baselines.items():
             level_then = baseline.stepped(self._known.until)
             values[:, column] -= baseline.drifted(times) + baseline.stepped(times) - level_then

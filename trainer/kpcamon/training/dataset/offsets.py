@@ -8,7 +8,8 @@ from kpcamon_agent.fitting.behaviour import Columns, thinned
 FEWEST_STEPS = 20  # of a stretch that is to show its offsets
 _PIECES = 8  # of each stretch, whose means show how far a mean wanders by itself
 _LOAD = 0.5  # the variance from which a direction of the scaled columns counts as one of load
-# The first offset's square, over the variance that chance and load would give it. Then 1 will do.
+# The first offset counts if its square is this many times the variance that chance and load would give it.
+# For each further offset, a ratio of 1 is enough.
 _CLEAR = 4.0
 
 
@@ -18,7 +19,9 @@ def find_offsets(stretches: list[Floats], columns: Columns) -> Floats:
     Means may differ because one stretch had more load or a warmer season, and that moves related columns
     together. What is left is put down to as few watched columns as will do, by generalised least squares.
     """
-    means, within, wander = [], 0 * np.eye(len(columns.scale)), np.diag(columns.rounding)
+    means = []
+    within = np.zeros((len(columns.scale), len(columns.scale)))
+    wander = np.diag(columns.rounding)
     for values in stretches:
         scaled = thinned(values, 10_000) / columns.scale
         means.append(scaled.mean(axis=0))
@@ -32,13 +35,16 @@ def find_offsets(stretches: list[Floats], columns: Columns) -> Floats:
     precision = np.linalg.inv(wander + loads)
 
     differences = np.array(means) - np.mean(means, axis=0)
-    pulls, left, chosen = differences @ precision, precision.copy(), np.zeros(len(precision), dtype=bool)
+    pulls = differences @ precision
+    left = precision.copy()
+    chosen = np.zeros(len(precision), dtype=bool)
     while (open_ := columns.watched & ~chosen).any():
         gains = np.square(pulls[:, open_]).sum(axis=0) / left.diagonal()[open_] / (len(means) - 1)
         if gains.max() < (1 if chosen.any() else _CLEAR):
             break
         column = np.flatnonzero(open_)[gains.argmax()]
-        chosen[column], pivot = True, left[column] / left[column, column]
+        chosen[column] = True
+        pivot = left[column] / left[column, column]
         pulls -= np.outer(pulls[:, column], pivot)
         left -= np.outer(left[column], pivot)
     offsets: Floats = np.zeros_like(differences)

@@ -30,22 +30,28 @@ def find_roles(found: Survey, steps: Steps, settings: Settings) -> tuple[tuple[R
     roles: list[Role] = []
     wrapping = []
     for column, sensor in enumerate(each for each in found.sensors for _ in each.columns):
-        values, name = steps.values[~steps.lost[:, column], column], words_of(sensor.name)
+        values = steps.values[~steps.lost[:, column], column]
+        name = words_of(sensor.name)
         plain = len(sensor.columns) == 1 and len(values) > 1
         if angles and sensor.name in angles and not plain:
             raise InputError(f"angles names {sensor.name!r}, which does not hold plain numbers")
         wraps = plain and (_is_angle(name, values) if angles is None else sensor.name in angles)
-        # An angle that goes all the way round is a direction, such as the wind's, and not a reading to judge.
         given = is_named_as_input(sensor.name) if inputs is None else sensor.name in inputs
         given = given or sensor.name in settings.shared
         if sensor.name in found.counters and not (inputs and given):
             roles.append("counter")
         elif _is_setting(sensor, values):
             roles.append("setting")
+        elif given:
+            roles.append("input")
+        elif wraps and np.ptp(unwrapped(values)) > 270:
+            # An angle that goes all the way round is a direction, such as the wind's, and is not judged.
+            roles.append("input")
         else:
-            roles.append("input" if given or (wraps and np.ptp(unwrapped(values)) > 270) else "sensor")
-        wrapping += [column] * bool(wraps)
-    if "sensor" not in roles and inputs is None:  # with nothing else to watch, a name is no reason
+            roles.append("sensor")
+        if wraps:
+            wrapping.append(column)
+    if "sensor" not in roles and inputs is None:  # with nothing to watch, drop the guessed inputs
         roles = ["sensor" if role == "input" else role for role in roles]
     return tuple(roles), tuple(wrapping)
 

@@ -5,16 +5,18 @@ from scipy.spatial.distance import cdist
 
 from kpcamon_agent.core.arrays import Bools, Floats, Ints
 
-MOST_STEPS, MOST_CELLS = 150_000, 2_400_000
-BLOCKS, TARGET_BLOCKS = 400, 20  # a predictor averages over hundreds of steps, and needs longer blocks
-# A way of running is covered once this many blocks show it. Fewer, and cleaning would call it an accident.
+MOST_STEPS = 150_000
+MOST_CELLS = 2_400_000
+BLOCKS = 400
+TARGET_BLOCKS = 20  # a predictor averages over hundreds of steps, and needs longer blocks
+# An operating mode is covered once this many blocks show it. With fewer, cleaning would set it aside.
 VISITS = 3
 
 
 class Sampler:
     """Blocks spread evenly over the history, and up to half as many again that are unlike any of those.
 
-    An even sample alone would miss the rare ways of running, and each would later raise a false alarm.
+    An even sample alone would miss the rare operating modes, and each would later raise a false alarm.
     """
 
     def __init__(self, steps: int, columns: int, runs: int, target: bool) -> None:
@@ -38,8 +40,9 @@ class Sampler:
             means = np.add.reduceat(np.where(known, values, 0.0), starts) / np.maximum(counts, 1)
             whole = counts.all(axis=1)
             self._kept = np.concatenate([self._kept, means[whole & kept[starts]]])
-            starts, means = starts[whole & ~kept[starts]], means[whole & ~kept[starts]]
-            kept |= np.isin(block, block[starts[self._unlike(means)]])
+            passed_over = whole & ~kept[starts]
+            rare_starts = starts[passed_over][self._unlike(means[passed_over])]
+            kept |= np.isin(block, block[rare_starts])
         return kept
 
     def _unlike(self, means: Floats) -> Ints:

@@ -24,9 +24,13 @@ _COUNTER = re.compile(
 )
 _INTERVALS_PER_CHUNK = 512
 _HELD_INTERVALS = 2.5  # for which a slow sensor's value stands, so that it may miss a report
-_LONGEST_PHASE = 4
-_LEAST_SHARE, _SAME_STEPS = 0.1, 0.8  # of all steps, and of each other's, for sensors that report together
-_LONGEST_BURST, _FEWEST_BURSTS = 12, 10  # in steps and in number, for a sensor to be held between its bursts
+_LONGEST_PHASE = 4  # the factor on the hold of the sensor that names the phase
+# Sensors report together if each is in this share of all steps, and in this share of the other's steps.
+_LEAST_SHARE = 0.1
+_SAME_STEPS = 0.8
+# A sensor is held between its bursts of readings if they are this short and this many.
+_LONGEST_BURST = 12  # steps
+_FEWEST_BURSTS = 10
 
 
 @dataclass

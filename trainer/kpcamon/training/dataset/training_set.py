@@ -79,17 +79,20 @@ def prepare(
     unclean = usable.where(healthy)
     stops = fit_stops(unclean.values, ~unclean.lost, np.array(roles) == "sensor", not (off or visits))
     standing = stops.find(unclean.values, ~unclean.lost)
-    idle, ages = standing.machine[:, 0], ages_of(unclean, standing)
+    idle = standing.machine[:, 0]
+    ages = ages_of(unclean, standing)
     advice.require_steps(name, int((~idle).sum()), counts, found.grid.period)
     columns = Columns.of(unclean.values[~idle], roles, angles)
     spikes = find_spikes(unclean.values, columns.watched, idle)
     lives = trace_lives(
         unclean, ~idle & ~spikes, ages, columns, found.column_names, history, events, previous, settings
     )
-    raw, sound = unclean.values, ~lives.faulty
+    raw = unclean.values
+    sound = ~lives.faulty
     advice.require_steps(name, int(sound.sum()), counts, found.grid.period)
-    unclean = replace(unclean, values=raw - lives.offsets * ~(standing.machine | standing.idle)).where(sound)
-    if (lives.offsets[sound] * unclean.lost).any():  # those estimates were made before the levelling
+    running = ~(standing.machine | standing.idle)  # a reading of zero in a stop has no offset to take off
+    unclean = replace(unclean, values=raw - lives.offsets * running).where(sound)
+    if (lives.offsets[sound] * unclean.lost).any():  # lost values were estimated with the offsets still on
         unclean.values = _completed(unclean, roles, constants)
     idle, ages = idle[sound], ages[sound]
     cleaning = Cleaning(np.zeros(len(unclean), dtype=bool), [])
@@ -103,22 +106,22 @@ def prepare(
     steps = unclean.where(cleaning.kept)
     _label_named_faults(usable, healthy, lives, settings)
     return TrainingSet(
-        found,
-        off,
-        counts,
-        roles,
-        angles,
-        usable,
-        stopped,
-        visits,
-        lives,
-        [thinned(raw[rows], 1000) for rows in lives.units],
-        unclean,
-        stops,
-        cleaning,
-        abnormal,
-        steps,
-        normal[cleaning.kept],
+        survey=found,
+        off=off,
+        counts=counts,
+        roles=roles,
+        angles=angles,
+        usable=usable,
+        stopped=stopped,
+        visits=visits,
+        lives=lives,
+        units=[thinned(raw[rows], 1000) for rows in lives.units],
+        unclean=unclean,
+        stops=stops,
+        cleaning=cleaning,
+        abnormal=abnormal,
+        steps=steps,
+        normal=normal[cleaning.kept],
     )
 
 

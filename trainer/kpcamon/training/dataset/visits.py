@@ -8,7 +8,8 @@ from kpcamon_agent.core.arrays import Bools, Floats, one_stream
 from kpcamon_agent.core.phases import NO_PHASE, PhaseClock
 from kpcamon_agent.core.resample.holding import Held
 
-_MOST_VISITS, _MOST_ROWS = 200, 32  # of each phase, spread over the history; and of each visit
+_MOST_VISITS = 200  # of each phase, spread over the history
+_MOST_ROWS = 32  # of each visit
 
 
 class Visit(NamedTuple):
@@ -21,12 +22,15 @@ class Visits:
     def __init__(self, clock: PhaseClock) -> None:
         self.clock = clock
         self.by_phase: list[list[Visit]] = [[] for _ in range(clock.count)]
-        self._seen, self._strides = [0] * clock.count, [1] * clock.count
+        self._seen = [0] * clock.count
+        self._strides = [1] * clock.count
         self.start_run()
 
     def start_run(self) -> None:
         self._state = one_stream(self.clock.start())
-        self._phase, self._parts, self._whole = NO_PHASE, list[Visit](), False
+        self._phase = NO_PHASE
+        self._parts: list[Visit] = []
+        self._whole = False
 
     def add(self, times: Floats, held: Held, healthy: Bools) -> None:
         """The next steps (n,) of one stream. A visit is whole if other phases adjoin it at both ends."""
@@ -39,14 +43,17 @@ class Visits:
                 follows = NO_PHASE not in (self._phase, phase[first]) and not held.gap[first, 0]
                 if self._whole and follows:
                     self._keep()
-                self._phase, self._parts, self._whole = int(phase[first]), [], follows
+                self._phase = int(phase[first])
+                self._parts = []
+                self._whole = follows
             if self._whole:
                 rows = np.linspace(first, stop - 1, min(stop - first, _MOST_ROWS)).astype(int)
                 values = np.where(held.lost[rows, 0], np.nan, held.values[rows, 0])
                 self._parts.append(Visit(float(times[first]), age[rows], values))
 
     def _keep(self) -> None:
-        phase, (starts, ages, values) = self._phase, zip(*self._parts, strict=True)
+        phase = self._phase
+        starts, ages, values = zip(*self._parts, strict=True)
         if self._seen[phase] % self._strides[phase] == 0:
             self.by_phase[phase].append(Visit(starts[0], np.concatenate(ages), np.concatenate(values)))
         self._seen[phase] += 1

@@ -51,9 +51,7 @@ def fit_heads(
             heads.prediction_summary = replace(heads.prediction_summary, unit_seconds=pace)
     if settings.label or (steps.labels != "").any():
         progress("Learning the fault modes")
-        heads.modes, heads.mode_summary = fit_modes(
-            runs, steps.by_run(steps.labels), columns=columns, seed=seed
-        )
+        heads.modes, heads.mode_summary = fit_modes(runs, steps.by_run(steps.labels), columns=columns)
     elif clusters := cluster_modes(runs, steps.by_run(abnormal), columns=columns, seed=seed):
         heads.modes, heads.mode_summary = clusters
     if heads.modes and settings.mode_names:

@@ -48,12 +48,11 @@ def fit_modes(
     labels: Sequence[Sequence[str] | np.ndarray],
     *,
     columns: Sequence[str] = (),
-    seed: int = 0,
 ) -> tuple[Modes, ModeSummary]:
     """Learn a signature for each label of the steps in the runs (n, C), whose `columns` are so named.
 
     An empty label or `normal` is healthy, and steps labelled `unknown` are left out. Letter case makes no
-    difference. The result does not depend on `seed`, since nothing here is left to chance.
+    difference.
     """
     spellings, index = np.unique(
         np.concatenate([np.asarray(run, dtype=str) for run in labels]), return_inverse=True

@@ -16,7 +16,8 @@ from kpcamon_agent.core.arrays import Floats
 from kpcamon_agent.core.kpca.kernels import Basis, FourierBasis, Kernel, chunks
 from kpcamon_agent.core.kpca.projection import Method, Projection
 
-FEWEST_ROWS_IN_SINGLE, TRIAL_ROWS = 50_000, 2048
+FEWEST_ROWS_IN_SINGLE = 50_000
+TRIAL_ROWS = 2048
 MOST_ROUNDING = 0.01  # as a share of the error that a component has anyway, from a sample of n rows: 1/√n
 
 
@@ -77,7 +78,8 @@ def approximation_error(projection: Projection, x: Floats) -> float:
     if projection.method == "exact":
         return 0.0
     rows = sample(x, 1000, seed=1)
-    features, signs = projection.basis(rows), np.ones(len(projection.basis_means))
+    features = projection.basis(rows)
+    signs = np.ones(len(projection.basis_means))
     if projection.method == "nystroem":
         root, signs, _ = inverse_root(projection.kernel, projection.anchors, x)
         features = features @ root

@@ -49,6 +49,7 @@ def _by_least_squares(kernel: Kernel, anchors: Floats, x: Floats) -> Root:
         rows = np.vstack([rows, anchors])
     left, singular, right = svd(kernel.matrix(rows, anchors), full_matrices=False)
     rank = max(1, int((singular > ROUNDING * singular.sum()).sum()))
-    left, inverse = left[:, :rank], right[:rank].T / np.where(singular[:rank] > 0, singular[:rank], 1.0)
+    left = left[:, :rank]
+    inverse = right[:rank].T / np.where(singular[:rank] > 0, singular[:rank], 1.0)
     values, vectors = eigh(left.T @ kernel.matrix(rows, rows) @ left, driver="evd")
     return Root(inverse @ vectors * np.sqrt(np.abs(values)), np.sign(values), False)
