@@ -7,8 +7,6 @@ from itertools import takewhile, zip_longest
 
 # What no name, topic or word may hold. A broker may cut the link over a control character, a surrogate or
 # one of Unicode's non-characters (MQTT 5, 1.5.4), and a line separator would break a line of the log.
-_PLANE_ENDS = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
-# In no name, topic or word. A broker may cut off a client that sends one of these (MQTT 5, 1.5.4).
 _NON_CHARACTERS = "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
 CONTROL = re.compile(rf"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufdd0-\ufdef{_NON_CHARACTERS}]")
 MAX_TOPIC = 1024

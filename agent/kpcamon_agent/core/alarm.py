@@ -28,7 +28,8 @@ class AlarmRule(Part, frozen=True):
 
     def advance(self, state: State, ratios: Floats, window: Bools) -> Bools:
         """The levels (T, B, L), given each one's worst statistic over its limit. `window` is (T, B, 1)."""
-        over, calm = window & (ratios > 1), window & (ratios < self.clear_below)
+        over = window & (ratios > 1)
+        calm = window & (ratios < self.clear_below)
         raised = streak(over, window ^ over, state["windows_over"]) >= self.raise_after
         cleared = streak(calm, window ^ calm, state["windows_calm"]) >= self.clear_after
         return carry(raised.astype(np.float64), raised | cleared, state["raised"]) > 0

@@ -12,7 +12,8 @@ from kpcamon_agent.core.scoring import score_steps
 from kpcamon_agent.core.side_by_side import Packed, Packing, joined
 from kpcamon_agent.core.stages import Stages
 
-_packings: list[Packing] = []  # of the stages' fields and of their state, which all models share
+# The layouts of the stages' "fields" and of their "state". All models share them, so the first makes them.
+_packings: dict[str, Packing] = {}
 
 
 class Monitor:
@@ -29,10 +30,10 @@ class Monitor:
         self.width = len(model.columns)
         self._stages = Stages.of(model, holds)
         if not _packings:
-            _packings.extend([Packing(self._stages.fields()), Packing(self._stages.start())])
-        self._fields = _packings[0].pack(self._stages.fields(), self.width)
+            _packings.update(fields=Packing(self._stages.fields()), state=Packing(self._stages.start()))
+        self._fields = _packings["fields"].pack(self._stages.fields(), self.width)
 
-        start = _packings[1].pack(self._stages.start(), self.width)
+        start = _packings["state"].pack(self._stages.start(), self.width)
         pieces = [start.numbers.ravel(), start.columns.ravel()]
         self._column_part = slice(start.numbers.size, start.numbers.size + start.columns.size)
         self._own_parts: dict[str, slice] = {}
@@ -106,7 +107,7 @@ class Monitor:
         return parts | {name: [self._memory[slot, part]] for name, part in self._own_parts.items()}
 
     def _state(self, slot: int) -> dict[str, State]:
-        return _packings[1].unpack(self._packed(self._memory[slot : slot + 1]))
+        return _packings["state"].unpack(self._packed(self._memory[slot : slot + 1]))
 
     def _packed(self, rows: Floats) -> Packed:
         columns = rows[:, self._column_part].reshape(len(rows), -1, self.width)
@@ -133,13 +134,14 @@ class Monitor:
 
         stages = streams[0][0]._stages
         if len(streams) == 1:
-            scores = score_steps(stages, _packings[1].unpack(states[0]), groups, times, values)
+            scores = score_steps(stages, _packings["state"].unpack(states[0]), groups, times, values)
         else:
-            places, width = [group.streams for group in groups], values.shape[2]
+            places = [group.streams for group in groups]
+            width = values.shape[2]
             fields = joined([monitor._fields for monitor, _ in streams], places, width, blank=1.0)
             state = joined(states, places, width, blank=0.0)
-            stages = stages.with_fields(_packings[0].unpack(fields))
-            scores = score_steps(stages, _packings[1].unpack(state), groups, times, values)
+            stages = stages.with_fields(_packings["fields"].unpack(fields))
+            scores = score_steps(stages, _packings["state"].unpack(state), groups, times, values)
             for own_state, group in zip(states, groups, strict=True):
                 own_state.numbers[...] = state.numbers[group.streams]
                 own_state.columns[...] = state.columns[group.streams, :, : group.width]

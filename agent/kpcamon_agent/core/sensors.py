@@ -104,7 +104,8 @@ class Sensor(Part, frozen=True):
 
     def number(self, value: object) -> float:
         """`to_number`, with this sensor's unit, codes and wrap. A unit that cannot be converted is BAD."""
-        number, factor = to_number(value), 1.0
+        number = to_number(value)
+        factor = 1.0
         if number == BAD and isinstance(value, str) and (spelled := numerals.read(value)):
             number, unit = spelled
             known = units.factor(unit, self.unit) if self.unit else float(units.is_unit(unit))

@@ -57,7 +57,8 @@ class Stages(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, holds: Mapping[str, float] | None) -> "Stages":
-        detector, behaviour = model.detector.in_use, model.detector.behaviour
+        detector = model.detector.in_use
+        behaviour = model.detector.behaviour
         sensor_columns = np.zeros(len(model.columns), dtype=np.int64)
         sensor_columns[: len(model.sensors)] = first_columns(model.sensors)
         kernel_limits = detector.kernel_limits

@@ -69,7 +69,7 @@ class Backlog:
         return taken
 
     def flooded(self, now: float) -> bool:
-        """Call after reading all that the socket has or that fits."""
+        """Whether it has been full for longer than a burst. Call after reading all that there is room for."""
         if not self.full and self.count < self.most / 2 and self._size < MOST_BYTES / 2:
             self._full_since = math.inf
         return self.full and now - self._full_since > BURST_SECONDS

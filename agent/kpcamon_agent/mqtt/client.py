@@ -99,7 +99,8 @@ class Client(paho.Client):
             self.read_error = error if isinstance(error, ssl.SSLError) else None
             self._ended = True
         if packets.messages and now > self._vouch_at:
-            # paho sees no message, and the answer to its ping may be far back in the queue behind them.
+            # paho sees no messages, and the answer to its ping may be far back in the queue behind them.
+            # Messages prove that the broker is alive, so paho is given an answer, or it would hang up.
             packets.others += _PING_ANSWER
             self._vouch_at = now + _VOUCH_SECONDS
         if packets.others or self._ended:

@@ -1,4 +1,4 @@
-"""A connection to the broker that mends itself, driven by its owner's loop."""
+"""A connection to the broker that reconnects by itself, driven by its owner's loop."""
 
 import logging
 import math
@@ -45,7 +45,10 @@ GREETING_SECONDS = 3.0  # for an answer, while there is another protocol to try
 # Some brokers limit the filters in one SUBSCRIBE packet, to as few as 8.
 FILTERS_PER_PACKET = 8
 # Reason codes of MQTT 5, to which paho also converts those of 3.1.1.
-_UNKNOWN_VERSION, _BAD_LOGIN, _NOT_AUTHORISED, _NO_RETAIN = 132, 134, 135, 154
+_UNKNOWN_VERSION = 132
+_BAD_LOGIN = 134
+_NOT_AUTHORISED = 135
+_NO_RETAIN = 154
 
 
 class Link:
@@ -130,8 +133,8 @@ class Link:
     def connected(self) -> bool:
         """The broker has accepted this client, answered its subscriptions and not refused them all."""
         waiting = any(not self.refused.issuperset(filters) for filters in list(self._asked.values()))
-        deaf = bool(self.refused) and self.refused == self._filters
-        return self.accepted and not waiting and not deaf
+        all_refused = bool(self.refused) and self.refused == self._filters
+        return self.accepted and not waiting and not all_refused
 
     @property
     def granted_qos(self) -> int | None:
@@ -230,10 +233,12 @@ class Link:
 
     @property
     def _may_fall_back(self) -> bool:
+        """The broker has yet to answer this attempt, and there is an older protocol left to try."""
         greeting = self._accepted_at is None and self._retry_at <= self._dialled_at
         return greeting and self._client.protocol != self._clients[-1].protocol
 
     def _turn(self, timeout: float) -> None:
+        """Do the one thing that is due: wait for the dialler, read and write, wait to retry, or dial."""
         if self._dialler:
             self._await_dialler(self._dialler, timeout)
         elif stream := self._client.stream:
@@ -277,7 +282,7 @@ class Link:
                 client.read_block(now)
             if writable or client.want_write():
                 client.loop_write()
-        except Exception as error:  # paho trusts the packets that it parses
+        except Exception as error:  # paho can raise anything on a malformed packet
             client.hang_up()
             self._ended(f"the broker sent something that is not MQTT ({type(error).__name__})")
         self._runs.extend(client.packets.take_runs())

@@ -24,7 +24,8 @@ def client_context(settings: Mqtt) -> ssl.SSLContext:
     # Python 3.13 and later would refuse the many private CAs that were made without key usage extensions.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if settings.tls_insecure:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
     if settings.cert_file:
         _identify(context, settings.cert_file, settings.key_file)
     return context

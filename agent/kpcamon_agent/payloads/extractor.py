@@ -152,7 +152,8 @@ class JsonDecoder:
         return any(key in record for key in self.layout.keep_alive)
 
     def _read_record(self, record: Object) -> _Found:
-        found, qualities = _Found(), self._qualities
+        found = _Found()
+        qualities = self._qualities
         if self.layout.values:
             values = self._values(record)
             if values is None and self._is_its_own_values(record):
@@ -247,7 +248,8 @@ class JsonDecoder:
         table = columns(items) if len(items) >= _MANY_ITEMS else None
         if not table:
             return False
-        names, values = names or self._name(table), self._value(table)
+        names = names or self._name(table)
+        values = self._value(table)
         if not (names and values) or set(map(type, names)) != {str} or not self._opened.isdisjoint(names):
             return False
         own = {*self.layout.name, *self.layout.value, *self.time_keys}

@@ -70,7 +70,8 @@ def _plain_meaning(kind: str, said: Any) -> bool | None:
     """Whether a flag of this kind says good or bad. None if it may well mean something else."""
     is_status = kind.startswith("status")
     if type(said) is dict:
-        said, is_status = _code_of(said), True
+        said = _code_of(said)
+        is_status = True
     if type(said) is bool:
         return None if is_status else said
     if type(said) is str:

@@ -50,6 +50,7 @@ class Router:
         self.feeds = [Feed(i, *pair) for i, pair in enumerate(zip(config.assets, sensors, strict=True))]
         self._directory = Directory(self.feeds)
         self._roster = Roster(config)
+        # By topic: a quick decoder for messages that are shaped like an earlier one, or None if none fits.
         self._shortcuts: dict[str, Shortcut | None] = {}
         self._topics_per_machine = 2 * max(len(feed.sensors or ()) for feed in self.feeds) + 8
         self.filters = self._directory.filters()
@@ -230,11 +231,12 @@ class Router:
         return Reading(machine, None if untimed else time, values)
 
     def _report(self, topic: str, problems: list[Unusable], frames: list[Found], used: bool) -> None:
-        grave = [problem.args for problem in problems if isinstance(problem, Loss)]
-        if used and not grave:
+        """Count one drop, by the clearest reason. A message that was `used` counts only if part was lost."""
+        losses = [problem.args for problem in problems if isinstance(problem, Loss)]
+        if used and not losses:
             return
-        if grave:
-            reason, detail = grave[0]
+        if losses:
+            reason, detail = losses[0]
         elif problems:
             reason, detail = min(problems, key=lambda problem: _VAGUE.get(problem.args[0], 0)).args
         elif frames and (labels := frames[0][0].subscription.labels(frames[0][2])):

@@ -150,7 +150,8 @@ def shortcut_for(
     subscription: Subscription, level: str | None, machine: Machine, payload: bytes
 ) -> Shortcut | None:
     """For a topic that `subscription` alone reads, with `level` as its {sensor}. `payload` was all good."""
-    tap, decoder = subscription.taps[0], subscription.decode
+    tap = subscription.taps[0]
+    decoder = subscription.decode
     feed = tap.feed
     if len(subscription.taps) > 1 or feed.asset.where or feed.asset.asset_from or feed.sensors is None:
         return None

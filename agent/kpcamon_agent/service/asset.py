@@ -68,10 +68,10 @@ class Report(NamedTuple):
     warning: bool
     notices: dict[str, str]
     windows: int
-    over: tuple[int, ...]
+    over: tuple[int, ...]  # windows over the limit, for each of STATISTICS
     last_window: float | None
     scores: Scores | None  # one step, while scoring
-    stream: int
+    stream: int  # this asset's place in `scores`, which it shares with those that were scored beside it
     case: tuple[int, float] | None  # the open one's number and start
     cases_waiting: int = 0  # for a verdict
     mutes: dict[str, float] = {}  # noqa: RUF012 (when each sensor's ends)
@@ -118,13 +118,18 @@ class Asset:
     @property
     def wake(self) -> float:
         """When its next timer is due."""
-        stale_at = self.stale_at if self.state != STALE else self._ask_at if self.resting else math.inf
+        if self.state != STALE:
+            check_at = self.stale_at
+        elif self.resting:
+            check_at = self._ask_at
+        else:
+            check_at = math.inf
         timers = self.timeline.wake, self.save_at, self.journal.wake, self.alarms.wake, self._unmute_at
-        return min(*timers, stale_at)
+        return min(*timers, check_at)
 
     @property
     def sister(self) -> Sister | None:
-        """While it is new to a model that it shares."""
+        """Its offsets from a model that it shares, for as long as it is new to that model."""
         return self.recorder.sister
 
     @property
@@ -207,7 +212,7 @@ class Asset:
     def inherit_values(self, old: "Asset", now: float, wall: float) -> None:
         """Changes-only values stand through a change of model, since they will not be sent again."""
         values = dict(enumerate(standing_values(old.entry.monitor.save(old.slot)["holding"])))
-        values |= old.timeline.last_words()
+        values |= old.timeline.last_values()
         standing = {old.entry.model.columns[column]: values[column] for column in old.entry.changes_only}
         names = self.entry.model.columns
         columns = [column for column in self.entry.changes_only if standing.get(names[column], BAD) != BAD]
@@ -261,7 +266,8 @@ class Asset:
         finally:
             if self.alarms.standing:
                 monitor.raise_alarm(self.slot)
-                log.warning("%s: still in ALARM%s", self.name, saved.sensor and f", raised by {saved.sensor}")
+                cause = f", raised by {saved.sensor}" if saved.sensor else ""
+                log.warning("%s: still in ALARM%s", self.name, cause)
             self.publish()
 
     def _resume(self, saved: SavedAsset, now: float, wall: float) -> None:

@@ -79,8 +79,9 @@ class Fleet:
             samples = route(topic, payload, retained, wall)
             if not samples:
                 continue
-            if samples[0][2] is not None and self._repeats.seen((topic, payload, samples[0][2]), now):
-                self._drops.add("duplicate", f"{samples[0][1]}: the same message came moments ago")
+            _, name, time, _, _ = samples[0]
+            if time is not None and self._repeats.seen((topic, payload, time), now):
+                self._drops.add("duplicate", f"{name}: the same message came moments ago")
                 continue
             self._deliver(samples, now, wall)
 
@@ -110,7 +111,7 @@ class Fleet:
             asset.timeline.expect_backlog(now)
 
     def settle(self, now: float, wall: float) -> None:
-        """Score what is whole, and let the timers run. `now` is no later than any message still unread."""
+        """Score the complete steps, and run the timers. `now` is no later than any message still unread."""
         self._deliver(self._setup.router.overdue(wall), now, wall)
         due = self._touched
         self._touched = {}
@@ -217,7 +218,7 @@ class Fleet:
         return jobs
 
     def _homes(self) -> dict[str, Entry]:
-        """Each known asset's entry. One that traffic named stays known, so that its silence shows."""
+        """Each known asset's config entry. One that messages named is kept, so that it can go stale."""
         config = self._setup.config
         entries = self._setup.entries
         named = [(settings.name, entry) for settings, entry in zip(config.assets, entries, strict=True)]
@@ -227,7 +228,7 @@ class Fleet:
         # If there is no room for all, those in alarm come first.
         others = sorted(self.store.others({*homes, *known}), key=lambda saved: not saved.alarm)
         known |= {saved.name: saved.topics for saved in others}
-        if by_topics:  # the entry of these is lost too, and their next message corrects the guess
+        if by_topics:  # a lost state does not say its entry, so guess; the next message corrects that
             first_shared = next(entry for name, entry in named if not name)
             known = dict.fromkeys(self._names_of_lost_states(), first_shared.topics) | known
         for name, topics in known.items():
@@ -236,7 +237,7 @@ class Fleet:
         return homes
 
     def _names_of_lost_states(self) -> list[str]:
-        """A file's name has a plain asset name in it, and an open case has any."""
+        """Assets whose saved state is unreadable. A plain name is in the file's name, and any in a case."""
         keys = self.store.lost_keys()
         names = [key.rpartition("-")[0] for key in keys] + self._book.names_in_open_cases(keys)
         return sorted(name for name in names if asset_key(name) in keys)
@@ -248,12 +249,14 @@ class Fleet:
         count = len(self.assets) + (name not in self.assets)
         self.assets[name] = self._place(name, entry, count, now, wall)
         self.assets[name].timeline.expect_backlog(self._resumed_at)
-        for asset in self.assets.values() if (count - 1).bit_count() == 1 else ():
-            asset.recorder.share_with(count)
+        passed_power_of_two = (count - 1).bit_count() == 1
+        if passed_power_of_two:  # only then, so that a growing fleet does not resize every buffer each time
+            for asset in self.assets.values():
+                asset.recorder.share_with(count)
         return self.assets[name]
 
     def _place(self, name: str, entry: Entry, count: int, now: float, wall: float) -> Asset:
-        """The running asset of this name if its model is the same, or else its heir, or else a new one."""
+        """The running asset of this name if its model is the same, or else a new one with its state."""
         max_skew = self._setup.config.limits.max_clock_skew
         old = self.assets.get(name)
         recorder = old.recorder if old else Recorder(name, entry.model, self._book, self._archive, count)
@@ -320,9 +323,10 @@ class Fleet:
     def _save(self, asset: Asset, now: float, wall: float) -> None:
         asset.recorder.flush(sync=True)
         # A fault that was named while its alarm stood lasts for as long as the alarm did.
-        for verdict in asset.logbook.verdicts if asset.recorder.ended else ():
-            if verdict.kind == "fault" and verdict.case in asset.recorder.ended and not verdict.withdrawn:
-                verdict.end = asset.recorder.ended[verdict.case]
-                self.store.keep_logbook(asset.logbook)
-        asset.recorder.ended.clear()
+        if ended := asset.recorder.ended:
+            for verdict in asset.logbook.verdicts:
+                if verdict.kind == "fault" and verdict.case in ended and not verdict.withdrawn:
+                    verdict.end = ended[verdict.case]
+                    self.store.keep_logbook(asset.logbook)
+            ended.clear()
         asset.save_at = math.inf if self.store.write(asset.save(now, wall)) else now + RETRY_SAVE_SECONDS

@@ -27,9 +27,9 @@ from kpcamon_agent.service.signals import Signals
 from kpcamon_agent.service.systemd import Systemd
 from kpcamon_agent.throttle import log
 
-LONGEST_READ = 0.25
+LONGEST_READ = 0.25  # seconds of reading, after which the loop scores even if more is coming
 BURST = 20  # messages
-ROUND_TRIP = 0.002
+ROUND_TRIP = 0.002  # seconds, to the broker and back
 LONGEST_WAIT = 0.25  # signals are seen within it
 FAREWELL_SECONDS = 3.0  # at a stop, for publishing that each asset is no longer watched
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # of mallopt(3)
@@ -141,7 +141,7 @@ class Agent:
             give_up_at = min(give_up_at, now + LONGEST_READ)
             if now >= give_up_at:
                 break
-            # In a burst at QoS 1, a dry socket only means that the next few are a round trip away.
+            # In a burst at QoS 1, an empty socket only means that the next few are a round trip away.
             timeout = ROUND_TRIP if link.settings.qos and count >= BURST else 0.0
         return count
 
@@ -216,7 +216,8 @@ class Agent:
         self._systemd.ready(self._status)
 
     def _move_endpoint(self, setup: Setup) -> None:
-        old, settings = self._endpoint, setup.config.metrics
+        old = self._endpoint
+        settings = setup.config.metrics
         if settings.address == old.settings.address:
             old.tls = setup.metrics_tls
             return
@@ -267,6 +268,6 @@ def _settle_memory() -> None:
     with suppress(AttributeError):  # glibc alone has it
         libc = ctypes.CDLL(None)
         libc.malloc_trim(0)
-        # Or each call's arrays go back to the kernel and are faulted in again, at a seventh of the CPU time.
+        # Keep freed arrays for reuse. To fault them in again at each call takes a seventh of the CPU time.
         libc.mallopt(M_TRIM_THRESHOLD, 4 << 20)
         libc.mallopt(M_MMAP_THRESHOLD, 1 << 20)

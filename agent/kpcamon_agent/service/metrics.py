@@ -76,6 +76,8 @@ _PROCESS = ProcessCollector(registry=None)
 
 
 class _Families(NamedTuple):
+    """All that `generate_latest` needs of a registry."""
+
     collect: Callable[[], Iterable[Metric]]
 
 
@@ -125,7 +127,6 @@ def _values(report: Report) -> dict[str, Value]:
         "fixed_limit_broken": dict.fromkeys(report.broken_limits.items(), 1),
         "warning": report.warning,
         "notice": dict.fromkeys(report.notices.items(), 1),
-        "case_start_timestamp_seconds": report.case and {str(report.case[0]): report.case[1]},
         "cases_waiting": report.cases_waiting,
         "mute_end_timestamp_seconds": report.mutes,
         "baseline_moved": total_moved(report.model.changes) if report.model.changes else None,
@@ -136,13 +137,16 @@ def _values(report: Report) -> dict[str, Value]:
         "model_info": {report.model.id: 1},
     }
     values.update(zip(("t2_limit", "spe_limit", "drift_limit"), report.model.limits, strict=True))
+    if report.case:
+        number, start = report.case
+        values["case_start_timestamp_seconds"] = {str(number): start}
     if report.scores is not None:
         values.update(_scored(report, report.scores))
     return values
 
 
 def _scored(report: Report, scores: Scores) -> Iterator[tuple[str, Value]]:
-    at = 0, report.stream
+    at = 0, report.stream  # the only step, and this asset's stream
     yield from zip(STATISTICS, scores.statistics[at].tolist(), strict=True)
     yield "severity", float(scores.severity[at])
     yield "drift_rate_per_second", float(scores.drift_rate[at])

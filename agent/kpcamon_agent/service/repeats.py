@@ -2,7 +2,9 @@
 
 from collections.abc import Hashable
 
-SECONDS, MOST = 5.0, 8192  # in each of two generations
+# Messages are kept in two generations. A new one begins after this long, or after this many messages.
+SECONDS = 5.0
+MOST = 8192
 
 
 class Repeats:

@@ -62,7 +62,7 @@ def _score_apart_on_failure(jobs: list[Job], drops: Drops, now: float, wall: flo
             drops.add("internal_error", f"{jobs[0].asset.name}: {error!r}", len(jobs[0].times))
             jobs[0].asset.give_up("its data could not be scored")
             return
-        for job in jobs:
+        for job in jobs:  # again one by one, but for those whose monitor had already taken the steps
             if job.asset.entry.monitor.last_time(job.asset.slot) < job.times[0] + job.shift:
                 _score_apart_on_failure([job], drops, now, wall)
 
@@ -73,18 +73,21 @@ def _score_together(jobs: list[Job], now: float, wall: float) -> None:
         (monitor, np.array([asset.slot for asset in own]))
         for monitor, own in groupby(assets, key=lambda asset: asset.entry.monitor)
     ]
-    stamps, readings = np.array(times).T, _side_by_side(values)
+    stamps = np.array(times).T
+    readings = _side_by_side(values)
     scores = Monitor.advance_together(streams, stamps + shifts, readings)
     rows = case_rows(scores, stamps, readings, [asset.entry.model for asset in assets])
 
     # A report keeps its scores alive, so it gets the last step alone.
     last = scores if len(times[0]) == 1 else _last_step(scores)
-    windows, over = scores.window.sum(axis=0).tolist(), scores.over.sum(axis=0).tolist()
+    windows = scores.window.sum(axis=0).tolist()
+    over = scores.over.sum(axis=0).tolist()
     since_window = scores.window[::-1].argmax(axis=0).tolist()
     alarmed = by_stream(scores.alarm)
     alarm_steps = steps_by_stream(scores) if any(alarmed) or any(a.alarms.standing for a in assets) else []
     summaries = steady_summaries(scores)
-    states, any_lost = last.state[0].tolist(), by_stream(last.estimated)
+    states = last.state[0].tolist()
+    any_lost = by_stream(last.estimated)
     newest = last.time[0].tolist()
     for stream, asset in enumerate(assets):
         blind = states[stream] == WARMING_UP or asset.state == STALE
@@ -111,7 +114,7 @@ def _score_together(jobs: list[Job], now: float, wall: float) -> None:
 
 
 def _side_by_side(values: Sequence[Floats]) -> Floats:
-    """(T, B, C) of arrays (T, ·) that grow no narrower."""
+    """Stack arrays (T, columns), which come narrowest first, as (T, B, C). The filling is 1."""
     if values[0].shape == values[-1].shape:
         return np.array(values).swapaxes(0, 1)
     readings = np.ones((len(values[0]), len(values), values[-1].shape[1]))

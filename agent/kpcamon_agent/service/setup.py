@@ -53,7 +53,8 @@ def load(path: Path, drops: Drops, running: Sequence[Entry] = ()) -> Setup:
     )
     metrics = config.metrics
     tls = server_context(metrics.cert_file, metrics.key_file) if metrics.cert_file else None
-    entries, folder = _entries(config, models, router, running), folder_for(path, config.state_dir)
+    entries = _entries(config, models, router, running)
+    folder = folder_for(path, config.state_dir)
     return Setup(config, entries, router, link, tls, folder, min(model.grid.period for model in models))
 
 

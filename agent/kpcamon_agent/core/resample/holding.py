@@ -88,7 +88,8 @@ class Holding(Part, frozen=True):
 
 def with_off(held: Held, off: OffCondition, sensors: Sequence[Sensor]) -> Ints:
     """`held.state`, with the steps in which the machine is off, or may be."""
-    state, scoring = held.state.copy(), held.state == SCORING
+    state = held.state.copy()
+    scoring = held.state == SCORING
     if some(held.ended):
         state[scoring & _may_be_off(held, off, sensors)] = STALE
     # A stopped machine's last word is that it stopped: do not estimate it back into running.
@@ -103,13 +104,15 @@ def _may_be_off(held: Held, off: OffCondition, sensors: Sequence[Sensor]) -> Boo
     The condition hangs on a value that has ended, and either that value's last word was "off", or
     half of the other sensors have left the range that they had while running.
     """
-    values, firsts = held.values, first_columns(sensors)
+    values = held.values
+    firsts = first_columns(sensors)
     everywhere = np.ones(values.shape, bool)
     if_low, if_high = (
         off.holds(np.where(held.ended, far, values), everywhere) for far in (-LARGEST, LARGEST)
     )
     lows, highs = np.array([(sensor.low, sensor.high) for sensor in sensors]).T
-    readings, known = values[..., firsts], ~held.lost[..., firsts]
+    readings = values[..., firsts]
+    known = ~held.lost[..., firsts]
     outside = known & (lows < highs) & ((readings < lows) | (readings > highs))
     strange: Bools = outside.sum(axis=2) >= np.maximum(known.sum(axis=2) / 2, 2)
     return off.holds(values, np.isfinite(values)) | ((if_low | if_high) & strange)

@@ -23,9 +23,9 @@ class OpenStep(msgspec.Struct):
         if len(times) < 2:
             return
         values = np.array([self.rows.pop(time) for time in times], float)
-        last_words = len(times) - 1 - np.argmin(np.isnan(values[::-1]), axis=0), np.arange(values.shape[1])
-        self.rows[times[-1]] = values[last_words].tolist()
-        values[last_words] = math.nan
+        last_cells = len(times) - 1 - np.argmin(np.isnan(values[::-1]), axis=0), np.arange(values.shape[1])
+        self.rows[times[-1]] = values[last_cells].tolist()
+        values[last_cells] = math.nan
         self.total, self.count = (sums.tolist() for sums in self.sums(values))
 
     def sums(self, values: Floats) -> tuple[Floats, Floats]:

@@ -179,7 +179,7 @@ class ReorderBuffer:
         self._resumed_at = max(self._resumed_at, now + GRACE - RESTART_SECONDS)
         return True
 
-    def last_words(self) -> dict[int, float]:
+    def last_values(self) -> dict[int, float]:
         """Each column's latest value among those that are not yet released."""
         rows = [row for step in self._open.values() for row in step.rows.items()]
         words = [(time, column, value) for time, row in rows for column, value in enumerate(row)]

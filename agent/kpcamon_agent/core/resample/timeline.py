@@ -110,9 +110,9 @@ class Timeline:
         """The latest sample's time, and when it came."""
         return self._buffer.newest, self._buffer.newest_at
 
-    def last_words(self) -> dict[int, float]:
+    def last_values(self) -> dict[int, float]:
         """Each column's latest value among those that are not yet released."""
-        return self._buffer.last_words()
+        return self._buffer.last_values()
 
     def configure(self, holds: Sequence[float], max_skew: float) -> None:
         self._buffer.holdover.set_holds(holds)
@@ -210,7 +210,7 @@ class Timeline:
         return self._buffer.newest + (now - self._buffer.newest_at) + self._slack
 
     def _cannot_place(self, time: float, now: float) -> bool:
-        """Whether the latest word has a time that is too late or too early for any step."""
+        """Whether the newest sample has a time that is too late or too early for any step."""
         buffer = self._buffer
         fits = self._index(time) > buffer.released and time <= self._horizon(now)
         return time >= buffer.newest > -math.inf and not fits
@@ -296,13 +296,13 @@ class Timeline:
         )
 
     def _refute(self, columns: Columns, now: float) -> None:
-        """The stream has moved on. Only a sample that ran ahead of it may still come into line."""
+        """The stream has moved on, so the held samples were strays. Those after a gap stay held."""
         for sample in self._excursions.pop(BEHIND, Excursion()).held:
             self._admit(sample.time, sample.columns, sample.values, now)
         for sample in self._excursions.pop(FUTURE, Excursion()).held:
             self._drop("future", sample.time)
         if excursion := self._excursions.get(GAP):
-            # A few sensors that are fed from the past say nothing against all the others.
+            # If most columns have jumped ahead, a few others that stay behind do not disprove the jump.
             outvoted = (
                 columns and excursion.columns.isdisjoint(columns) and len(excursion.columns) > self._width / 2
             )
@@ -310,14 +310,14 @@ class Timeline:
                 excursion.times.clear()
 
     def _judge(self, kind: str, now: float, wall: float, final: bool) -> None:
-        """Follow an excursion that has convinced. Otherwise use or drop its samples as they expire."""
+        """Follow an excursion that has lasted long enough. Else use or drop its samples as they expire."""
         excursion = self._excursions.get(kind)
         if excursion is None or not excursion.held:
             return
         if kind != GAP and self._convincing(kind, excursion, now, final):
             self._adopt(kind, now, wall)
             return
-        # Taken out meanwhile, so that its own samples do not refute it.
+        # It is out of the table during the loop, or `_refute` would end it over one of its own samples.
         held = self._excursions.pop(kind).held
         excursion.held = []
         for sample in held:

@@ -60,7 +60,8 @@ class Archive:
         self.max_bytes = max_bytes
         if not max_bytes or self._root == self._store.folder / HISTORY:
             return
-        self._root, self._sizes = self._store.folder / HISTORY, {}
+        self._root = self._store.folder / HISTORY
+        self._sizes = {}
         in_use = {asset_key(name) for name in assets}
         with suppress(OSError):
             for folder in self._root.iterdir():

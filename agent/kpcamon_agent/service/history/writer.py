@@ -92,11 +92,13 @@ class HistoryWriter:
             return
         sensors = [BlockSensor(each.name, [*each.columns], [*each.states]) for each in self._model.sensors]
         data = encode_start(BlockLayout(self._name, sensors)) + data
-        self._path, self._size = self._archive.begin(self._key, data), len(data)
+        self._path = self._archive.begin(self._key, data)
+        self._size = len(data)
 
     def _take_ration(self, rows: Floats, block_bytes: int) -> bool:
         """Whether a block may begin with these rows. If so, it is counted against the ration."""
-        time, share = rows.item(0, TIME), self._archive.share
+        time = rows.item(0, TIME)
+        share = self._archive.share
         if self._archive.size_of(self._key) <= share // 2:
             return True
         cost = DAY * block_bytes / share
