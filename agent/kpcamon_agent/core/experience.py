@@ -37,25 +37,28 @@ class Experience(Part, frozen=True):
     def advance(self, state: State, scaled: Floats, known: Bools) -> Novelty:
         beyond = np.maximum(scaled - self.high, self.low - scaled)
         left = beyond > self.slack
-        if not (some(left) or some(state["outside"]) or some(state["share_outside"])):
-            nothing = np.full(scaled.shape[:2], NO_NOTICE)
-            return Novelty(nothing, nothing, nothing)
-        # An input that has left its range counts until it is back inside.
-        decided = known & (left | (beyond <= 0) | self.settings)
-        outside = carry((left & ~self.sensors).astype(np.float64), decided, state["outside"]) > 0
         shares = ewma(np.where(left, 1.0, NEGLIGIBLE), self.weight, known, state["share_outside"])
-        return Novelty(
-            _first(outside & self.settings), _first(outside & self.inputs), self._due(state, shares)
-        )
+        return Novelty(*self._outside(state, beyond, left, known), self._due(state, shares))
+
+    def _outside(self, state: State, beyond: Floats, left: Bools, known: Bools) -> tuple[Ints, Ints]:
+        """The first setting and the first input that are outside. One counts until it is back inside."""
+        left = left & ~self.sensors
+        if not (some(left) or some(state["outside"])):
+            nothing = np.full(left.shape[:2], NO_NOTICE)
+            return nothing, nothing
+        decided = known & (left | (beyond <= 0) | self.settings)
+        outside = carry(left.astype(np.float64), decided, state["outside"]) > 0
+        return _first(outside & self.settings), _first(outside & self.inputs)
 
     def _due(self, state: State, shares: Floats) -> Ints:
         """Retraining is due from `due_share` on, until the shares have fallen to half of it."""
-        begins = self._is_common(shares > self.due_share)
-        if not (some(begins) or some(state["due"])):
+        often = shares > self.due_share
+        if not (some(often) or some(state["due"])):
             return np.full(shares.shape[:2], NO_NOTICE)
+        begins = self._is_common(often)
         ends = ~self._is_common(shares > self.due_share / 2)
         # The notice keeps the column that it began with: an input, if one is outside.
-        ranks = shares * (self.sensors | self.inputs) + (self.inputs & (shares > self.due_share))
+        ranks = shares * (self.sensors | self.inputs) + (self.inputs & often)
         was_due = state["due"] > 0
         due = carry(begins.astype(np.float64), begins | ends, was_due.astype(np.float64)) > 0
         changed = due != np.concatenate([was_due[None], due[:-1]])

@@ -78,16 +78,19 @@ def score_steps(
     )
     severity = np.maximum(drift, by_kernel)
     warning = np.maximum(charted.warning, kernel_warning)
-    blame = _blame(stages, groups, examined, charted, severity, warning, by_kernel > drift)
-
-    broken_limit = np.full(times.shape, NO_LIMIT)
+    past_limits = None
     if any(group.model.fixed_limits for group in groups):
-        past = stages.fixed.advance({}, seen.readings, seen.known & ~seen.idle).ratios
-        broken_limit = stages.fixed.worst_broken(past)
-        severity = np.maximum(severity, np.abs(past).max(axis=2, keepdims=True))
-        blame[broken_limit != NO_LIMIT] = _shares(past[broken_limit != NO_LIMIT])
-
+        past_limits = stages.fixed.advance({}, seen.readings, seen.known & ~seen.idle).ratios
+        severity = np.maximum(severity, np.abs(past_limits).max(axis=2, keepdims=True))
     levels = _levels(stages, state, severity, warning, seen.live)
+
+    troubles = (levels | (np.concatenate([severity, warning], axis=2) > 1)) & seen.live
+    blame = _blame(stages, groups, examined, charted, troubles, by_kernel > drift)
+    broken_limit = np.full(times.shape, NO_LIMIT)
+    if past_limits is not None:
+        broken_limit = stages.fixed.worst_broken(past_limits)
+        blame[broken_limit != NO_LIMIT] = _shares(past_limits[broken_limit != NO_LIMIT])
+
     wear = np.maximum(charted.of_others.wear, charted.of_inputs.wear).max(axis=2, keepdims=True)
     rate, steps_left = stages.trend.advance(state["trend"], wear, seen.live)
     values = _with_estimates(stages, seen, examined)
@@ -238,14 +241,12 @@ def _blame(
     groups: Sequence[Group],
     examined: Examined,
     charted: _Charted,
-    severity: Floats,
-    warning: Floats,
+    troubles: Bools,
     by_kernel: Bools,
 ) -> Floats:
-    """Each column's share. Well within the limits, its worst chart will do."""
+    """Each column's share. Where no alarm or warning (T, B, 2) stands or is coming, its worst chart will do."""
     evidence = np.abs(charted.signed)
-    near_alarm = (severity > stages.alarm.clear_below)[..., 0]
-    near_warning = (warning > stages.alarm.clear_below)[..., 0]
+    near_alarm, near_warning = troubles[..., 0], troubles[..., 1]
     troubled = near_alarm | near_warning
     troubled_streams = by_stream(troubled)
     for group in groups if any(troubled_streams) else ():

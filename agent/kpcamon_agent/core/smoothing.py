@@ -10,7 +10,7 @@ from kpcamon_agent.core.streaks import after
 
 # Up to this many numbers a step, a pass over the array costs less than a Python loop over its steps.
 _NARROW = 64
-_BLOCK = 16
+_BLOCK = 32
 # An average of zeros would fade into denormal numbers, with which arithmetic is many times slower.
 NEGLIGIBLE = 1e-30
 MEDIAN_OF = 5  # so a spike of two steps leaves no trace
@@ -58,23 +58,30 @@ def ewma(values: Floats, weight: float, valid: Bools, level: Floats) -> Floats:
         return level[None].copy()
     if not isinstance(weight, float) or not every(valid):
         return smooth(values, np.where(valid, weight, 0.0), level)
-    # Within a block of steps the average is one matrix product, of its start and its values.
-    triangle = _block_weights(weight)
-    flat = values.reshape(len(values), -1)
-    result, start = np.empty_like(flat), level.ravel()
-    block = np.empty((_BLOCK + 1, flat.shape[1]))
-    for at in range(0, len(flat), _BLOCK):
-        size = min(_BLOCK, len(flat) - at)
-        block[0], block[1 : size + 1] = start, flat[at : at + size]
-        start = np.matmul(triangle[:size, : size + 1], block[: size + 1], out=result[at : at + size])[-1]
-    level[...] = start.reshape(level.shape)
+    # Within a block of steps the average is one matrix product. Each block then gets its start added.
+    steps, whole = len(values), len(values) // _BLOCK * _BLOCK
+    triangle, fading = _block_weights(weight)
+    flat = values.reshape(steps, -1)
+    result = np.empty(flat.shape)
+    if whole:
+        blocks = result[:whole].reshape(-1, _BLOCK, flat.shape[1])
+        np.matmul(triangle, flat[:whole].reshape(blocks.shape), out=blocks)
+        start = level.reshape(1, -1)
+        of_block = np.full((1, 1), 1 - fading[-1, 0])
+        ends = smooth(blocks[:, -1] / of_block, of_block, start[0].copy())
+        blocks += fading * np.concatenate([start, ends[:-1]])[:, None]
+    if rest := steps - whole:
+        start = result[whole - 1] if whole else level.ravel()
+        result[whole:] = triangle[:rest, :rest] @ flat[whole:] + fading[:rest] * start
+    level[...] = result[-1].reshape(level.shape)
     return result.reshape(values.shape)
 
 
-@lru_cache(maxsize=16)
-def _block_weights(weight: float) -> Floats:
+@lru_cache(maxsize=64)
+def _block_weights(weight: float) -> tuple[Floats, Floats]:
+    """Of each step of a block in each average, and of the level before the block."""
     ages = np.arange(_BLOCK)[:, None] - np.arange(_BLOCK)
-    return np.hstack([(1 - weight) ** (ages[:, :1] + 1), np.tril(weight * (1 - weight) ** np.abs(ages))])
+    return np.tril(weight * (1 - weight) ** np.abs(ages)), (1 - weight) ** (ages[:, :1] + 1.0)
 
 
 def running_median(values: Floats, valid: Bools, recent: Floats) -> Floats:

@@ -26,8 +26,9 @@ def streak(counted: Bools, broken: Bools, count: Floats) -> Floats:
     elif not some(broken) and every(counted):  # as in most of a healthy stream
         total = count + _ordinals(counted)
     else:
-        total = count + counted.cumsum(axis=0, dtype=np.float64)
-        total -= np.maximum.accumulate((total - counted) * broken)
+        so_far = counted.cumsum(axis=0, dtype=np.int32)  # whole numbers are several times faster here
+        at_break = np.maximum.accumulate((so_far + ~counted) * broken)  # one more, so that 0 is no break
+        total = so_far + np.where(at_break > 0, 1 - at_break, count)
     count[...] = total[-1]
     return total
 

@@ -64,7 +64,9 @@ def fit_shift_charts(
 ) -> ShiftCharts:
     """From held-out residuals (n, C)."""
     behaviour, usual, watched = fit.behaviour, fit.spread.usual, fit.behaviour.watched
-    weight = min(1 / (constants.baseline_span * history.steps), constants.slow_weight)
+    weight = min(
+        1 / (constants.baseline_span * history.steps), Constants().slow_weight, constants.slow_weight
+    )
     others, inputs = (_measure(each, judged, weight, constants) for each in residuals)
     others = others._replace(wandering=_as_the_plant(others.wandering, watched))
     # The machine may stay wherever its history has been, if only for one warm week at its end.

@@ -116,7 +116,7 @@ def _chart_of_format_2(detector: dict[str, Any], half: slice) -> ShiftChart:
     return ShiftChart(
         fast_weight=constants["fast_weight"],
         slow_weight=constants["slow_weight"],
-        baseline_weight=charts["baseline_weight"],
+        baseline_weight=min(charts["baseline_weight"], 0.5),
         fast_limits=charts["fast_limits"][half],
         slow_limits=charts["slow_limits"][half],
         baseline_limits=charts["allowances"][half],

@@ -1,12 +1,13 @@
 """EWMA charts of a residual, about a baseline that may follow it only so far."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from kpcamon_agent.core.arrays import Bools, Floats, Part, Start, State, every, some, within
 from kpcamon_agent.core.charts import Averages, Charted
-from kpcamon_agent.core.smoothing import MEDIAN_OF, ewma, running_median
+from kpcamon_agent.core.smoothing import MEDIAN_OF, ewma, running_median, smooth
 
 
 class ShiftChart(Part, frozen=True):
@@ -87,36 +88,60 @@ class ShiftChart(Part, frozen=True):
         if some(jumps := excess > self.jump_limits):
             # Where the baseline should have stood still, all that came after is wrong.
             again = jumps.any(axis=0)
-            limits, jump_limits = (
-                np.broadcast_to(each, again.shape)[again] for each in (self.baseline_limits, self.jump_limits)
-            )
+            limits = np.broadcast_to(self.baseline_limits, again.shape)[again]
+            jump_limits = np.broadcast_to(self.jump_limits, again.shape)[again]
             weights = np.where(judged, self.baseline_weight, 0.0)[:, again]
-            levels = _follow_between_jumps(
+            following = _Following(
                 before[again], targets[:, again], weights, fast[:, again], limits, jump_limits
             )
-            level[again] = levels[-1]
+            weights[following.jumps(levels[:, again])] = 0.0
+            level[again] = (levels := smooth(following.targets, weights, following.first.copy()))[-1]
             baseline[:, again] = within(levels, -limits, limits)
             excess[:, again] = outside(fast[:, again], baseline[:, again])
         return baseline, excess
 
 
-def _follow_between_jumps(
-    level: Floats, targets: Floats, weights: Floats, fast: Floats, limits: Floats, jump_limits: Floats
-) -> Floats:
-    """An EWMA (T, N) that passes over each step at which, had it moved, `fast` would still be a jump away."""
-    levels = np.empty(targets.shape)
-    step = 0
-    while step < len(targets):
-        # A fault lasts, so the steps for which nothing moves are found all at once.
-        ahead = slice(step, step + 64 if step % 64 == 0 else step + 1)
-        moved = level + weights[ahead] * (targets[ahead] - level)
-        jumps = outside(fast[ahead], within(moved, -limits, limits)) > jump_limits
-        if not jumps.all():
-            ahead = slice(step, step + 1)
-            level = np.where(jumps[0], level, moved[0])
-        levels[ahead] = level
-        step = ahead.stop
-    return levels
+class _Following(NamedTuple):
+    """The baselines of N columns over T steps. Arrays are (N,) or (T, N)."""
+
+    first: Floats  # the level before the first step
+    targets: Floats
+    weights: Floats
+    fast: Floats
+    limits: Floats
+    jump_limits: Floats
+
+    def jumps(self, free_levels: Floats) -> Bools:
+        """The steps at which the baseline stands still: had it moved, `fast` would still be a jump away.
+
+        `free_levels` are those of a baseline that never does.
+        """
+        # A fault lasts, so most such baselines stand still throughout.
+        moved = self.first + self.weights * (self.targets - self.first)
+        jumps = outside(self.fast, within(moved, -self.limits, self.limits)) > self.jump_limits
+        for column in np.flatnonzero(~jumps.all(axis=0)).tolist():
+            jumps[:, column] = False
+            jumps[self._one_by_one(column, free_levels[:, column]), column] = True
+        return jumps
+
+    def _one_by_one(self, column: int, free_levels: Floats) -> list[int]:
+        """Only a step that is a jump away from zero needs a look. Between them, what was skipped fades."""
+        limit, jump_limit = float(self.limits[column]), float(self.jump_limits[column])
+        fast, weights = self.fast[:, column], self.weights[:, column]
+        steps = np.flatnonzero(np.abs(fast) > jump_limit)
+        fades = np.exp(np.diff(np.log1p(-weights).cumsum()[steps], prepend=0.0))
+        rows = np.column_stack([fast, free_levels, weights, self.targets[:, column]])[steps].tolist()
+        behind, jumps = 0.0, []  # how far the baseline is behind the free one
+        for step, fade, (average, free, weight, target) in zip(
+            steps.tolist(), fades.tolist(), rows, strict=True
+        ):
+            behind *= fade
+            moved = free - behind
+            baseline = min(max(moved, -limit), limit)
+            if abs(average - baseline / 2) - abs(baseline / 2) > jump_limit:
+                behind += weight * (target - moved) / (1 - weight)
+                jumps.append(step)
+        return jumps
 
 
 def outside(values: Floats, baseline: Floats) -> Floats:

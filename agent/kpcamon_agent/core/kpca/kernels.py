@@ -13,6 +13,7 @@ HIGHEST_POWER = 1e100
 # rows of a large fault many times slower than healthy ones.
 LOWEST_EXPONENT = -200.0
 LEAST_CHUNK = 128
+_FEW_VALUES = 1000
 
 
 class Kernel(Part, frozen=True, eq=True):
@@ -67,7 +68,11 @@ class RbfBasis:
 
     def bend(self, inner: Floats) -> Floats:
         """Inner products to kernel values, in place."""
-        np.exp(inner.clip(LOWEST_EXPONENT, 0.0, out=inner), out=inner)
+        if inner.size > _FEW_VALUES:
+            inner.clip(LOWEST_EXPONENT, 0.0, out=inner)
+        else:  # two passes cost less than the call of `clip` does
+            np.minimum(np.maximum(inner, LOWEST_EXPONENT, out=inner), 0.0, out=inner)
+        np.exp(inner, out=inner)
         return inner
 
     def __call__(self, x: Floats) -> Floats:
