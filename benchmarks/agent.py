@@ -1,12 +1,10 @@
 """The live agent beside its rivals, each a process of its own on a real mosquitto. Run from the checkout."""
 
 import os
-import re
 import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 import timeit
 from collections.abc import Callable, Iterator
@@ -16,25 +14,21 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from msgspec.structs import replace
 
 from benchmarks import datasets, traffic
 from benchmarks.table import Row, main
 from benchmarks.traffic import CannedTraffic, cpu_seconds, send
-from kpcamon_agent.formats.model import load_model
-from kpcamon_agent.formats.model_writer import serialise
 from tests.support.agent import Agent, Page, fetch
 from tests.support.broker import Broker, free_port, wait_for
 
 SENSORS = len(datasets.TEP_SENSORS)
-FLEET = 500
 
 
 def rows(quick: bool) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model = traffic.default_model(folder)
-        for measure in (_objects, _single_values, _fleets, _idle, _flood):
+        for measure in (_objects, _single_values, _idle, _flood):
             yield from measure(Path(tempfile.mkdtemp(dir=folder)), model, quick)
 
 
@@ -52,9 +46,7 @@ def _objects(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
                 ours = _rate(broker, agent.process.pid, agent.port, packets, count, "messages_total")
                 memory, page = agent.memory("VmHWM"), agent.scrape()
             assert page.value("windows_total") > page.value("messages_total") - 20, page.text
-            port = free_port()
-            script = [Path(__file__).with_name("rival_script.py"), folder / "training.npy", broker.port, port]
-            with _process(script, port, lambda page: page.value("mqtt_connected")) as pid:
+            with rival_script(folder, broker) as (pid, port):
                 rival = _rate(broker, pid, port, packets, count // 20, "windows_total")
                 rival_memory = psutil.Process(pid).memory_info().rss / 2**20
         yield Row(
@@ -117,6 +109,15 @@ def _rate(
 
 
 @contextmanager
+def rival_script(folder: Path, broker: Broker) -> Iterator[tuple[int, int]]:
+    """Its process id and its metrics port. It learns from training.npy in the folder."""
+    port = free_port()
+    script = [Path(__file__).with_name("rival_script.py"), folder / "training.npy", broker.port, port]
+    with _process(script, port, lambda page: page.value("mqtt_connected")) as pid:
+        yield pid, port
+
+
+@contextmanager
 def _process(
     arguments: list[object],
     port: int,
@@ -140,104 +141,6 @@ def _process(
             yield process.pid
         finally:
             process.kill()
-
-
-def _fleets(folder: Path, model: Path, quick: bool) -> Iterator[Row]:
-    copies, loaded = [folder / f"{n}.onnx" for n in range(FLEET)], load_model(model)
-    for n, path in enumerate(copies):  # with another id, nothing is shared
-        path.write_bytes(serialise(replace(loaded, summary=loaded.summary | {"notes": [str(n)]})))
-    for name, models, qos in (
-        ("one model, QoS 0", [model] * FLEET, 0),
-        ("one model, QoS 1", [model] * FLEET, 1),
-        (f"{FLEET} different models, QoS 0", copies, 0),
-    ):
-        figures = _fleet(Path(tempfile.mkdtemp(dir=folder)), models, qos, 5 if quick else 15)
-        yield Row(f"{FLEET} assets at 1 message/s, scraped every 15 s, {name}", figures)
-
-
-def _fleet(folder: Path, models: list[Path], qos: int, seconds: int) -> str:
-    recording = CannedTraffic("d00_te")
-    assets = [{"name": f"a{n}", "model": model, "topic": f"plant/a{n}"} for n, model in enumerate(models)]
-
-    def packet(number: int) -> bytes:
-        """Each asset is at its own place in the recording, so that they do not alarm together."""
-        step, asset = divmod(number, FLEET)
-        form = recording.as_published if qos else recording.as_object
-        return form(f"plant/a{asset}", step + 7 * asset)
-
-    with (
-        Broker(folder, "set_tcp_nodelay true") as broker,
-        Agent(folder, broker.url, assets, mqtt={"qos": qos}) as agent,
-    ):
-        warm_up = 20 * FLEET
-        for first in range(0, warm_up, 2 * FLEET):
-            send(broker.port, map(packet, range(first, first + 2 * FLEET)))
-            wait_for(lambda first=first: _messages(agent) >= first + 2 * FLEET)
-        earlier = agent.scrape().value("windows_total")
-        before, began = cpu_seconds(agent.process.pid), time.monotonic()
-        scrapes = _scrape_regularly(agent, began, seconds)
-        _pace(broker, packet, range(warm_up, warm_up + seconds * FLEET))
-        used = cpu_seconds(agent.process.pid) - before
-        share = used / (time.monotonic() - began)
-        scrapes.join()
-        lost = seconds * FLEET - (agent.after(warm_up + seconds * FLEET).value("windows_total") - earlier)
-        delay = _delay(broker, agent, packet, warm_up + seconds * FLEET, seconds)
-        scrape, reload = _wall_seconds(agent.fetch), _wall_seconds(agent.reload)
-        memory = agent.memory("VmHWM")
-    return (
-        f"{share:.1%} of a core ({used / seconds / FLEET * 1e6:.0f} µs a message), {lost:.0f} lost, "
-        f"99% within {delay * 1000:.0f} ms, scrape {scrape:.2f} s, reload {reload:.2f} s, "
-        f"peak {memory:.0f} MiB"
-    )
-
-
-def _messages(agent: Agent) -> int:
-    return int(float(re.findall(r"\nkpcamon_messages_total (\S+)", agent.fetch())[0]))
-
-
-def _wall_seconds(work: Callable[[], object]) -> float:
-    return statistics.median(timeit.repeat(work, number=1, repeat=3))
-
-
-def _scrape_regularly(agent: Agent, began: float, seconds: int) -> threading.Thread:
-    def scrape() -> None:
-        for offset in range(2, seconds, 15):
-            traffic.sleep_until(began + offset)
-            agent.fetch()
-
-    thread = threading.Thread(target=scrape)
-    thread.start()
-    return thread
-
-
-def _pace(
-    broker: Broker, packet: Callable[[int], bytes], numbers: range, sent: list[float] | None = None
-) -> None:
-    with traffic.publisher(broker.port) as stream:
-        began = time.monotonic()
-        for count, number in enumerate(numbers):
-            traffic.sleep_until(began + count / FLEET)
-            if sent is not None:
-                sent.append(time.monotonic())
-            stream.sendall(packet(number))
-        time.sleep(0.1)
-        traffic.finish(stream)
-
-
-def _delay(broker: Broker, agent: Agent, packet: Callable[[int], bytes], first: int, seconds: int) -> float:
-    """At 99% of random moments, a scrape that starts then shows every row sent longer ago than this."""
-    sent: list[float] = []
-    sender = threading.Thread(
-        target=_pace, args=(broker, packet, range(first, first + seconds * FLEET), sent)
-    )
-    sender.start()
-    ages, random = [], np.random.default_rng(0)
-    while sender.is_alive():
-        time.sleep(random.uniform(0.1, 0.3))
-        asked = time.monotonic()
-        shown = _messages(agent) - first
-        ages.append(max(asked - sent[shown], 0) if shown < len(sent) else 0)
-    return float(np.quantile(ages, 0.99))
 
 
 def _idle(folder: Path, model: Path, quick: bool) -> Iterator[Row]:

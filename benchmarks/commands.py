@@ -19,7 +19,7 @@ SENSORS, PART = 52, 500_000
 
 
 def plant(rows: int, sensors: int = SENSORS) -> Iterator[pl.DataFrame]:
-    """Sensors that bend around three loads, a row a second."""
+    """Sensors that bend around six loads, a row a second."""
     rng = np.random.default_rng(0)
     mixing, offsets = rng.standard_normal((3, sensors)), rng.uniform(10, 500, sensors)
     loads = np.column_stack([swing(rng, memory, rows) for memory in (30, 100, 300)])

@@ -72,10 +72,12 @@ class Detector(Part, frozen=True):
             tolerated = within(compared.given_others, -self._scaled_shifts, self._scaled_shifts)
             compared = behaviour.compare(rows - tolerated)
             compared.given_others[...] += tolerated
-        for_kernel = compared.inside + compared.excess * behaviour.watched
+        for_kernel = compared.inside  # an input beyond its range counts as at the end of it
+        if some(compared.excess):
+            for_kernel = for_kernel + compared.excess * behaviour.watched
         if aside is not None:
             set_aside = (scaled - rows) * aside
-            for_kernel += set_aside
+            for_kernel = for_kernel + set_aside
             compared = compared._replace(
                 given_others=compared.given_others + set_aside, given_inputs=compared.given_inputs + set_aside
             )

@@ -126,7 +126,9 @@ class Monitor:
         groups, memories, first = [], [], 0
         for monitor, slots in streams:
             memory = monitor._memory.take(slots, axis=0)
-            own = {name: memory[:, part] for name, part in monitor._own_parts.items()}
+            own = {
+                name: memory[:, part] for name, part in monitor._own_parts.items() if part.stop > part.start
+            }
             groups.append(Group(monitor.model, slice(first, first + len(slots)), monitor.width, own))
             memories.append(memory)
             first += len(slots)

@@ -149,9 +149,9 @@ def linear_slopes(covariance: Floats, columns: Columns, shrinkage: Floats) -> Fl
     """Column j of the precision matrix, over its diagonal entry, takes j's estimate from the others off j."""
     slopes = np.eye(len(covariance))
     for amount in np.unique(shrinkage[np.isfinite(shrinkage)]):
-        precision = np.linalg.inv(covariance + np.diag(columns.rounding + amount))
-        own = shrinkage == amount
-        slopes[:, own] = precision[:, own] / precision.diagonal()[own]
+        own = np.flatnonzero(shrinkage == amount)
+        precision = np.linalg.solve(covariance + np.diag(columns.rounding + amount), slopes[:, own])
+        slopes[:, own] = precision / precision[own, np.arange(len(own))]
     return slopes
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.kpca.kernels import chunks
 from kpcamon_agent.core.residuals.regression import KernelRegression
 
 # These bound the cost: a step needs a kernel value for each point and curved column.
@@ -28,19 +29,20 @@ def fit_regression(
     sigma = max(float(np.sqrt(apart.min(axis=1).mean())), 1e-3)
     factor = np.sqrt(0.5) / sigma
     columns = np.flatnonzero(curved)
-    blank = np.zeros((len(columns), len(points)))
+    corrections, local_spread = np.zeros((2, len(columns), len(points)))
     regression = KernelRegression(
-        relatedness * factor, points * factor, tuple(columns.tolist()), blank, blank
+        relatedness * factor, points * factor, tuple(columns.tolist()), corrections, local_spread
     )
 
-    weights = regression.kernel_values(scaled)
-    weights /= weights.sum(axis=1, keepdims=True)
-    corrections = _ridge(weights, errors.T[columns])
     left = errors.copy()
-    left[:, columns] -= (corrections[:, None] @ weights)[:, 0].T
-    return replace(
-        regression, corrections=corrections, local_spread=_local_spread(weights, left.T[columns])
-    ), left
+    for part in chunks(len(columns), len(points) * len(scaled)):
+        own = columns[part]
+        weights = replace(regression, curved=tuple(own.tolist())).kernel_values(scaled)
+        weights /= weights.sum(axis=1, keepdims=True)
+        corrections[part] = _ridge(weights, errors.T[own])
+        left[:, own] -= (corrections[part, None] @ weights)[:, 0].T
+        local_spread[part] = _local_spread(weights, left.T[own])
+    return regression, left
 
 
 def _local_spread(weights: Floats, residuals: Floats) -> Floats:

@@ -7,12 +7,12 @@ messages of a tick together, and naps between reads while it gathers them.
 import math
 
 SHORTEST_TICK = 0.025
-LONGEST_TICK = 0.3
+LONGEST_TICK = 0.4
 TICK_PER_ASSET = 0.005  # waiting gains little where few assets send, and only delays their alarms
 SHORTEST_NAP = 0.0005
 # A message with no time of its own gets the time at which it is read. So the loop may leave the socket
 # alone, to nap or to score a tick's messages, for only a small share of a model's step.
-TICK_PER_STEP = 0.3
+TICK_PER_STEP = 0.4
 NAP_PER_STEP = 0.1
 # By QoS. The socket's buffer holds QoS 0 messages during a nap. At QoS 1 a broker may stop after as few
 # as 10 that are unacknowledged, and then fills a short queue of its own.

@@ -19,7 +19,7 @@ from kpcamon_agent.service.cases.recent import case_rows
 from kpcamon_agent.service.drops import Drops
 
 ROWS_PER_CALL = 256  # more is hardly faster, and a row needs a kernel value for every anchor
-STREAMS_PER_CALL = 64  # each brings a copy of its memory
+STREAMS_PER_CALL = 128  # each brings a copy of its memory
 
 
 class Job(NamedTuple):

@@ -76,7 +76,7 @@ class RbfBasis:
         return inner
 
     def __call__(self, x: Floats) -> Floats:
-        return self.bend(self.lift(x) @ self.weights.T)
+        return self.bend(self.lift(x).dot(self.weights.T))
 
 
 class DotBasis:

@@ -110,8 +110,9 @@ class NormalBehaviour(Part, frozen=True):
     def compare(self, scaled: Floats) -> Comparison:
         """Set scaled rows (n, C), within `bounds`, against normal behaviour."""
         inside, excess = self.brought_inside(scaled)
-        given_others = scaled @ self.slopes
-        local_spread = np.ones(scaled.shape)
+        given_others = scaled.dot(self.slopes)
+        local_spread = np.empty(scaled.shape)
+        local_spread.fill(1.0)
         if self.regression.curved:
             curved = self.regression.columns
             corrections, local_spread[:, curved] = self.regression.predict(inside)
@@ -133,12 +134,11 @@ class NormalBehaviour(Part, frozen=True):
 
     def passed_on(self, variances: Floats) -> Residuals:
         """What an uncertainty (n, C) in each column adds to the variance of the other columns' residuals."""
-        columns = np.flatnonzero(variances.any(axis=0))
-        squares = np.square(self.slopes[columns])
+        (columns,) = variances.any(axis=0).nonzero()
+        squares = np.square(self.slopes.take(columns, axis=0))
         squares[np.arange(len(columns)), columns] = 0.0
-        return Residuals(
-            variances[:, columns] @ squares, variances[:, self.explaining] @ np.square(self.input_slopes)
-        )
+        others = variances.take(columns, axis=1).dot(squares)
+        return Residuals(others, variances.take(self.explaining, axis=1).dot(np.square(self.input_slopes)))
 
     def complete(self, scaled: Floats, lost: Bools) -> Floats:
         """Scaled rows (n, C) in which each lost column reads what the rest lead one to expect."""

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from kpcamon_agent.core.arrays import Floats, Ints, Part
-from kpcamon_agent.core.kpca.kernels import LOWEST_EXPONENT, chunks
+from kpcamon_agent.core.kpca.kernels import LEAST_CHUNK, LOWEST_EXPONENT, chunks
 
 
 class KernelRegression(Part, frozen=True):
@@ -26,6 +26,10 @@ class KernelRegression(Part, frozen=True):
         return np.array(self.curved, dtype=np.int64)
 
     @cached_property
+    def _doubled_metric(self) -> Floats:
+        return 2 * self.metric
+
+    @cached_property
     def _lengths(self) -> Floats:
         lengths: Floats = np.vecdot(self.points, self.points)[:, None]
         return lengths
@@ -44,18 +48,20 @@ class KernelRegression(Part, frozen=True):
 
         -|x - a|² is 2x·a - |a|² but for a term that all points share, and which the scaling removes.
         """
-        doubled = (scaled * self.metric).T
-        doubled *= 2
-        logs: Floats = self._own - doubled[self.columns, None]
+        doubled = (scaled * self._doubled_metric).T
+        logs: Floats = self._own - doubled.take(self.columns, axis=0)[:, None]
         logs *= self._own
-        logs += self.points @ doubled - self._lengths
+        logs += self.points.dot(doubled) - self._lengths
         logs -= logs.max(axis=1, keepdims=True)
         return np.exp(np.maximum(logs, LOWEST_EXPONENT, out=logs), out=logs)
 
     def predict(self, scaled: Floats) -> tuple[Floats, Floats]:
         """The curved columns' corrections and local spreads, each (n, J)."""
-        found = np.empty((len(self.curved), 2, len(scaled)))
-        for rows in chunks(len(scaled), self.corrections.size + 1):
-            sums = self._targets @ self.kernel_values(scaled[rows])
-            np.divide(sums[:, :2], sums[:, 2:], out=found[..., rows])
-        return found[:, 0].T, found[:, 1].T
+        if len(scaled) > LEAST_CHUNK and len(parts := chunks(len(scaled), self.corrections.size + 1)) > 1:
+            corrections, spreads = map(
+                np.concatenate, zip(*(self.predict(scaled[rows]) for rows in parts), strict=True)
+            )
+            return corrections, spreads
+        sums = self._targets @ self.kernel_values(scaled)
+        means = (sums[:, :2] / sums[:, 2:]).T
+        return means[:, 0], means[:, 1]
