@@ -21,8 +21,8 @@ SENSORS, PART = 52, 500_000
 def plant(rows: int, sensors: int = SENSORS) -> Iterator[pl.DataFrame]:
     """Sensors that bend around six loads, a row a second."""
     rng = np.random.default_rng(0)
-    mixing, offsets = rng.standard_normal((3, sensors)), rng.uniform(10, 500, sensors)
-    loads = np.column_stack([swing(rng, memory, rows) for memory in (30, 100, 300)])
+    mixing, offsets = rng.standard_normal((6, sensors)), rng.uniform(10, 500, sensors)
+    loads = np.column_stack([swing(rng, memory, rows) for memory in (30, 50, 100, 150, 200, 300)])
     for start in range(0, rows, PART):
         bent = np.tanh(loads[start : start + PART] @ mixing / 2)
         values = (offsets + 20 * bent + rng.standard_normal(bent.shape)).round(4)

@@ -1,4 +1,4 @@
-"""The agent as a plant uses it: a model for each machine, and one message a second from each, evenly spread."""
+"""The agent in a plant: a model for each machine, and a message a second from each, evenly spread."""
 
 import json
 import statistics

@@ -244,7 +244,7 @@ def _blame(
     troubles: Bools,
     by_kernel: Bools,
 ) -> Floats:
-    """Each column's share. Where no alarm or warning (T, B, 2) stands or is coming, its worst chart will do."""
+    """Each column's share. With no alarm or warning (T, B, 2) in sight, its worst chart will do."""
     evidence = np.abs(charted.signed)
     near_alarm, near_warning = troubles[..., 0], troubles[..., 1]
     troubled = near_alarm | near_warning

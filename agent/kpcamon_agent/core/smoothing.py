@@ -71,8 +71,8 @@ def ewma(values: Floats, weight: float, valid: Bools, level: Floats) -> Floats:
         ends = smooth(blocks[:, -1] / of_block, of_block, start[0].copy())
         blocks += fading * np.concatenate([start, ends[:-1]])[:, None]
     if rest := steps - whole:
-        start = result[whole - 1] if whole else level.ravel()
-        result[whole:] = triangle[:rest, :rest] @ flat[whole:] + fading[:rest] * start
+        before = result[whole - 1] if whole else level.ravel()
+        result[whole:] = triangle[:rest, :rest] @ flat[whole:] + fading[:rest] * before
     level[...] = result[-1].reshape(level.shape)
     return result.reshape(values.shape)
 

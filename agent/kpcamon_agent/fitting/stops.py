@@ -11,6 +11,7 @@ from kpcamon_agent.fitting.behaviour import thinned
 NEVER = 1e30
 _ZERO = 0.1  # of a sensor's reading at full load
 _MOST = 0.75
+_WORKING = 10  # times as fast as a reading otherwise moves
 _MOST_PAIRED = 100  # sensors that are searched for partners
 _SHORTEST_RUN_DOWN = 10  # steps
 
@@ -50,12 +51,26 @@ def _is_a_stop(values: Floats, stopped: Bools) -> bool:
 
     A flow that is zero in most phases of a batch, or for as long as its pump is the standby, says nothing.
     """
-    if stopped.mean() > 0.98:
+    if stopped.mean() > 0.98 or _something_works(values, stopped):
         return False
     low, high = np.quantile(thinned(values[~stopped]), [0.05, 0.95], axis=0)
     at_rest = thinned(values[stopped])
     different = (at_rest < low) | (at_rest > high)
     return bool(np.median(different.mean(axis=1)) >= 0.5)
+
+
+def _something_works(values: Floats, stopped: Bools) -> bool:
+    """Whether a reading moves far faster in those rows than in the rest, as a tank's level does."""
+    within, outside = stopped[1:] & stopped[:-1], ~stopped[1:] & ~stopped[:-1]
+    if not (within.any() and outside.any()):
+        return False
+
+    def moves(pairs: Bools) -> Floats:
+        firsts = thinned(np.flatnonzero(pairs))
+        return np.abs(values[firsts + 1] - values[firsts])
+
+    usual = np.quantile(moves(outside), 0.75, axis=0)
+    return bool((np.median(moves(within), axis=0) > _WORKING * usual)[usual > 0].any())
 
 
 def _partners(zero: Bools) -> np.ndarray:

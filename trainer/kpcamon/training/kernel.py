@@ -69,8 +69,9 @@ def fit_kernel(
     for width in _widths(settings):
         projection = _project(past, centres, width, settings)
         # The budget moves the limits, and must not change the kernel under them.
-        action = _limits(projection, later, wandered, Constants())[1]
-        trials.append(_Trial(width, projection, float((projection.project(decoys)[2] > action).mean())))
+        control, action = _limits(projection, later, wandered, Constants())
+        caught = projection.project(decoys)[2] > (action if looped.any() else control[1])
+        trials.append(_Trial(width, projection, float(caught.mean())))
     most_caught = max(trial.caught for trial in trials)
     best = next(trial for trial in trials if trial.caught >= most_caught - _LEAST_GAIN)
     control, action = _limits(best.projection, later, wandered, constants)
@@ -79,6 +80,8 @@ def fit_kernel(
     projection = _project(rows, _centres(rows, settings), best.width, settings)
     whole = behaviour.bounded(values[-_MOST_IN_ORDER:]) * weights
     action = max(action, _above_routine(projection.project(whole)[2], constants))
+    if not looped.any():  # the charts then follow every sensor, and SPE need only alarm for what is gross
+        action *= constants.margin
     t2, spe = control.tolist()
     limits = KernelLimits((t2, spe), action, constants.slow_weight)
     return KernelModel(weights, projection), limits

@@ -134,7 +134,7 @@ class NormalBehaviour(Part, frozen=True):
 
     def passed_on(self, variances: Floats) -> Residuals:
         """What an uncertainty (n, C) in each column adds to the variance of the other columns' residuals."""
-        (columns,) = variances.any(axis=0).nonzero()
+        columns = np.flatnonzero(variances.any(axis=0))
         squares = np.square(self.slopes.take(columns, axis=0))
         squares[np.arange(len(columns)), columns] = 0.0
         others = variances.take(columns, axis=1).dot(squares)

@@ -100,7 +100,7 @@ class Feed(Part, frozen=True):
         rounded = is_round & (in_a_row >= self.rounded_after)
         if not some(rounded):
             return None
-        rounded_to: Floats = rounded * step
+        rounded_to: Floats = np.where(rounded, step, 0.0)
         while some(rounded):
             step = step * 10
             rounded &= (step <= self.most_rounding) & _is_multiple(readings, step)

@@ -49,6 +49,11 @@ class Spread(Part, frozen=True):
             np.sqrt(np.square(self.given_inputs) + self.resolution) * self.sister_inputs,
         )
 
+    @cached_property
+    def _per_range(self) -> Floats:
+        """Turns a condition's excess into quarters of its usual range. A set point has next to no range."""
+        return 4 * self.conditions / (self.usual_high - self.usual_low + 1e-9)
+
     def variances(
         self,
         compared: Comparison,
@@ -84,12 +89,17 @@ class Spread(Part, frozen=True):
     def _new_conditions(self, compared: Comparison) -> Floats | None:
         """(..., 1): the variance, by the sensor that is second furthest out. One alone may be a fault."""
         rows = compared.inside + compared.excess
-        beyond = np.maximum(rows - self.usual_high, self.usual_low - rows)
-        if not some(new := (beyond > 0) & self.conditions):
+        beyond = np.maximum(np.maximum(rows - self.usual_high, self.usual_low - rows), 0.0)
+        novelty = (beyond * self._per_range).max(axis=-1, keepdims=True)
+        if not some(novelty):
             return None
-        sizes = np.maximum(beyond, 0.0) * self.sensors
-        second = (sizes * (sizes < sizes.max(axis=-1, keepdims=True))).max(axis=-1, keepdims=True)
-        variance: Floats = np.square(self.excess_gain * second) * (count(new) > 0)
+        unexplained = np.minimum(beyond, np.abs(compared.given_inputs))
+        unexplained = np.maximum(unexplained - self.excess_gain * self.given_others, 0.0) * self.sensors
+        largest = unexplained.max(axis=-1, keepdims=True)
+        second = (unexplained * (unexplained < largest)).max(axis=-1, keepdims=True)
+        # Conditions that are barely new cannot excuse sensors that are far out.
+        excused = np.minimum(second, self.excess_gain * novelty)
+        variance: Floats = np.square(self.excess_gain * excused)
         return variance
 
     @staticmethod

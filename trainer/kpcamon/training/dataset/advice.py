@@ -102,7 +102,8 @@ def _about_stops(steps: Steps, found: Survey, stops: Stops) -> str | None:
     if not whole.any():
         return None
     is_zero = np.abs(steps.values) < stops.zero_below
-    plainest = np.argsort((is_zero != whole[:, None]).mean(axis=0), kind="stable")[:2]
+    disagreement = (is_zero != whole[:, None]).mean(axis=0) + (stops.zero_below == 0)
+    plainest = np.argsort(disagreement, kind="stable")[:2]
     thresholds = (
         Threshold(each, float(f"{stops.zero_below[each]:.2g}")) for each in sorted(plainest.tolist())
     )
