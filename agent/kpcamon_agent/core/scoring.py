@@ -199,7 +199,7 @@ def _chart(
     inputs, of_inputs = stages.given_inputs.advance(state["given_inputs"], residuals.given_inputs, counted)
     assert of_others and of_inputs
     signed = np.where(np.abs(inputs) > np.abs(others), inputs, others)
-    if not every(counted):  # the last word of a sensor that is away can keep an alarm up, but not raise one
+    if not every(counted):  # a chart that is not updated can keep an alarm up, but cannot raise one
         np.clip(signed, -1.0, 1.0, out=signed, where=~counted & (seen.held.gone | ~seen.held.lost))
 
     # What a differing feed does to many sensors is no fault of any one.
@@ -267,7 +267,7 @@ def _blame(
         )
         found = contributions(group.model.detector, trouble, group.model.alarm.clear_below)
         evidence[own] = np.where(trouble.judged, np.maximum(found, charted.own[own]), evidence[own])
-    return _shares(evidence + stages.columns.watched * 1e-150)
+    return _shares(evidence + stages.columns.watched * 1e-150)  # with no evidence, the sensors share alike
 
 
 def _shares(sizes: Floats) -> Floats:
@@ -353,5 +353,6 @@ def _notices(
             running = indicators.advance(
                 group.state, held.values, ~held.gone, held.state == OFF, held.state == SCORING
             )
-            notices[:, group.streams][running, RUNNING_WHILE_OFF] = condition.any_of[0][0].column
+            suspect = condition.any_of[0][0].column  # a notice names one sensor
+            notices[:, group.streams][running, RUNNING_WHILE_OFF] = suspect
     return notices

@@ -204,7 +204,9 @@ def _fit(values: Floats, columns: Columns, shrinkage: Floats, curved: Bools, con
 def spread_of(
     behaviour: NormalBehaviour, usual: Residuals, usual_range: Floats, rounding: Floats, constants: Constants
 ) -> Spread:
-    ones, settings = np.ones(len(rounding)), behaviour.having("setting")
+    ones = np.ones(len(rounding))
+    # The ends of an input's range are thinly covered, and so are those of the sensors that it drives.
+    thin_ends = ~behaviour.having("setting") & behaviour.having("input").any()
     return Spread(
         given_others=usual.given_others,
         given_inputs=usual.given_inputs,
@@ -213,8 +215,8 @@ def spread_of(
         slope_errors=np.where(behaviour.watched, constants.slope_error, constants.input_slope_error),
         sensors=behaviour.watched,
         conditions=behaviour.having("input", "setting"),
-        usual_low=np.where(settings, behaviour.range[0] - setting_slack(behaviour), usual_range[0]),
-        usual_high=np.where(settings, behaviour.range[1] + setting_slack(behaviour), usual_range[1]),
+        usual_low=np.where(thin_ends, usual_range[0], behaviour.range[0] - setting_slack(behaviour)),
+        usual_high=np.where(thin_ends, usual_range[1], behaviour.range[1] + setting_slack(behaviour)),
         most_extrapolation=constants.most_extrapolation,
         zero=-behaviour.mean / behaviour.scale,
         excess_gain=constants.margin,

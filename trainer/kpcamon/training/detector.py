@@ -22,6 +22,9 @@ from kpcamon_agent.fitting.constants import Constants
 from kpcamon_agent.fitting.detector import Healthy, fit_detector
 from kpcamon_agent.fitting.widening import widened
 
+_ON_SET_POINT = 0.25  # deviations between a controlled sensor's mean and its set point
+_TIGHT = 0.05  # a controlled sensor's deviation, as a share of its set point
+
 
 class Trained(NamedTuple):
     detector: Detector
@@ -55,6 +58,7 @@ def train_detector(
         settled[running] = ages > seconds
         return settled if settled.sum() > running.sum() / 2 else running
 
+    # A stored settling time includes the margin. Only the time that starts really took is left out.
     left_out = previous.settle / constants.margin if previous and previous.reach.any() else -np.inf
     learned = after(left_out)
     detector, tested = _fit(healthy, learned, data, settings, constants)
@@ -98,7 +102,7 @@ def _following_set_points(behaviour: NormalBehaviour) -> NormalBehaviour:
     for row, setting in enumerate(behaviour.explaining.tolist()):
         value = behaviour.mean[setting]
         off_by = np.abs(behaviour.mean - value) / behaviour.scale
-        held = behaviour.watched & (off_by < 0.25) & (behaviour.scale < 0.05 * abs(value))
+        held = behaviour.watched & (off_by < _ON_SET_POINT) & (behaviour.scale < _TIGHT * abs(value))
         if behaviour.low[setting] == behaviour.high[setting] and held.any():
             sensor = int(np.where(held, off_by, np.inf).argmin())
             ratio = behaviour.scale[setting] / behaviour.scale[sensor]

@@ -81,7 +81,7 @@ def fit_kernel(
     whole = behaviour.bounded(values[-_MOST_IN_ORDER:]) * weights
     action = max(action, _above_routine(projection.project(whole)[2], constants))
     if not looped.any():  # the charts then follow every sensor, and SPE need only alarm for what is gross
-        action *= constants.margin
+        action *= constants.margin**2
     t2, spe = control.tolist()
     limits = KernelLimits((t2, spe), action, constants.slow_weight)
     return KernelModel(weights, projection), limits

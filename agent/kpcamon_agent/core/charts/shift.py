@@ -67,7 +67,8 @@ class ShiftChart(Part, frozen=True):
         excess = np.maximum(fast_excess, 0.0, out=fast_excess)
         excess /= self.fast_limits
         ratios = np.maximum(wear, excess)
-        if some(over := wear > 1):  # the slow EWMA levels off, so the fast one says how far out it is
+        # The slow EWMA levels off. Once it is over its limit, the fast one says how many limits out it is.
+        if some(over := wear > 1):
             np.maximum(ratios, excess * over * (self.fast_limits / self.tighter_limits), out=ratios)
         return Charted(np.copysign(ratios, fast, out=ratios), Averages(fast, slow, baseline, excess, wear))
 

@@ -77,7 +77,7 @@ class Spread(Part, frozen=True):
             others += np.minimum(unknown, np.square(gross))
             inputs = inputs + unknown
         if rounded_to is not None:
-            own = np.square(rounded_to) / 12
+            own = np.square(rounded_to) / 12  # the variance of an even spread over one step
             added = passed_on(own)
             others += own + added.given_others
             inputs = inputs + own + added.given_inputs
@@ -95,8 +95,7 @@ class Spread(Part, frozen=True):
             return None
         unexplained = np.minimum(beyond, np.abs(compared.given_inputs))
         unexplained = np.maximum(unexplained - self.excess_gain * self.given_others, 0.0) * self.sensors
-        largest = unexplained.max(axis=-1, keepdims=True)
-        second = (unexplained * (unexplained < largest)).max(axis=-1, keepdims=True)
+        second = np.sort(unexplained, axis=-1)[..., -2:-1]  # there is a sensor and a condition at least
         # Conditions that are barely new cannot excuse sensors that are far out.
         excused = np.minimum(second, self.excess_gain * novelty)
         variance: Floats = np.square(self.excess_gain * excused)

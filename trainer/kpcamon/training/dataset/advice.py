@@ -20,7 +20,6 @@ from kpcamon_agent.errors import InputError
 
 FEWEST_STEPS, ENOUGH_STEPS, STEPS_PER_COLUMN = 50, 300, 8
 MOST_COLUMNS = 2000
-_IDLE = 0.05  # of a sensor's top reading
 _MOST_PHASES = 20
 
 
