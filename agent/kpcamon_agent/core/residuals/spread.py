@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kpcamon_agent.core.arrays import Bools, Floats, Part, count, some
+from kpcamon_agent.core.arrays import Bools, Floats, Part, some
 from kpcamon_agent.core.residuals.behaviour import Comparison, Residuals
 
 # As `NormalBehaviour.passed_on`, for arrays of the shape that is being scored.
