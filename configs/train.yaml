@@ -38,6 +38,7 @@ false_alarm_budget: 0.1%
 # seed: 1
 # clean: false
 # kernel: linear
+# method: exact
 # width: 0.3
 # components: 3
 # anchors: 128

@@ -74,6 +74,9 @@ def _watched(model: Model, summary: Summary) -> list[str]:
         lines.append(f"Not watched, for the reasons under History: {listed(dropped)}")
     if model.off:
         lines.append(f"Nothing is watched while {model.off.written(names)}")
+    stops = model.detector.stops
+    if stops.least_zeros <= (stops.zero_below > 0).sum():
+        lines.append(f"With {stops.least_zeros:.0f} or more sensors at zero, the machine counts as off")
     return lines
 
 
