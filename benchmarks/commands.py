@@ -103,7 +103,7 @@ def _gateway(folder: Path, quick: bool) -> Iterator[Row]:
                 )
                 page = agent.after(some.stop * steps)
             assert page.value("alarm") == count, agent.logged()[-2000:]
-            for name, *more in ["cases"], ["accept", "a0"]:
+            for name, *more in ["cases"], ["accept", "a0", "--yes"]:
                 cost = command(name, "-c", agent.config, *more, package="kpcamon_agent")
                 yield Row(f"`kpcamon-agent {name}`, assets in alarm: {count}", told(cost))
 

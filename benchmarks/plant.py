@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import replace
 
 import kpcamon
 from benchmarks import datasets, traffic
@@ -47,7 +46,7 @@ def _copies(model: Path, folder: Path, count: int) -> list[Path]:
     """Each has another id, so the agent shares nothing between them."""
     loaded, paths = load_model(model), [folder / f"{model.stem}-{n}.onnx" for n in range(count)]
     for n, path in enumerate(paths):
-        path.write_bytes(serialise(replace(loaded, summary=loaded.summary | {"notes": [str(n)]})))
+        path.write_bytes(serialise(loaded.with_summary({"notes": [str(n)]})))
     return paths
 
 

@@ -149,7 +149,7 @@ def test_the_schema_names_every_field_of_every_part():
             for each in part:
                 check(each, schema)
         elif part is not None and isinstance(schema, dict):
-            assert set(part.__struct_fields__) - {"id"} == set(schema)
+            assert {name.removesuffix("_json") for name in part.__struct_fields__} - {"id"} == set(schema)
             for name, inner in schema.items():
                 check(getattr(part, name), inner)
 

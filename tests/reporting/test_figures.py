@@ -1,7 +1,6 @@
 import numpy as np
 import polars as pl
 import pytest
-from msgspec.structs import replace
 
 import kpcamon
 from kpcamon.commands.cli import main
@@ -47,7 +46,7 @@ def test_the_models_target_is_used_where_the_file_has_it(tmp_path):
 
 def test_the_models_label_is_used_where_the_file_has_it(stopping_pump, tmp_path):
     core = kpcamon.load(stopping_pump).core
-    model, file = replace(core, summary=core.summary | {"label": "fault"}), tmp_path / "history.csv"
+    model, file = core.with_summary({"label": "fault"}), tmp_path / "history.csv"
     for columns, label in ({"fault": pl.lit("wear")}, "fault"), ({}, None):
         simulate(50, seed=2).with_columns(**columns).write_csv(file)
         found = examine(model, [file], Settings(), lambda _: None)

@@ -3,6 +3,9 @@
 from functools import cached_property
 from typing import Any
 
+import msgspec
+import numpy as np
+
 from kpcamon_agent.core.alarm import AlarmRule
 from kpcamon_agent.core.arrays import Part
 from kpcamon_agent.core.charts.fixed import FixedLimit
@@ -31,8 +34,19 @@ class Model(Part, frozen=True):
     phases: Phases | None = None
     fixed_limits: tuple[FixedLimit, ...] = ()
     changes: tuple[Change, ...] = ()  # since training, oldest first
-    summary: dict[str, Any] = {}  # noqa: RUF012 (what training found; it changes no score)
+    summary_json: bytes = b"{}"  # a gateway holds many and seldom reads one, so it is kept as text
     id: str = ""  # the file's content hash
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What training found. It changes no score."""
+        found: dict[str, Any] = msgspec.json.decode(self.summary_json)
+        return found
+
+    def with_summary(self, fields: dict[str, Any]) -> "Model":
+        """With these fields of the summary added or replaced."""
+        text = msgspec.json.encode(self.summary | fields, enc_hook=np.generic.item)
+        return msgspec.structs.replace(self, summary_json=text)
 
     @cached_property
     def columns(self) -> tuple[tuple[str, str], ...]:

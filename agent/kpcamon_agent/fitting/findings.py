@@ -1,7 +1,6 @@
 """What a detector can be expected to notice, for the model's summary."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,8 +9,8 @@ from kpcamon_agent.core.model import Model
 _WANDERS = 1.5  # times the smallest sudden shift, from which a slow drift gets a figure of its own
 
 
-def with_sensitivities(model: Model) -> dict[str, Any]:
-    """The model's summary, with the smallest shifts that its detector has now."""
+def with_sensitivities(model: Model) -> Model:
+    """The model, with the smallest shifts that its detector has now in its summary."""
     detector, names = model.detector, model.column_names
     slow_noise = model.summary.get("slow_noise", {})
     found = []
@@ -22,7 +21,7 @@ def with_sensitivities(model: Model) -> dict[str, Any]:
         if detector.shifts[column] and names[column] in slow_noise:
             entry["alarms_a_month"] = _alarms_a_month(shift, *slow_noise[names[column]])
         found.append(entry)
-    return model.summary | {"sensitivities": found}
+    return model.with_summary({"sensitivities": found})
 
 
 def _alarms_a_month(shift: float, deviation: float, at_one_deviation: float) -> float:

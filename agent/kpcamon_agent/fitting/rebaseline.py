@@ -88,7 +88,7 @@ def rebaseline(
         for sensor, i in zip(model.sensors, first_columns(model.sensors), strict=True)
     )
     model = replace(model, sensors=ranged, detector=detector, changes=(*model.changes, change), id="")
-    return replace(model, summary=with_sensitivities(model))
+    return with_sensitivities(model)
 
 
 def _named(model: Model, sensors: Collection[str] | None) -> Bools:

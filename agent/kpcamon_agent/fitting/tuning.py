@@ -17,4 +17,4 @@ def tuned(model: Model, shifts: Mapping[str, float], limits: Sequence[FixedLimit
     """
     sizes = np.array([shifts.get(name, 0.0) for name in model.column_names], dtype=np.float64)
     model = replace(model, detector=replace(model.detector, shifts=sizes), fixed_limits=tuple(limits), id="")
-    return replace(model, summary=with_sensitivities(model))
+    return with_sensitivities(model)

@@ -73,7 +73,8 @@ def parse_model(content: bytes, name: str) -> Model:
 
             model = upgraded(fields, version)
         else:
-            model = msgspec.convert(fields, Model)
+            summary = fields.pop("summary")
+            model = msgspec.convert(fields, Model).with_summary(summary)
         stored_fields(model)
         return msgspec.structs.replace(model, id=digest[:16])
     except (

@@ -54,8 +54,8 @@ def upgraded(old: dict[str, Any], version: int) -> Model:
     fields |= _from_format_1(old) if version == 1 else _from_format_2(old)
     summary = {key: value for key, value in old["summary"].items() if key not in _GONE}
     summary["notes"] = [*summary["notes"], _NOTE.format(version)]
-    model = msgspec.convert(fields | {"longest_gap": old["patience"], "summary": summary}, Model)
-    return replace(model, summary=with_sensitivities(model))
+    model = msgspec.convert(fields | {"longest_gap": old["patience"]}, Model)
+    return with_sensitivities(model.with_summary(summary))
 
 
 def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:

@@ -48,8 +48,8 @@ def borrow(own: Export, lenders: list[Lender], settings: Settings) -> TrainedMod
             f"It reads far from its sisters, which was taken as healthy: {listed(unlike, 3)}. "
             "Check that this is no fault."
         )
-    summary = model.summary | {"own_steps": len(times), "notes": notes + model.summary["notes"]}
-    return TrainedModel(serialise(replace(model, summary=summary)))
+    summary = {"own_steps": len(times), "notes": notes + model.summary["notes"]}
+    return TrainedModel(serialise(model.with_summary(summary)))
 
 
 def _pooled(lenders: list[Lender], settings: Settings) -> TrainedModel:

@@ -71,7 +71,7 @@ def with_log(model: Model, log: list[Event]) -> Model:
         {"time": each.time, "kind": each.kind, "end": each.end, "sensor": each.sensor, "name": each.name}
         for each in said[-MOST_EVENTS:]
     ]
-    return replace(model, summary=model.summary | {"log": rows}) if model.summary["machines"] == 1 else model
+    return model.with_summary({"log": rows}) if model.summary["machines"] == 1 else model
 
 
 def read_again(previous: Model, sources: Sequence[Any], given: Mapping[str, Any]) -> Reading:
@@ -142,11 +142,11 @@ def carried_over(previous: Model, model: Model) -> Model:
     if model.column_names != previous.column_names or model.grid.period != previous.grid.period:
         return model
     if previous.predictor and not model.predictor:
-        summary = model.summary | {"prediction": previous.summary.get("prediction")}
-        model = replace(model, predictor=previous.predictor, summary=summary)
+        model = replace(model, predictor=previous.predictor)
+        model = model.with_summary({"prediction": previous.summary.get("prediction")})
     if previous.modes and not model.modes:
-        summary = model.summary | {"modes": previous.summary.get("modes")}
-        model = replace(model, modes=previous.modes, summary=summary)
+        model = replace(model, modes=previous.modes)
+        model = model.with_summary({"modes": previous.summary.get("modes")})
     return model
 
 

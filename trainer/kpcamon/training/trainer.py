@@ -75,7 +75,7 @@ def fit_model(
             accepted=accepted_changes(previous),
             first_baseline=min(summary.start, first_baseline(previous)),
         )
-    model = replace(model, summary=msgspec.to_builtins(summary))
+    model = model.with_summary(msgspec.to_builtins(summary))
     return with_shifts_and_limits(model, settings.shifts, settings.limits)
 
 
