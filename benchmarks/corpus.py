@@ -27,7 +27,7 @@ FEWEST_HEALTHY = 30  # rows, for a false share to count
 FEWEST_TO_PLANT_IN = 600
 MOST_ACCEPTS = 12
 STANDING = 30  # healthy rows. A fault earns nothing from an alarm that stood for that many before it
-# The detector was designed without these.
+# The design was made without these, and then corrected on them. docs/detection.md reports them apart.
 SET_ASIDE = {"3w-slow", "campusboiler", "canary", "cobot", "edp", "gasturbine", "lbnl-ahu", "papermill"}
 
 Figures = dict[str, float]
