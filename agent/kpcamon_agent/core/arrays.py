@@ -63,3 +63,9 @@ def require_shape(name: str, array: Floats, *shape: int) -> None:
 def one_stream(start: Start) -> State:
     """A part's `start()` as the state of a batch of one."""
     return {name: np.array(values, dtype=np.float64, ndmin=1)[None] for name, values in start.items()}
+
+
+def stretches(flags: Bools) -> list[slice]:
+    """Each run of set flags."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+    return [slice(start, stop) for start, stop in edges.tolist()]

@@ -9,7 +9,7 @@ import numpy as np
 
 from kpcamon_agent.atomic import replacing
 from kpcamon_agent.config.schema import Config, load_config
-from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.arrays import Floats, stretches
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.errors import InputError
 from kpcamon_agent.formats.case_table import iso
@@ -192,9 +192,8 @@ def _unjudged_alarms(rows: Floats, logbook: Logbook, model: Model) -> Iterator[L
     judged = np.zeros(len(rows), dtype=bool)
     for verdict in logbook.standing_verdicts():
         judged |= (verdict.start <= times) & (times <= verdict.end)
-    edges = np.flatnonzero(np.diff(alarm & ~judged, prepend=False, append=False))
-    for start, stop in edges.reshape(-1, 2).tolist():
-        first = start
-        while first > max(start - model.alarm.raise_after, 0) and not judged[first - 1]:
+    for stretch in stretches(alarm & ~judged):
+        first = stretch.start
+        while first > max(stretch.start - model.alarm.raise_after, 0) and not judged[first - 1]:
             first -= 1
-        yield LogRow(times[first], times[stop - 1] + _MOMENT, "ignore", note=UNJUDGED)
+        yield LogRow(times[first], times[stretch.stop - 1] + _MOMENT, "ignore", note=UNJUDGED)

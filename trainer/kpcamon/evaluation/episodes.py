@@ -9,7 +9,7 @@ import numpy as np
 
 from kpcamon.evaluation.culprits import Culprits, Evidence, EvidenceReader, Turn
 from kpcamon.history.reader import Chunk
-from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.arrays import Bools, Floats, Ints, stretches
 from kpcamon_agent.core.model import Model
 from kpcamon_agent.core.scores import (
     NO_LIMIT,
@@ -156,14 +156,12 @@ class _RunTracker:
         times = evidence.times
         if kind in self._open and not holds[0]:
             self._close(kind, times[0])
-        for start, stop in (
-            np.flatnonzero(np.diff(holds, prepend=False, append=False)).reshape(-1, 2).tolist()
-        ):
+        for steps in stretches(holds):
             if kind not in self._open:
-                self._open[kind] = Culprits(self._model, self._first_columns, float(times[start]))
-            self._open[kind].add(evidence, slice(start, stop), telling)
-            if stop < len(holds):
-                self._close(kind, times[stop])
+                self._open[kind] = Culprits(self._model, self._first_columns, float(times[steps.start]))
+            self._open[kind].add(evidence, steps, telling)
+            if steps.stop < len(holds):
+                self._close(kind, times[steps.stop])
 
     def _close(self, kind: str, end: float, standing: bool = False) -> None:
         culprits = self._open.pop(kind)

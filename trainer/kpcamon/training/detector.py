@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
-from scipy.ndimage import find_objects, label
 
 from kpcamon.training.dataset.training_set import TrainingSet
 from kpcamon.training.forward_test import ForwardTest, forward_test
 from kpcamon.training.kernel import fit_kernel
 from kpcamon.training.settings import Settings
 from kpcamon.training.starts import ages_of, fit_starts
-from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.arrays import Bools, Floats, stretches
 from kpcamon_agent.core.detector import Detector
 from kpcamon_agent.core.residuals.behaviour import NormalBehaviour
 from kpcamon_agent.core.residuals.stops import Starts
@@ -87,9 +86,9 @@ def _fit(steps: Healthy, kept: Bools, data: TrainingSet, settings: Settings, con
     kernel = partial(fit_kernel, settings, constants)
     detector = fit_detector(fit, held_out, steps, data.stops, no_starts, kernel, found.grid.period, constants)
     if vouched.any():
-        stretches = [rows for (rows,) in find_objects(label(vouched)[0])]
+        normal = stretches(vouched)
         detector = widened(
-            detector, steps.values, steps.judged, columns.watched, found.column_names, stretches, fitted=True
+            detector, steps.values, steps.judged, columns.watched, found.column_names, normal, fitted=True
         ).detector
     return Trained(
         detector, forward_test(detector, held_out, steps, found.grid.period, settings.alarm, constants)

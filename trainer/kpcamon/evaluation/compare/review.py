@@ -16,6 +16,7 @@ from kpcamon.text.wording import listed, moment
 from kpcamon.training.previous import kept_log, read_again
 from kpcamon.training.settings import Settings
 from kpcamon.training.trained import TrainedModel
+from kpcamon_agent.core.arrays import stretches
 
 MUCH_LESS_SENSITIVE = 3.0  # the ratio of smallest shifts
 FAILURE_ROWS = 2000  # at the end of a long failure, where it is plainest
@@ -58,8 +59,7 @@ def _excerpt(history: History, new: TrainedModel) -> History:
     for failure in (each for each in kept_log(new.core, history) if each.kind == FAILURE):
         first, last = np.searchsorted(times, [failure.time, failure.end], side="right")
         wanted[max(first - LEAD_IN, last - FAILURE_ROWS, 0) : last] = True
-    edges = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2)
-    runs = [history.runs[0]._replace(times=times[first:last]) for first, last in edges]
+    runs = [history.runs[0]._replace(times=times[rows]) for rows in stretches(wanted)]
     return dataclasses.replace(history, runs=runs, blocks=history.blocks * len(runs))
 
 

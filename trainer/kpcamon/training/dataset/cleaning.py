@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import median_filter
 
-from kpcamon_agent.core.arrays import Bools, Floats
+from kpcamon_agent.core.arrays import Bools, Floats, stretches
 from kpcamon_agent.core.residuals.behaviour import Role
 from kpcamon_agent.fitting.behaviour import Columns, is_constant, linear_slopes, thinned
 
@@ -77,12 +77,6 @@ def find_excursions(
         if rare and moved.sum() <= FEW_SENSORS:
             excursions.append(Excursion(steps, column))
     return excursions
-
-
-def stretches(flags: Bools) -> list[slice]:
-    """Each run of set flags."""
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
-    return [slice(start, stop) for start, stop in edges.tolist()]
 
 
 def _residuals(values: Floats, roles: tuple[Role, ...], fitted: Bools) -> Floats:

@@ -8,9 +8,9 @@ from scipy.ndimage import median_filter
 from kpcamon.history.events import FAILURE, NORMAL, OVERHAUL, Event
 from kpcamon.training.dataset.baselines import CLEAR, LASTING, SLIP
 from kpcamon.training.dataset.blocks import Blocks, Residual
-from kpcamon.training.dataset.cleaning import FAR_OUT, ROUTINE_SHARE, ROUTINE_TIMES, stretches
+from kpcamon.training.dataset.cleaning import FAR_OUT, ROUTINE_SHARE, ROUTINE_TIMES
 from kpcamon.training.dataset.shapes import BACK, NEAR, find_jumps, rise_to, scatter
-from kpcamon_agent.core.arrays import Floats
+from kpcamon_agent.core.arrays import Floats, stretches
 
 MOST_FAULTY = 0.4  # of the history; what lasts longer cannot be told from the healthy state
 _MARGIN = 0.3  # of its length is added in front of a rise, since wear begins before it can be seen

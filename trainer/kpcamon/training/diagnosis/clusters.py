@@ -9,7 +9,7 @@ from scipy.cluster.vq import kmeans, vq
 from kpcamon.training.diagnosis.folds import thinned
 from kpcamon.training.diagnosis.modes import learn
 from kpcamon.training.diagnosis.summaries import ModeSummary
-from kpcamon_agent.core.arrays import Bools, Floats, Ints
+from kpcamon_agent.core.arrays import Bools, Floats, Ints, stretches
 from kpcamon_agent.core.diagnosis.modes import NORMAL_MODE, Modes
 
 STRETCH = 10  # steps that are described together
@@ -54,9 +54,9 @@ def _stretches(flags: list[Bools], shortest: int, most: int) -> Ints:
     starts: list[int] = []
     offset = 0
     for run in flags:
-        for start, end in np.flatnonzero(np.diff(run, prepend=False, append=False)).reshape(-1, 2).tolist():
-            if end - start >= shortest:
-                starts += range(offset + start, offset + end - STRETCH + 1, STRETCH)
+        for span in stretches(run):
+            if span.stop - span.start >= shortest:
+                starts += range(offset + span.start, offset + span.stop - STRETCH + 1, STRETCH)
         offset += len(run)
     return thinned(np.array(starts, dtype=np.int64), most)[:, None] + np.arange(STRETCH)
 
